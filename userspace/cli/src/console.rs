@@ -196,7 +196,9 @@ impl Console {
             verified: spec.settings.verify,
         };
         let action = format!("write {}", file.path().display());
-        match TraceWriter::new(file, flows.iter().map(traced).collect()).cannot(&action) {
+        let is_spread = flows.iter().any(|flow| flow.spec.subflows() > 1);
+        let begin = if is_spread { TraceWriter::with_subflows } else { TraceWriter::new };
+        match begin(file, flows.iter().map(traced).collect()).cannot(&action) {
             Ok(writer) => self.trace = Some((writer, action)),
             Err(failure) => self.lose_file(failure),
         }
@@ -290,6 +292,10 @@ impl Observer for Console {
 
     fn trace(&mut self, flow: usize, rows: &[TraceRow]) {
         self.write_trace(|writer| writer.add(flow, rows));
+    }
+
+    fn trace_subflow(&mut self, flow: usize, subflow: usize, rows: &[TraceRow]) {
+        self.write_trace(|writer| writer.add_subflow(flow, subflow, rows));
     }
 
     fn is_interrupted(&self) -> bool {

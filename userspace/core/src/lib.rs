@@ -28,6 +28,7 @@ pub mod result;
 pub mod sequence;
 pub mod show;
 pub mod soak;
+pub mod spread;
 pub mod tally;
 pub mod tcp;
 pub mod time;

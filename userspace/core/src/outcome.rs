@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::frame::{Encapsulation, SENT_TTL};
 use crate::ledger::{OwnDrops, SharedDrops, attribute};
 use crate::pacer::{Bursts, Lateness, Pacer};
-use crate::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, TrialResult, Usage, per_second};
-use crate::tally::Tally;
+use crate::result::{
+    ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, SubflowResult, TrialResult, Usage, per_second,
+};
+use crate::tally::{Counts, Tally};
 use crate::time::MILLISECOND;
 use crate::trial::{Direction, Engine, FlowSpec, Pattern};
 use crate::verdict::{Ending, judge};
@@ -32,9 +34,22 @@ pub struct Sent {
     pub held_ns: i64,
     pub lateness: Lateness,
     pub bursts: Bursts,
+    /// The worker's time spent handing packets to the kernel. Only a warm-up measures it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub busy_ns: i64,
+}
+
+/// A released agent refuses a field that it doesn't know, even a zero.
+fn is_zero(ns: &i64) -> bool {
+    *ns == 0
 }
 
 impl Sent {
+    /// How long the sender took. A stall that ran into the flow's end counts, though no packet followed it.
+    pub fn sending_ns(&self) -> i64 {
+        if self.lateness.stalls > 0 { self.span_ns.max(self.elapsed_ns) } else { self.span_ns }
+    }
+
     /// Takes in how well the schedule has been kept so far.
     pub fn account_for(&mut self, pacer: &Pacer) {
         (self.scheduled_ns, self.lateness, self.bursts) = (pacer.scheduled_ns(), pacer.lateness(), pacer.bursts());
@@ -48,6 +63,38 @@ pub struct Drained {
     pub dropped: u64,
     pub queues: Option<Vec<QueueCount>>,
     pub basis: ClockBasis,
+    /// The worker's time spent reading and measuring packets.
+    #[serde(default)]
+    pub busy_ns: i64,
+    /// What became of each sub-flow's packets.
+    #[serde(default)]
+    pub subflows: Vec<Fates>,
+}
+
+impl Drained {
+    pub fn new(dropped: u64, basis: ClockBasis) -> Self {
+        Self { dropped, queues: None, basis, busy_ns: 0, subflows: Vec::new() }
+    }
+}
+
+/// Every packet that was sent is in one of these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Fates {
+    pub received: u64,
+    pub corrupt: u64,
+    pub lost: u64,
+}
+
+impl Fates {
+    pub fn add(&mut self, counts: &Counts) {
+        self.received = self.received.saturating_add(counts.received);
+        self.corrupt = self.corrupt.saturating_add(counts.corrupt);
+        self.lost = self.lost.saturating_add(counts.lost);
+    }
+
+    fn total(&self) -> u64 {
+        self.received.saturating_add(self.corrupt).saturating_add(self.lost)
+    }
 }
 
 pub struct FlowOutcome {
@@ -60,6 +107,8 @@ pub struct FlowOutcome {
     pub tally: Tally,
     /// `None` if the trial broke off before the receiver had finished.
     pub drained: Option<Drained>,
+    /// The near end's port for each sub-flow, if there are several.
+    pub local_ports: Vec<u16>,
 }
 
 /// What the hosts' own counters say about the flows that went one way.
@@ -80,25 +129,19 @@ pub struct TrialOutcome {
 
 impl FlowOutcome {
     pub fn new(spec: FlowSpec, encapsulation: Encapsulation) -> Self {
-        let (sent, tally) = Default::default();
-        Self { spec, encapsulation, sender: None, receiver: None, responder: None, sent, tally, drained: None }
+        let (sender, receiver, responder, sent, tally, drained, local_ports) = Default::default();
+        Self { spec, encapsulation, sender, receiver, responder, sent, tally, drained, local_ports }
     }
 
     pub fn wire_bits(&self) -> f64 {
         self.encapsulation.wire_bits(self.spec.payload_bytes)
     }
 
-    /// How long the sender took. A stall that ran into the flow's end counts, though no packet followed it.
-    fn sending_ns(&self) -> i64 {
-        let Sent { span_ns, elapsed_ns, lateness, .. } = self.sent;
-        if lateness.stalls > 0 { span_ns.max(elapsed_ns) } else { span_ns }
-    }
-
     /// The share of the rate asked for that the sender kept up.
     pub fn share_of_request(&self) -> Option<f64> {
         self.spec.pattern.peak_gap_ns()?;
         let Sent { scheduled_ns, lateness, .. } = self.sent;
-        let taken_ns = self.sending_ns();
+        let taken_ns = self.sent.sending_ns();
         (taken_ns > 0 && (scheduled_ns > 0 || lateness.stalls > 0)).then(|| scheduled_ns as f64 / taken_ns as f64)
     }
 
@@ -118,13 +161,14 @@ impl FlowOutcome {
         let size = PacketSize { payload_bytes: Some(spec.payload_bytes), wire_bits: Some(bits) };
         let basis = drained.as_ref().map_or(ClockBasis::UNKNOWN, |drained| drained.basis);
         // After a break, the sender's account runs further than the receiver's.
-        let sending_ns = drained.as_ref().map(|_| self.sending_ns());
+        let sending_ns = drained.as_ref().map(|_| self.sent.sending_ns());
         let mut result = FlowResult::measured(&spec.name, tally, size, sending_ns, basis);
 
         result.frame_bytes = Some(self.encapsulation.frame_bytes(spec.payload_bytes));
         result.reply_bytes = spec.reply().map(|reply| reply.payload_bytes);
         result.pattern = Some(spec.pattern);
         result.vdif = spec.vdif;
+        result.subflows = self.subflows();
         result.corrupt = spec.settings.verify.then_some(tally.counts.corrupt).or(result.corrupt);
         result.past_deadline = spec.settings.deadline_ns.map(|_| tally.counts.past_deadline);
         result.responder = self.responder.clone();
@@ -133,7 +177,7 @@ impl FlowOutcome {
 
         let sender = &mut result.sender;
         sender.setup = self.sender.clone();
-        sender.wire_bps = per_second(sent.packets, self.sending_ns()).map(|pps| pps * bits);
+        sender.wire_bps = per_second(sent.packets, self.sent.sending_ns()).map(|pps| pps * bits);
         sender.requested_wire_bps = self.requested_gap_ns().map(|gap_ns| tidy(bits * 1e9 / gap_ns));
         sender.lateness = Some(sent.lateness).filter(|late| late.stalls > 0 || spec.pattern.mean_gap_ns().is_some());
         sender.blocked_ns = Some(sent.blocked_ns);
@@ -143,6 +187,21 @@ impl FlowOutcome {
         result.receiver.queues = drained.as_ref().and_then(|drained| drained.queues.clone());
         result.receiver.usage = way.receiver;
         result
+    }
+
+    /// Empty unless the sub-flows' counts are all known, and so add up to the flow's.
+    fn subflows(&self) -> Vec<SubflowResult> {
+        let all = self.drained.as_ref().map_or(&[][..], |drained| &drained.subflows);
+        if all.iter().map(Fates::total).fold(0, u64::saturating_add) != self.tally.counts.accounted() {
+            return Vec::new();
+        }
+        let result = |(&local_port, fates): (&u16, &Fates)| SubflowResult {
+            local_port,
+            sent: fates.total(),
+            received: fates.received,
+            lost: fates.lost,
+        };
+        self.local_ports.iter().zip(all).map(result).collect()
     }
 
     fn requested_gap_ns(&self) -> Option<f64> {

@@ -31,6 +31,8 @@ impl Kind {
     /// Measures the clocks, and with padding, the largest size that the path carries.
     pub const PING: Self = Self(7);
     pub const PONG: Self = Self(8);
+    /// A packet of a warm-up trial, which shows what the rate costs the hosts.
+    pub const WARM_UP: Self = Self(9);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

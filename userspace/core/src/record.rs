@@ -83,6 +83,9 @@ pub struct FlowStart {
     pub sender: EndSetup,
     /// `None` if it is another tool.
     pub receiver: Option<EndSetup>,
+    /// The near end's port for each sub-flow, if there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub local_ports: Vec<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -98,7 +98,7 @@ impl IntervalSum {
     }
 
     pub fn result(&self, start: &FlowStart, basis: ClockBasis) -> FlowResult {
-        let FlowStart { spec, frame_bytes, wire_bits, sender, receiver } = start;
+        let FlowStart { spec, frame_bytes, wire_bits, sender, receiver, .. } = start;
         let size = PacketSize { payload_bytes: Some(spec.payload_bytes), wire_bits: Some(*wire_bits) };
         let mut flow = self.measured(&spec.name, size, basis);
         (flow.sender.setup, flow.receiver.setup) = (Some(sender.clone()), receiver.clone());

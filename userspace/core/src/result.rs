@@ -46,6 +46,39 @@ pub struct EndSetup {
     /// How many of the flow's packets can wait for the receiving worker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub buffer_packets: Option<u64>,
+    /// The CPUs of all sub-flows, if the flow is spread. `cpu` is then the first one's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cpus: Vec<usize>,
+    /// This end's UDP port. A spread flow gives its first sub-flow's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// For a sender in offload mode: whether its GSO batches are cut into frames before they leave, as on a wire.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cuts_batches: Option<bool>,
+}
+
+impl EndSetup {
+    pub fn new(mode: Mode, interface: String, driver: Option<String>) -> Self {
+        Self {
+            engine: mode.engine(),
+            mode,
+            passed_over: Vec::new(),
+            interface,
+            driver,
+            cpu: None,
+            capture: None,
+            timestamp: None,
+            buffer_packets: None,
+            cpus: Vec::new(),
+            port: None,
+            cuts_batches: None,
+        }
+    }
+
+    /// Whether GSO batches leave this end whole. An older agent doesn't say, and veth never cuts them by default.
+    pub fn sends_uncut_batches(&self) -> bool {
+        self.mode == Mode::Offload && !self.cuts_batches.unwrap_or(self.driver.as_deref() != Some("veth"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +137,16 @@ pub struct ReceiverResult {
 pub struct QueueCount {
     pub queue: u32,
     pub packets: u64,
+}
+
+/// One of the sub-flows that a flow was spread over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SubflowResult {
+    /// At the host that ran the command, before any NAT.
+    pub local_port: u16,
+    pub sent: u64,
+    pub received: u64,
+    pub lost: u64,
 }
 
 /// How the two ends' clocks were related.
@@ -189,6 +232,8 @@ pub struct FlowResult {
     pub dscp: Option<Dscp>,
     pub ttl: Option<Ttl>,
     pub histograms: Bars,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subflows: Vec<SubflowResult>,
 }
 
 /// What turns packets into bits.

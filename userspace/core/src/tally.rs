@@ -148,6 +148,18 @@ impl Tally {
         }
     }
 
+    /// The sum of tallies that cover the same time. Its RFC 3550 jitter is the mean of theirs.
+    pub fn of_concurrent<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let mut sum = Self::default();
+        parts.clone().for_each(|part| sum.add(part));
+        let counts = || parts.clone().map(|part| &part.counts);
+        sum.counts.first_arrival = counts().filter_map(|counts| counts.first_arrival).min();
+        sum.counts.last_arrival = counts().filter_map(|counts| counts.last_arrival).max();
+        let jitters: Vec<f64> = counts().filter_map(|counts| counts.jitter_ns).collect();
+        sum.counts.jitter_ns = (!jitters.is_empty()).then(|| jitters.iter().sum::<f64>() / jitters.len() as f64);
+        sum
+    }
+
     pub fn add(&mut self, later: &Self) {
         self.counts.add(&later.counts);
         for (sum, more) in self.histograms.each_mut().into_iter().zip(later.histograms.each()) {

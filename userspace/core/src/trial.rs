@@ -12,6 +12,9 @@ use crate::units::{LONGEST_DURATION_NS, Rate};
 use crate::vdif::{LEAD_BYTES, Vdif};
 
 pub const MOST_FLOWS: usize = 64;
+/// Of one flow, and of all flows of a trial together.
+pub const MOST_SUBFLOWS: u32 = 64;
+pub const MOST_SUBFLOWS_IN_TRIAL: u32 = 128;
 pub const MOST_PACKETS: u64 = 1 << 56;
 pub const SHORTEST_INTERVAL_NS: i64 = 10 * MILLISECOND;
 pub const LONGEST_WAIT_NS: i64 = 600 * SECOND;
@@ -221,6 +224,12 @@ pub struct FlowSettings {
     pub wait_ns: Option<i64>,
     /// A packet with a longer one-way delay than this is of no use.
     pub deadline_ns: Option<i64>,
+    /// How many sub-flows share the flow's packets. `None` is the fewest that safely reach the rate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<u32>,
+    /// The flow only shows what its rate costs the hosts, and its packets are of a kind that doesn't count.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub warm_up: bool,
 }
 
 impl Default for FlowSettings {
@@ -235,15 +244,22 @@ impl Default for FlowSettings {
             catch_up_ns: DEFAULT_CATCH_UP_NS,
             wait_ns: None,
             deadline_ns: None,
+            spread: None,
+            warm_up: false,
         }
     }
 }
 
 impl FlowSettings {
-    /// Whole frames where they are needed or cost nothing, unless the user has said.
+    /// Whole frames into AF_XDP. From a socket, only where they are needed or cost nothing. The user's choice comes first.
     pub fn capture_in(&self, mode: Mode) -> Capture {
-        let whole_is_free = matches!(mode, Mode::ZeroCopy | Mode::Offload);
-        self.capture.unwrap_or(if self.verify || whole_is_free { Capture::Full } else { Capture::Head })
+        let is_whole = self.verify || mode.engine() == Engine::Xdp || mode == Mode::Offload;
+        self.capture.unwrap_or(if is_whole { Capture::Full } else { Capture::Head })
+    }
+
+    /// Whether the user has left it to the receiver to capture heads.
+    pub fn may_capture_heads(&self) -> bool {
+        self.capture.is_none() && !self.verify
     }
 
     pub fn validate(&self) -> Result<()> {
@@ -254,7 +270,7 @@ impl FlowSettings {
         } else if self.verify && self.capture == Some(Capture::Head) {
             "--verify needs whole frames, so can't go with --capture head"
         } else {
-            return Ok(());
+            return self.spread.map_or(Ok(()), |subflows| check_spread(subflows).map(drop));
         };
         Err(Failure::input(refusal))
     }
@@ -275,6 +291,56 @@ impl FlowSpec {
     /// The probe's offset in the payload.
     pub fn probe_at(&self) -> usize {
         if self.vdif.is_some() { LEAD_BYTES } else { 0 }
+    }
+
+    /// The kind of the packets that the receiver measures.
+    pub fn kind(&self) -> Kind {
+        if self.settings.warm_up { Kind::WARM_UP } else { self.pattern.kind() }
+    }
+
+    /// As [`FlowSettings::capture_in`], but heads where copying whole frames would lower a rate that has no limit.
+    pub fn capture_in(&self, mode: Mode) -> Capture {
+        let is_flat_out = self.pattern.peak_gap_ns().is_none() && !self.pattern.is_echo();
+        let copies = matches!(mode, Mode::Native | Mode::Generic);
+        if is_flat_out && copies && self.settings.may_capture_heads() {
+            return Capture::Head;
+        }
+        self.settings.capture_in(mode)
+    }
+
+    pub fn subflows(&self) -> u32 {
+        self.settings.spread.unwrap_or(1)
+    }
+
+    /// Why the flow must keep to one sub-flow, if it must.
+    pub fn why_not_spread(&self) -> Option<&'static str> {
+        match self.pattern {
+            _ if self.vdif.is_some() => Some("a VDIF stream has one sequence of frames"),
+            Pattern::Burst { .. } => Some("a burst must leave one queue in order"),
+            Pattern::Request | Pattern::Reply => Some("round trips go one at a time"),
+            Pattern::Paced { .. } | Pattern::Poisson { .. } | Pattern::Max => None,
+        }
+    }
+
+    /// How many packets the flow sends, where that is known.
+    pub fn expected_packets(&self) -> Option<u64> {
+        match self.limit {
+            Limit::Count(count) => Some(count),
+            Limit::TimeNs(ns) => self.pattern.mean_gap_ns().map(|gap_ns| (ns as f64 / gap_ns).ceil() as u64),
+        }
+    }
+
+    fn validate_spread(&self) -> Result<()> {
+        let subflows = self.subflows();
+        if let Some(why) = self.why_not_spread().filter(|_| subflows > 1) {
+            return Err(Failure::input(format!("this flow can't be spread, since {why}")).hint("leave out --spread"));
+        }
+        if let Some(packets) = self.expected_packets().filter(|packets| *packets < u64::from(subflows)) {
+            let packets = show::counted(packets, "packet");
+            return Err(Failure::input(format!("{packets} can't be spread over {subflows} sub-flows"))
+                .hint("send more packets, or lower --spread"));
+        }
+        Ok(())
     }
 
     /// The flow that answers this one. Each host keeps the engine that it has for the requests.
@@ -328,8 +394,25 @@ impl FlowSpec {
             return refuse("a flow must last between 1 ns and 366 days".into());
         }
         self.vdif.map_or(Ok(()), |vdif| vdif.validate(self))?;
-        self.settings.validate()
+        self.settings.validate()?;
+        self.validate_spread()
     }
+}
+
+pub fn check_spread(subflows: u32) -> Result<u32> {
+    if (1..=MOST_SUBFLOWS).contains(&subflows) {
+        return Ok(subflows);
+    }
+    Err(Failure::input(format!("a flow is spread over 1 to {MOST_SUBFLOWS} sub-flows, not {subflows}")))
+}
+
+/// Reads `auto`, which is `None`, or a number of sub-flows.
+pub fn parse_spread(text: &str) -> std::result::Result<Option<u32>, String> {
+    if text.trim() == "auto" {
+        return Ok(None);
+    }
+    let subflows = text.trim().parse().map_err(|_| format!("write auto, or a number from 1 to {MOST_SUBFLOWS}"))?;
+    check_spread(subflows).map(Some).map_err(|why| why.message)
 }
 
 pub fn check_flow_count(flows: usize) -> Result<()> {
@@ -367,7 +450,15 @@ impl TrialSpec {
     pub fn validate(&self) -> Result<()> {
         check_flow_count(self.flows.len())?;
         check_interval(self.interval_ns)?;
-        self.flows.iter().try_for_each(FlowSpec::validate)
+        self.flows.iter().try_for_each(FlowSpec::validate)?;
+        let subflows: u32 = self.flows.iter().map(FlowSpec::subflows).sum();
+        if subflows > MOST_SUBFLOWS_IN_TRIAL {
+            return Err(Failure::input(format!(
+                "a trial has at most {MOST_SUBFLOWS_IN_TRIAL} sub-flows, not {subflows}"
+            ))
+            .hint("lower --spread or --flows"));
+        }
+        Ok(())
     }
 }
 

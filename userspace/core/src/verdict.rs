@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
+use crate::ledger::SharedDrops;
 use crate::outcome::{FlowOutcome, LEAST_HOLD_NS, TrialOutcome};
 use crate::result::{FlowResult, TrialResult, ratio};
 use crate::show;
@@ -93,9 +94,14 @@ fn imbalance(flow: &FlowOutcome) -> Option<String> {
 
 fn receiver_limit(outcome: &TrialOutcome, flow: &FlowOutcome, result: &FlowResult) -> Option<String> {
     let (lost, shared) = (result.lost, outcome.way(flow.spec.direction).shared);
-    if lost.receiver > 0 {
-        Some(format!("The receiving host dropped {}.", show::counted(lost.receiver, "packet")))
-    } else if lost.nic > 0 || lost.unattributed > 0 && shared.nic > 0 && shared.nic_was_ours {
+    receiver_drops(lost.receiver, lost.nic > 0 || lost.unattributed > 0, shared)
+}
+
+/// Why the receiver was the limit, if it was. `nic_may_have_lost` is whether any loss is left for the NIC to explain.
+pub(crate) fn receiver_drops(by_host: u64, nic_may_have_lost: bool, shared: SharedDrops) -> Option<String> {
+    if by_host > 0 {
+        Some(format!("The receiving host dropped {}.", show::counted(by_host, "packet")))
+    } else if nic_may_have_lost && shared.nic > 0 && shared.nic_was_ours {
         Some(format!("The receiving NIC dropped {} for want of buffers.", show::counted(shared.nic, "packet")))
     } else {
         None

@@ -265,17 +265,8 @@ impl<E: Echo> Peer<E> {
     }
 
     pub(crate) fn setup(&self, mode: Mode) -> EndSetup {
-        EndSetup {
-            driver: ethtool::driver(&self.link.name).map(|driver| driver.name),
-            cpu: self.cpu,
-            engine: mode.engine(),
-            mode,
-            passed_over: Vec::new(),
-            interface: self.link.name.clone(),
-            capture: None,
-            timestamp: None,
-            buffer_packets: None,
-        }
+        let driver = ethtool::driver(&self.link.name).map(|driver| driver.name);
+        EndSetup { cpu: self.cpu, ..EndSetup::new(mode, self.link.name.clone(), driver) }
     }
 
     pub(crate) fn announce(
@@ -287,7 +278,8 @@ impl<E: Echo> Peer<E> {
     ) {
         let (encapsulation, bytes) = (self.encapsulation(), spec.payload_bytes);
         let (frame_bytes, wire_bits) = (encapsulation.frame_bytes(bytes), encapsulation.wire_bits(bytes));
-        let flows = vec![FlowStart { spec: spec.clone(), frame_bytes, wire_bits, sender, receiver }];
+        let flows =
+            vec![FlowStart { spec: spec.clone(), frame_bytes, wire_bits, sender, receiver, local_ports: Vec::new() }];
         observer.record(Record::Start { trial: self.trials, utc: utc(SystemTime::now()), flows });
     }
 

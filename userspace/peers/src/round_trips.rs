@@ -87,7 +87,7 @@ impl<E: Echo> Peer<E> {
         let histograms = Box::new(flow.tally.histograms.clone());
         observer.record(Record::Histograms { trial: self.trials, flow: spec.name.clone(), histograms });
         let basis = ClockBasis { clock: ClockSource::Shared, error_bound: None };
-        flow.drained = Some(Drained { dropped: 0, queues: None, basis });
+        flow.drained = Some(Drained::new(0, basis));
         let warning = (mistimed > 0).then(|| {
             let trips = show::counted(mistimed, "round trip");
             format!("The far end's timestamps were impossible in {trips}, so its own time is included there.")

@@ -85,8 +85,11 @@ fn of_comparison(summary: &compare::Summary) -> Option<String> {
         (Some(Engine::Kernel), "the kernel wins"),
         (None, "there is no clear winner"),
     ];
+    let is_uncut = summary.contenders.iter().any(|contender| contender.uncut_batches);
+    let left_out =
+        if is_uncut { " Kernel offload wins nothing, since its batches were never cut into frames." } else { "" };
     Some(format!(
-        "With {size}-byte payloads, {}.",
+        "With {size}-byte payloads, {}.{left_out}",
         claims.into_iter().filter_map(clause).collect::<Vec<_>>().join("; ")
     ))
 }

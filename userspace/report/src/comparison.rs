@@ -104,7 +104,7 @@ fn of_experiment(findings: Findings) -> Vec<(String, Option<String>)> {
             add("limited by", summary.limited_by.map(|limit| limit.to_string()));
         }
         Findings::Compare(summary) => summary.contenders.iter().for_each(|one| {
-            let at = format!("{} B, {}", one.payload_bytes, contender_name(one.mode));
+            let at = format!("{} B, {}", one.payload_bytes, contender_name(one.mode, one.capture));
             add(&format!("{at}: received rate"), one.wire_bps.map(|rate| bps(rate.median)));
             add(&format!("{at}: median delay"), one.delay_p50_ns.map(|delay| show::ns(delay.median)));
         }),

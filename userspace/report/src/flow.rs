@@ -3,7 +3,7 @@
 use wirepace_core::clock::ClockSource;
 use wirepace_core::distribution::Stats;
 use wirepace_core::record::FlowStart;
-use wirepace_core::result::{Delay, EndSetup, FlowResult};
+use wirepace_core::result::{Delay, EndSetup, FlowResult, SubflowResult};
 use wirepace_core::show::{self, count, counted, percent};
 use wirepace_core::trial::{Limit, Pattern};
 
@@ -34,7 +34,25 @@ pub fn plan(start: &FlowStart) -> String {
         .vdif
         .map(|vdif| format!(", with {} of VDIF samples", show::bps(vdif.sample_bps as f64)))
         .unwrap_or_default();
-    format!("{}-byte frames ({} of payload) {pace}, {limit}{vdif}", start.frame_bytes, spec.payload_bytes)
+    let spread =
+        if spec.subflows() > 1 { format!(", spread over {} sub-flows", spec.subflows()) } else { String::new() };
+    format!("{}-byte frames ({} of payload) {pace}, {limit}{vdif}{spread}", start.frame_bytes, spec.payload_bytes)
+}
+
+/// The CPUs of an end's workers, as a list.
+pub fn cpus(end: &EndSetup) -> Option<String> {
+    if end.cpus.is_empty() { end.cpu.map(|cpu| cpu.to_string()) } else { Some(show::cpus(&end.cpus)) }
+}
+
+/// How many of a spread flow's sub-flows lost packets, and the worst of them.
+fn subflows(all: &[SubflowResult]) -> Option<String> {
+    let worst = all.iter().max_by_key(|subflow| subflow.lost)?;
+    let lossy = all.iter().filter(|subflow| subflow.lost > 0).count();
+    if lossy == 0 {
+        return Some(format!("{}, none with loss", all.len()));
+    }
+    let (lost, sent) = (count(worst.lost), count(worst.sent));
+    Some(format!("{}, {lossy} with loss; the worst, from port {}, lost {lost} of {sent}", all.len(), worst.local_port))
 }
 
 pub fn setup(role: &str, end: &EndSetup) -> Vec<String> {
@@ -42,7 +60,7 @@ pub fn setup(role: &str, end: &EndSetup) -> Vec<String> {
     parts.extend(end.capture.map(|capture| format!("{capture} capture")));
     parts.extend(end.timestamp.map(|source| format!("{source} timestamps")));
     parts.push(end.driver.as_ref().map_or(end.interface.clone(), |driver| format!("{} ({driver})", end.interface)));
-    parts.extend(end.cpu.map(|cpu| format!("CPU {cpu}")));
+    parts.extend(cpus(end).map(|cpus| format!("{} {cpus}", if end.cpus.len() > 1 { "CPUs" } else { "CPU" })));
     let mut lines = vec![format!("{role:<10}{}", parts.join(", "))];
     for group in end.passed_over.chunk_by(|a, b| a.reason == b.reason) {
         let modes: Vec<_> = group.iter().map(|passed| passed.mode.to_string()).collect();
@@ -118,6 +136,7 @@ fn counts(flow: &FlowResult) -> Vec<(&'static str, String)> {
     ];
     rows.extend(flow.past_deadline.map(|packets| ("too late", some(packets, " past the deadline".into()))));
     rows.extend(flow.corrupt.map(|packets| ("corrupt", some(packets, String::new()))));
+    rows.extend(subflows(&flow.subflows).map(|text| ("sub-flows", text)));
     if let Some(queues) = receiver.queues.as_ref().filter(|queues| queues.iter().any(|queue| queue.queue > 0)) {
         let queues: Vec<_> =
             queues.iter().map(|queue| format!("{} on queue {}", count(queue.packets), queue.queue)).collect();

@@ -7,7 +7,7 @@ use wirepace_core::show::{self, bps, count};
 use wirepace_core::trial::{Limit, Pattern};
 
 use crate::comparison::{Row, align};
-use crate::flow::{clock_source, ns};
+use crate::flow::{clock_source, cpus, ns};
 use crate::inspection::{device_rows, host_rows, nic_rows};
 use crate::stored::Stored;
 
@@ -35,7 +35,7 @@ impl Settings {
         let Some(end) = end else { return };
         self.add(format!("{role}'s engine"), Some(format!("{} {}", end.engine, end.mode)));
         self.add(format!("{role}'s interface"), Some(&end.interface));
-        self.add(format!("{role}'s CPU"), end.cpu);
+        self.add(format!("{role}'s CPU"), cpus(end));
         self.add("capture", end.capture);
         self.add("timestamps", end.timestamp);
     }
@@ -47,6 +47,7 @@ impl Settings {
         self.add("frame", flow.frame_bytes.map(|bytes| format!("{bytes} B")));
         self.add("pattern", flow.pattern.map(pattern));
         self.add("rate asked", flow.sender.requested_wire_bps.map(bps));
+        self.add("sub-flows", Some(flow.subflows.len()).filter(|subflows| *subflows > 0));
         self.add_end("sender", &flow.sender.setup);
         self.add_end("receiver", &flow.receiver.setup);
         self.add("clocks", flow.delay_ns.map(|delay| clock_source(delay.basis.clock)));

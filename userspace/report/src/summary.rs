@@ -1,9 +1,9 @@
 //! What each experiment found, as text.
 
 use wirepace_core::experiment::{Estimate, LimitedBy, burst, compare, latency, search, sweep, tcp};
-use wirepace_core::result::{TrialResult, Usage};
+use wirepace_core::result::{EndSetup, TrialResult, Usage};
 use wirepace_core::show::{self, bps, count, percent};
-use wirepace_core::trial::{Engine, Mode};
+use wirepace_core::trial::{Capture, Engine, Mode};
 
 use crate::flow::ns;
 use crate::histogram;
@@ -203,12 +203,15 @@ fn spread(estimate: Option<Estimate>, show: fn(f64) -> String) -> String {
     })
 }
 
-pub(crate) fn contender_name(mode: Mode) -> String {
-    format!("{} {mode}", mode.engine())
+/// AF_XDP's heads are named, since they pass through no socket.
+pub(crate) fn contender_name(mode: Mode, capture: Option<Capture>) -> String {
+    let is_xdp_heads = mode.engine() == Engine::Xdp && capture == Some(Capture::Head);
+    format!("{} {mode}{}", mode.engine(), if is_xdp_heads { " heads" } else { "" })
 }
 
 fn outcome_sentence(outcome: &compare::Outcome) -> String {
-    let (xdp, kernel) = (contender_name(outcome.xdp_mode), contender_name(outcome.kernel_mode));
+    let xdp = contender_name(outcome.xdp_mode, outcome.xdp_capture);
+    let kernel = contender_name(outcome.kernel_mode, None);
     let verdict = match outcome.winner {
         Some(Engine::Xdp) => "AF_XDP wins",
         Some(Engine::Kernel) => "the kernel wins",
@@ -225,14 +228,14 @@ impl Describe for compare::Summary {
                 or_dash(one.limited_by, |limit| limit.to_string()),
                 [one.sender_cpu_ns_per_packet, one.receiver_cpu_ns_per_packet],
             );
-            [contender_name(one.mode), spread(one.wire_bps, bps), median(one.loss_ratio), limit]
+            [contender_name(one.mode, one.capture), spread(one.wire_bps, bps), median(one.loss_ratio), limit]
                 .into_iter()
                 .chain(costs.map(|cost| spread(cost, show::ns)))
                 .collect()
         };
         let paced = |one: &compare::Contender| {
             let times = [one.delay_p50_ns, one.delay_p99_ns, one.jitter_ns].map(|time| spread(time, show::ns));
-            [contender_name(one.mode), median(one.paced_loss_ratio)].into_iter().chain(times).collect()
+            [contender_name(one.mode, one.capture), median(one.paced_loss_ratio)].into_iter().chain(times).collect()
         };
         let mut lines = Vec::new();
         for field in self.contenders.chunk_by(|a, b| a.payload_bytes == b.payload_bytes) {
@@ -261,7 +264,7 @@ impl Describe for compare::Summary {
         let mut missing: Vec<_> = self
             .unavailable
             .iter()
-            .map(|one| format!("Not run: {}: {}.", contender_name(one.mode), one.reason))
+            .map(|one| format!("Not run: {}: {}.", contender_name(one.mode, one.capture), one.reason))
             .collect();
         missing.dedup();
         let confidence = self.contenders.iter().find_map(|one| one.wire_bps).map(|rate| {
@@ -272,9 +275,11 @@ impl Describe for compare::Summary {
             "The top rate was set, so CPU includes waiting for it; --rate max finds the real limits and costs.".into()
         });
         let mut senders = trials.iter().flat_map(|trial| &trial.flows).filter_map(|flow| flow.sender.setup.as_ref());
-        let is_uncut = senders.any(|end| end.mode == Mode::Offload && end.driver.as_deref() == Some("veth"));
-        let uncut =
-            is_uncut.then(|| "veth passes a GSO batch on without cutting it into packets, which no wire does.".into());
+        let uncut = senders.any(EndSetup::sends_uncut_batches).then(|| {
+            "Kernel offload is out of the contest: its GSO batches left without being cut into frames, which no wire \
+             allows. `ethtool -K PORT tx-udp-segmentation off` has the sender cut them."
+                .into()
+        });
         lines.into_iter().chain(missing).chain(confidence).chain(spinning).chain(uncut).collect()
     }
 }

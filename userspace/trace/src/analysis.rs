@@ -157,42 +157,86 @@ impl Measuring {
         self.meter.record(&Packet { sequence, sent, arrived, intact: entry.intact, marks: entry.marks }, &mut ());
     }
 
-    fn finish(mut self, warnings: &mut Vec<String>) -> (FlowResult, Tally) {
-        self.meter.finish(self.numbers.span() + 1, &mut ());
-        let (survey, tally) = (self.survey, self.meter.into_block().take());
-        let mut warn = |text: String| warnings.push(format!("{}: {text}", survey.name));
-        counting_warnings(&tally.counts).into_iter().for_each(&mut warn);
-        if let Some(drift) = self.drift {
-            warn(format!("A drift of {:.3} ppm between the clocks was removed.", drift * 1e6));
+    /// From the first packet sent to the last, and how many packets at either end have no times.
+    fn sending(&self) -> Option<([Stamp; 2], u64)> {
+        let ((first, last), (low, high)) = self.survey.sent.zip(self.timed)?;
+        if high == low {
+            return Some(([first, last], 0));
         }
-        if survey.out_of_order > 0 {
-            warn(
-                "The rows are not in order of receive time; reordering, spacing and jitter follow the rows' order."
-                    .into(),
-            );
-        }
-        if survey.size.is_none() {
-            warn("The packets differ in size, so no bit rate is given.".into());
-        }
-        // Packets lost at either end have no times, but took their share of the flow's.
-        let (gaps, timed_gaps) = (self.numbers.span(), self.timed.map_or(0, |(low, high)| high - low));
-        let mut sending_ns = survey.sent.map(|(first, last)| last - first);
-        if (1..gaps).contains(&timed_gaps) {
-            sending_ns = sending_ns.map(|ns| (ns as f64 * gaps as f64 / timed_gaps as f64) as i64);
-            let packets = counted(gaps - timed_gaps, "packet");
-            warn(format!("The rate takes {packets} lost at the start or end to have had the others' mean spacing."));
-        }
-        (
-            FlowResult::measured(
-                &survey.name,
-                &tally,
-                survey.size.unwrap_or_default(),
-                sending_ns,
-                ClockBasis::UNKNOWN,
-            ),
-            tally,
-        )
+        // Packets lost at either end took their share of the flow's time.
+        let gap_ns = (last - first) as f64 / (high - low) as f64;
+        let (before, after) = (low, self.numbers.span().saturating_sub(high));
+        Some(([first + -(before as f64 * gap_ns) as i64, last + (after as f64 * gap_ns) as i64], before + after))
     }
+
+    fn into_tally(mut self) -> Tally {
+        self.meter.finish(self.numbers.span() + 1, &mut ());
+        self.meter.into_block().take()
+    }
+}
+
+/// The result of one flow, from its sub-flows, of which there is at least one.
+fn finish(subflows: Vec<Measuring>, warnings: &mut Vec<String>) -> (FlowResult, Tally) {
+    let name = subflows[0].survey.name.clone();
+    let surveys = || subflows.iter().map(|subflow| &subflow.survey).filter(|survey| survey.sent.is_some());
+    let size = surveys().next().unwrap_or(&subflows[0].survey).size;
+    let size = size.filter(|size| surveys().all(|survey| survey.size == Some(*size)));
+    let sending: Vec<_> = subflows.iter().filter_map(Measuring::sending).collect();
+    let first_sent = sending.iter().map(|([first, _], _)| *first).min();
+    let last_sent = sending.iter().map(|([_, last], _)| *last).max();
+    let untimed: u64 = sending.iter().map(|(_, untimed)| untimed).sum();
+
+    let mut own_warnings: Vec<String> = Vec::new();
+    for drift in subflows.iter().filter_map(|subflow| subflow.drift) {
+        own_warnings.push(format!("A drift of {:.3} ppm between the clocks was removed.", drift * 1e6));
+    }
+    own_warnings.dedup();
+    if surveys().any(|survey| survey.out_of_order > 0) {
+        let text = "The rows are not in order of receive time; reordering, spacing and jitter follow the rows' order.";
+        own_warnings.push(text.into());
+    }
+    if size.is_none() {
+        own_warnings.push("The packets differ in size, so no bit rate is given.".into());
+    }
+    if untimed > 0 {
+        let packets = counted(untimed, "packet");
+        own_warnings
+            .push(format!("The rate takes {packets} lost at the start or end to have had the others' mean spacing."));
+    }
+
+    let tallies: Vec<_> = subflows.into_iter().map(Measuring::into_tally).collect();
+    let tally = Tally::of_concurrent(tallies.iter());
+    let all_warnings = counting_warnings(&tally.counts).into_iter().chain(own_warnings);
+    warnings.extend(all_warnings.map(|text| format!("{name}: {text}")));
+    let sending_ns = last_sent.zip(first_sent).map(|(last, first)| last - first);
+    (FlowResult::measured(&name, &tally, size.unwrap_or_default(), sending_ns, ClockBasis::UNKNOWN), tally)
+}
+
+/// Where each sub-flow is in a list that is in the order of their first rows.
+#[derive(Default)]
+struct Places {
+    by_flow: HashMap<String, HashMap<u32, usize>>,
+}
+
+impl Places {
+    fn of(&self, entry: &Entry<'_>) -> Option<usize> {
+        self.by_flow.get(entry.flow)?.get(&entry.subflow).copied()
+    }
+
+    fn insert(&mut self, entry: &Entry<'_>, place: usize) {
+        self.by_flow.entry(entry.flow.to_owned()).or_default().insert(entry.subflow, place);
+    }
+}
+
+fn group_by_flow(subflows: Vec<Measuring>) -> Vec<Vec<Measuring>> {
+    let mut flows: Vec<Vec<Measuring>> = Vec::new();
+    for subflow in subflows {
+        match flows.iter_mut().find(|flow| flow[0].survey.name == subflow.survey.name) {
+            Some(flow) => flow.push(subflow),
+            None => flows.push(vec![subflow]),
+        }
+    }
+    flows
 }
 
 /// A pipe can't be read twice, so it is copied first.
@@ -227,16 +271,17 @@ pub fn analyze(path: &Path, options: &Options, interrupted: impl Fn() -> bool) -
 
 fn measure(path: &Path, options: &Options, go_on: impl Fn() -> Result<()>) -> Result<Analysis> {
     let file = open(path)?;
-    let (mut surveys, mut places) = (Vec::new(), HashMap::new());
+    let (mut surveys, mut places) = (Vec::new(), Places::default());
     let mut warnings = read(&file, options.port, &mut |entry| {
-        if !places.contains_key(entry.flow) {
-            if surveys.len() == MOST_FLOWS {
-                return Err(Failure::input(format!("it has more than {MOST_FLOWS} flows")).hint("split it"));
-            }
-            places.insert(entry.flow.to_owned(), surveys.len());
+        let place = places.of(&entry).unwrap_or(surveys.len());
+        if place == MOST_FLOWS {
+            return Err(Failure::input(format!("it has more than {MOST_FLOWS} flows and sub-flows")).hint("split it"));
+        }
+        if place == surveys.len() {
+            places.insert(&entry, place);
             surveys.push(Survey::new(&entry));
         }
-        surveys[places[entry.flow]].add(&entry, options.remove_drift);
+        surveys[place].add(&entry, options.remove_drift);
         go_on()
     })?;
     if surveys.is_empty() {
@@ -250,13 +295,13 @@ fn measure(path: &Path, options: &Options, go_on: impl Fn() -> Result<()>) -> Re
     let mut flows = surveys.into_iter().map(|survey| Measuring::new(survey, options)).collect::<Result<Vec<_>>>()?;
     read(&file, options.port, &mut |entry| {
         // A file that is still being written has grown since the first reading.
-        if let Some(place) = places.get(entry.flow).filter(|_| rows_left > 0) {
+        if let Some(place) = places.of(&entry).filter(|_| rows_left > 0) {
             rows_left -= 1;
-            flows[*place].add(&entry);
+            flows[place].add(&entry);
         }
         go_on()
     })?;
-    let (flows, tallies) = flows.into_iter().map(|flow| flow.finish(&mut warnings)).unzip();
+    let (flows, tallies) = group_by_flow(flows).into_iter().map(|flow| finish(flow, &mut warnings)).unzip();
     let reason =
         "The file was read whole. It can't show where packets were lost, or how the clocks were related.".into();
     Ok(Analysis {

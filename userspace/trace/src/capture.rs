@@ -146,6 +146,7 @@ impl Reader<'_> {
         let encapsulation = Encapsulation { ipv6: from.is_ipv6(), vlan: !link_exts.is_empty() };
         (self.visit)(Entry {
             flow: &format!("{from} to {to}, token {:08x}", probe.token),
+            subflow: 0,
             sequence: probe.sequence,
             times: Some((probe.sent, Stamp(arrived as i64))),
             intact: true,

@@ -16,6 +16,8 @@ use wirepace_core::time::Stamp;
 #[derive(Clone, Copy, Debug)]
 struct Entry<'a> {
     flow: &'a str,
+    /// Each sub-flow of a flow has a sequence of its own.
+    subflow: u32,
     sequence: u64,
     /// When it was sent and when it arrived, unless it was lost.
     times: Option<(Stamp, Stamp)>,

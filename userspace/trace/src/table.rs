@@ -14,7 +14,7 @@ const LONGEST_ROW: u64 = 1 << 16;
 const MOST_TITLE_LINES: u64 = 100;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The first three are needed.
-const COLUMNS: [&str; 7] = ["sequence", "send_ns", "receive_ns", "flow", "bytes", "wire_bytes", "corrupt"];
+const COLUMNS: [&str; 8] = ["sequence", "send_ns", "receive_ns", "flow", "bytes", "wire_bytes", "corrupt", "subflow"];
 /// A spreadsheet keeps 15 digits of a number, and times since 1970 have 19.
 const SPREADSHEET_DIGITS: u32 = 15;
 
@@ -162,6 +162,7 @@ impl<'a> Row<'a> {
         };
         Ok(Entry {
             flow,
+            subflow: self.number(7)?.unwrap_or(0),
             sequence: self.number(0)?.ok_or("it has no sequence number")?,
             times,
             intact: self.number::<u8>(6)?.unwrap_or(0) == 0,

@@ -18,15 +18,31 @@ pub struct TracedFlow {
 pub struct TraceWriter<W: Write> {
     out: BufWriter<W>,
     flows: Vec<TracedFlow>,
+    has_subflows: bool,
 }
 
 impl<W: Write> TraceWriter<W> {
     pub fn new(out: W, flows: Vec<TracedFlow>) -> io::Result<Self> {
+        Self::begin(out, flows, false)
+    }
+
+    /// For a trial with a spread flow: adds the `subflow` column.
+    pub fn with_subflows(out: W, flows: Vec<TracedFlow>) -> io::Result<Self> {
+        Self::begin(out, flows, true)
+    }
+
+    fn begin(out: W, flows: Vec<TracedFlow>, has_subflows: bool) -> io::Result<Self> {
         let mut out = BufWriter::with_capacity(1 << 18, out);
-        writeln!(out, "{HEADER}").map(|()| Self { out, flows })
+        writeln!(out, "{HEADER}{}", if has_subflows { ",subflow" } else { "" })?;
+        Ok(Self { out, flows, has_subflows })
     }
 
     pub fn add(&mut self, flow: usize, rows: &[TraceRow]) -> io::Result<()> {
+        self.add_subflow(flow, 0, rows)
+    }
+
+    pub fn add_subflow(&mut self, flow: usize, subflow: usize, rows: &[TraceRow]) -> io::Result<()> {
+        let subflow = if self.has_subflows { format!(",{subflow}") } else { String::new() };
         let Some(flow) = self.flows.get(flow) else { return Ok(()) };
         let common = format!("{},{},{}", flow.name, flow.payload_bytes, flow.wire_bytes);
         let intact = if flow.verified { "0" } else { "" };
@@ -37,11 +53,11 @@ impl<W: Write> TraceWriter<W> {
                 TraceRow::Lost(first, packets) => {
                     // The receiver never learns when these were sent.
                     (first..first.saturating_add(packets))
-                        .try_for_each(|sequence| writeln!(self.out, "{sequence},,,{common},"))?;
+                        .try_for_each(|sequence| writeln!(self.out, "{sequence},,,{common},{subflow}"))?;
                     continue;
                 }
             };
-            writeln!(self.out, "{sequence},{sent},{},{common},{corrupt}", sent.wrapping_add(delay))?;
+            writeln!(self.out, "{sequence},{sent},{},{common},{corrupt}{subflow}", sent.wrapping_add(delay))?;
         }
         Ok(())
     }

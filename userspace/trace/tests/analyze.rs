@@ -36,6 +36,17 @@ fn a_clean_trace() {
 }
 
 #[test]
+fn sub_flows_have_their_own_sequences_and_make_one_flow() {
+    let rows = "0,0,100,0\n1,2000,2100,0\n2,4000,4100,0\n0,1000,1300,1\n1,,,1\n2,5000,5300,1\n";
+    let result = trial(format!("sequence,send_ns,receive_ns,subflow\n{rows}").as_bytes(), false).unwrap();
+    let [flow] = &result.flows[..] else { panic!("{} flows", result.flows.len()) };
+    assert_eq!((flow.sender.packets, flow.lost.total, flow.duplicates, flow.reordered), (6, 1, 0, 0));
+    let delay = flow.delay_ns.unwrap().stats;
+    assert_eq!((delay.min, delay.max, flow.sender.span_ns, flow.receiver.span_ns), (100, 300, Some(5000), Some(5200)));
+    assert_eq!(result.warnings, [""; 0]);
+}
+
+#[test]
 fn it_reads_the_same_however_it_was_saved() {
     let reordered = CLEAN.lines().map(|line| line.split(',').rev().collect::<Vec<_>>().join(",") + ",note\n").collect();
     for saved in [

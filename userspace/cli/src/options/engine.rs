@@ -3,7 +3,7 @@
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use wirepace_core::trial::{
-    Capture, ClockChoice, EndChoice, Engine, FlowSettings, SocketMode, TimestampChoice, XdpMode,
+    Capture, ClockChoice, EndChoice, Engine, FlowSettings, SocketMode, TimestampChoice, XdpMode, parse_spread,
 };
 use wirepace_core::units::{parse_cpus, parse_duration};
 use wirepace_core::{Failure, Result};
@@ -98,6 +98,10 @@ pub struct EngineOptions {
     /// How much of each frame reaches the receiving worker
     #[arg(long, value_name = "PART", value_parser = choice(Capture::NAMED))]
     capture: Option<Choice<Capture>>,
+    /// Share each flow among N sub-flows, each with its own port, on as many queues and CPUs as there are [default: auto,
+    /// the fewest that safely reach the rate]
+    #[arg(long, value_name = "auto|N", value_parser = |text: &str| parse_spread(text).map(Choice))]
+    spread: Option<Choice<u32>>,
     /// Check every payload byte
     #[arg(long)]
     verify: bool,
@@ -156,7 +160,8 @@ impl EngineOptions {
             dscp: self.dscp,
             catch_up_ns: self.catch_up.unwrap_or(usual.catch_up_ns),
             wait_ns: self.wait,
-            deadline_ns: None,
+            spread: chosen(self.spread),
+            ..usual
         };
         settings.validate().map(|()| settings)
     }

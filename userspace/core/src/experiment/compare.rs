@@ -10,14 +10,31 @@ use serde::{Deserialize, Serialize};
 
 use super::{Common, Estimate, Experiment, LimitedBy, Step, harmed_on_path, median, tester_limit};
 use crate::failure::{Failure, Result};
-use crate::result::{FlowResult, TrialResult};
+use crate::result::{EndSetup, FlowResult, TrialResult};
 use crate::time::MILLISECOND;
 use crate::trial::{Capture, EndChoice, Engine, FlowSpec, Limit, Mode, Pattern, SocketMode, XdpMode};
 use crate::units::Rate;
 
 /// The paced trials' share of the slowest contender's highest rate.
 const PACED_SHARE: f64 = 0.5;
-const MODES: [Mode; 6] = [Mode::Plain, Mode::Batched, Mode::Offload, Mode::Generic, Mode::Native, Mode::ZeroCopy];
+const ENTRANTS: [Entrant; 8] = [
+    Entrant { mode: Mode::Plain, capture: None },
+    Entrant { mode: Mode::Batched, capture: None },
+    Entrant { mode: Mode::Offload, capture: None },
+    Entrant { mode: Mode::Generic, capture: Some(Capture::Full) },
+    Entrant { mode: Mode::Generic, capture: Some(Capture::Head) },
+    Entrant { mode: Mode::Native, capture: Some(Capture::Full) },
+    Entrant { mode: Mode::Native, capture: Some(Capture::Head) },
+    Entrant { mode: Mode::ZeroCopy, capture: Some(Capture::Full) },
+];
+
+/// A contender before it has run. Only whole frames pass through an AF_XDP socket, so heads contend apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Entrant {
+    mode: Mode,
+    /// `None` leaves it to the user's settings.
+    capture: Option<Capture>,
+}
 
 fn choice(mode: Mode) -> EndChoice {
     let (xdp_mode, socket_mode) = match mode {
@@ -33,7 +50,7 @@ fn choice(mode: Mode) -> EndChoice {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Heat {
-    mode: Mode,
+    entrant: Entrant,
     payload_bytes: u32,
     paced: bool,
 }
@@ -56,6 +73,9 @@ pub struct Contender {
     pub delay_p50_ns: Option<Estimate>,
     pub delay_p99_ns: Option<Estimate>,
     pub jitter_ns: Option<Estimate>,
+    /// Its GSO batches crossed the path whole, which no wire allows, so it wins nothing.
+    #[serde(default)]
+    pub uncut_batches: bool,
 }
 
 /// The best of each engine on one measure.
@@ -66,6 +86,8 @@ pub struct Outcome {
     /// `None` where the confidence intervals overlap.
     pub winner: Option<Engine>,
     pub xdp_mode: Mode,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub xdp_capture: Option<Capture>,
     pub kernel_mode: Mode,
     pub xdp_over_kernel: f64,
 }
@@ -74,6 +96,8 @@ pub struct Outcome {
 pub struct Unavailable {
     pub payload_bytes: u32,
     pub mode: Mode,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capture: Option<Capture>,
     pub reason: String,
     pub remedy: Option<String>,
 }
@@ -96,30 +120,36 @@ pub struct Compare {
 }
 
 impl Compare {
-    /// An engine or mode named in the settings narrows the field.
-    pub fn new(common: Common, sizes: Vec<u32>, top: Rate, limit: Limit, repeats: usize) -> Result<Self> {
+    /// An engine, mode or capture named in the settings narrows the field.
+    pub fn new(mut common: Common, sizes: Vec<u32>, top: Rate, limit: Limit, repeats: usize) -> Result<Self> {
+        // Every contender gets the same cores.
+        common.settings.spread = common.settings.spread.or(Some(1));
         for &size in &sizes {
             common.path.check_size(size)?;
             common.flow(size, common.path.paced(top, size)?, limit).validate()?;
         }
         let wish = common.settings.receiver;
-        let is_wanted = |mode: &Mode| {
-            let own = choice(*mode);
-            wish.engine.is_none_or(|engine| engine == mode.engine())
+        let wished_capture = common.settings.capture.or(common.settings.verify.then_some(Capture::Full));
+        let is_wanted = |entrant: &Entrant| {
+            let own = choice(entrant.mode);
+            // Zero-copy has no contender for heads, and takes them only when asked to.
+            let capture = entrant.capture.filter(|_| entrant.mode != Mode::ZeroCopy);
+            wish.engine.is_none_or(|engine| engine == entrant.mode.engine())
                 && wish.xdp_mode.zip(own.xdp_mode).is_none_or(|(a, b)| a == b)
                 && wish.socket_mode.zip(own.socket_mode).is_none_or(|(a, b)| a == b)
+                && wished_capture.zip(capture).is_none_or(|(a, b)| a == b)
         };
-        let mut modes: Vec<_> = MODES.into_iter().filter(is_wanted).collect();
+        let mut entrants: Vec<_> = ENTRANTS.into_iter().filter(is_wanted).collect();
         let mut heats = VecDeque::new();
         // The paced rate is known only after the first round, so paced heats run one round behind.
         for round in 0..=repeats {
-            for &mode in &modes {
+            for &entrant in &entrants {
                 let kinds = [(round < repeats).then_some(false), (round > 0).then_some(true)];
                 heats.extend(sizes.iter().flat_map(|&payload_bytes| {
-                    kinds.into_iter().flatten().map(move |paced| Heat { mode, payload_bytes, paced })
+                    kinds.into_iter().flatten().map(move |paced| Heat { entrant, payload_bytes, paced })
                 }));
             }
-            modes.rotate_left(1);
+            entrants.rotate_left(1);
         }
         Ok(Self { common, sizes, top, limit, heats, done: Vec::new(), unavailable: Vec::new() })
     }
@@ -129,8 +159,9 @@ impl Compare {
     }
 
     fn paced_bps(&self, payload_bytes: u32) -> Option<f64> {
-        let first_rate = |mode| self.results(Heat { mode, payload_bytes, paced: false }).next()?.1.receiver.wire_bps;
-        MODES.into_iter().filter_map(first_rate).min_by(f64::total_cmp).map(|bps| bps * PACED_SHARE)
+        let first_rate =
+            |entrant| self.results(Heat { entrant, payload_bytes, paced: false }).next()?.1.receiver.wire_bps;
+        ENTRANTS.into_iter().filter_map(first_rate).min_by(f64::total_cmp).map(|bps| bps * PACED_SHARE)
     }
 
     fn flow(&self, heat: Heat) -> FlowSpec {
@@ -140,7 +171,9 @@ impl Compare {
             self.common.path.paced(rate, heat.payload_bytes).unwrap_or(Pattern::Max),
             self.limit,
         );
-        (flow.settings.sender, flow.settings.receiver) = (choice(heat.mode), choice(heat.mode));
+        flow.settings.sender = choice(heat.entrant.mode);
+        flow.settings.receiver = choice(heat.entrant.mode);
+        flow.settings.capture = flow.settings.capture.or(heat.entrant.capture);
         // Flat out, loss is usual, and most of the time would go on waiting for it.
         let delays = self
             .done
@@ -154,15 +187,15 @@ impl Compare {
         flow
     }
 
-    fn contender(&self, mode: Mode, payload_bytes: u32) -> Option<Contender> {
-        let results = |paced| self.results(Heat { mode, payload_bytes, paced });
+    fn contender(&self, entrant: Entrant, payload_bytes: u32) -> Option<Contender> {
+        let results = |paced| self.results(Heat { entrant, payload_bytes, paced });
         let estimate =
             |paced, of: fn(&FlowResult) -> Option<f64>| Estimate::of(results(paced).filter_map(|done| of(&done.1)));
         let limits = || results(false).map(|done| done.2);
         Some(Contender {
             payload_bytes,
-            engine: mode.engine(),
-            mode,
+            engine: entrant.mode.engine(),
+            mode: entrant.mode,
             capture: results(false).next()?.1.receiver.setup.as_ref().and_then(|setup| setup.capture),
             wire_bps: estimate(false, |flow| flow.receiver.wire_bps),
             limited_by: limits().max_by_key(|limit| limits().filter(|other| other == limit).count()),
@@ -174,6 +207,9 @@ impl Compare {
             delay_p50_ns: estimate(true, |flow| flow.delay_ns.map(|delay| delay.stats.p50 as f64)),
             delay_p99_ns: estimate(true, |flow| flow.delay_ns.map(|delay| delay.stats.p99 as f64)),
             jitter_ns: estimate(true, |flow| flow.jitter_rfc3550_ns),
+            uncut_batches: results(false)
+                .filter_map(|done| done.1.sender.setup.as_ref())
+                .any(EndSetup::sends_uncut_batches),
         })
     }
 }
@@ -199,20 +235,27 @@ fn outcome(contenders: &[Contender], payload_bytes: u32, (measure, of, more_is_b
     let best = |engine| {
         let field = contenders
             .iter()
-            .filter(|contender| (contender.payload_bytes, contender.engine) == (payload_bytes, engine));
-        let merit = |entry: &(Mode, Estimate)| if more_is_better { entry.1.median } else { -entry.1.median };
-        field
-            .filter_map(|contender| Some((contender.mode, of(contender)?)))
-            .max_by(|a, b| merit(a).total_cmp(&merit(b)))
+            .filter(|contender| (contender.payload_bytes, contender.engine) == (payload_bytes, engine))
+            .filter(|contender| !contender.uncut_batches);
+        let merit = |entry: &(&Contender, Estimate)| if more_is_better { entry.1.median } else { -entry.1.median };
+        field.filter_map(|contender| Some((contender, of(contender)?))).max_by(|a, b| merit(a).total_cmp(&merit(b)))
     };
-    let ((xdp_mode, xdp), (kernel_mode, kernel)) = best(Engine::Xdp).zip(best(Engine::Kernel))?;
+    let ((best_xdp, xdp), (best_kernel, kernel)) = best(Engine::Xdp).zip(best(Engine::Kernel))?;
     let ratio = Some(xdp.median / kernel.median).filter(|ratio| ratio.is_finite() && *ratio > 0.0)?;
     // Three repeats is the least that makes an interval worth the name, and under 1% is no win.
     let is_clear = (xdp.low > kernel.high || kernel.low > xdp.high)
         && xdp.confidence.min(kernel.confidence) > 0.7
         && (ratio - 1.0).abs() > 0.01;
     let winner = is_clear.then_some(if (ratio > 1.0) == more_is_better { Engine::Xdp } else { Engine::Kernel });
-    Some(Outcome { payload_bytes, measure: measure.into(), winner, xdp_mode, kernel_mode, xdp_over_kernel: ratio })
+    Some(Outcome {
+        payload_bytes,
+        measure: measure.into(),
+        winner,
+        xdp_mode: best_xdp.mode,
+        xdp_capture: best_xdp.capture,
+        kernel_mode: best_kernel.mode,
+        xdp_over_kernel: ratio,
+    })
 }
 
 impl Experiment for Compare {
@@ -231,11 +274,12 @@ impl Experiment for Compare {
     }
 
     fn do_without(&mut self, why: &Failure) -> bool {
-        let Some(&Heat { mode, payload_bytes, .. }) = self.heats.front() else { return false };
-        self.heats.retain(|heat| (heat.mode, heat.payload_bytes) != (mode, payload_bytes));
+        let Some(&Heat { entrant, payload_bytes, .. }) = self.heats.front() else { return false };
+        self.heats.retain(|heat| (heat.entrant, heat.payload_bytes) != (entrant, payload_bytes));
         self.unavailable.push(Unavailable {
             payload_bytes,
-            mode,
+            mode: entrant.mode,
+            capture: entrant.capture,
             reason: why.message.clone(),
             remedy: why.hint.clone(),
         });
@@ -252,7 +296,7 @@ impl Experiment for Compare {
         let contenders: Vec<_> = self
             .sizes
             .iter()
-            .flat_map(|size| MODES.into_iter().filter_map(|mode| self.contender(mode, *size)))
+            .flat_map(|size| ENTRANTS.into_iter().filter_map(|entrant| self.contender(entrant, *size)))
             .collect();
         let outcomes = self
             .sizes

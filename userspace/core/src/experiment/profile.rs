@@ -71,6 +71,8 @@ impl Profile {
                 flows.extend(std::iter::repeat_n(flow, if flows.is_empty() { 2 } else { 1 }));
             }
         }
+        // Pauses show in the order of one sub-flow's packets.
+        flows.iter_mut().skip(TRACED).take(1).for_each(|flow| flow.settings.spread = None);
         let [common, _] = ways;
         Ok(Self { common, flows, done: 0, timing: Timing::default(), points: Vec::new() })
     }

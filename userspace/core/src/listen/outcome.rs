@@ -9,7 +9,7 @@ use crate::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, Tr
 use crate::show::{self, counted};
 use crate::tally::Tally;
 use crate::time::{SECOND, Stamp};
-use crate::verdict::{Ending, Verdict, counting_warnings};
+use crate::verdict::{Ending, Verdict, counting_warnings, receiver_drops};
 
 const SHORTEST_FRAME: f64 = 64.0;
 
@@ -115,10 +115,8 @@ impl ListenOutcome {
             (Verdict::Failed, why)
         } else if let Some(cut_short) = self.ending.verdict() {
             cut_short
-        } else if receiver > 0 {
-            limited(format!("The receiving host dropped {}.", counted(receiver, "packet")))
-        } else if shared.nic > 0 && shared.nic_was_ours && flows.iter().any(|flow| flow.lost.total > 0) {
-            limited(format!("The receiving NIC dropped {} for want of buffers.", counted(shared.nic, "packet")))
+        } else if let Some(why) = receiver_drops(receiver, flows.iter().any(|flow| flow.lost.total > 0), shared) {
+            limited(why)
         } else if self.ignored.beyond_caps > 0 {
             limited(format!(
                 "{} came from beyond the first {MOST_SOURCES} sources or {MOST_THREADS} threads; narrow it with --source.",

@@ -71,13 +71,8 @@ impl Harvest {
 
     /// Empties it for reuse.
     pub fn take(&mut self) -> Tally {
-        let mut sum = Tally::default();
-        for tally in self.blocks.iter_mut().map(|block| block.take()) {
-            let first = sum.counts.first_arrival.into_iter().chain(tally.counts.first_arrival).min();
-            let last = sum.counts.last_arrival.max(tally.counts.last_arrival);
-            sum.add(&tally);
-            (sum.counts.first_arrival, sum.counts.last_arrival) = (first, last);
-        }
+        let threads: Vec<_> = self.blocks.iter_mut().map(|block| block.take()).collect();
+        let mut sum = Tally::of_concurrent(threads.iter());
         (sum.histograms.delay_ns, sum.histograms.ipdv_ns, sum.counts.jitter_ns) = (None, None, None);
         sum.counts.last_delay_ns = None;
         sum.histograms.spacing_ns = self.spacing.take().or(sum.histograms.spacing_ns.take());

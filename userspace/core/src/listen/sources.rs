@@ -32,6 +32,14 @@ pub struct Ignored {
     pub beyond_caps: u64,
 }
 
+impl Ignored {
+    pub fn add(&mut self, more: Self) {
+        self.unreadable += more.unreadable;
+        self.beyond_caps += more.beyond_caps;
+        self.fitting_format = self.fitting_format.or(more.fitting_format);
+    }
+}
+
 pub struct Sources {
     format: Format,
     only_from: Option<IpAddr>,

@@ -8,7 +8,7 @@ use super::table::{self, Table, likeliest};
 use crate::access::parse_host;
 use crate::failure::{Failure, Result};
 use crate::probe::SERVER_PORT;
-use crate::trial::{EndChoice, Engine, FlowSettings, MOST_FLOWS, XdpMode, check_payload};
+use crate::trial::{EndChoice, Engine, FlowSettings, MOST_FLOWS, XdpMode, check_payload, parse_spread};
 use crate::units::{Rate, parse_positive_duration, parse_share};
 use crate::vdif::{USUAL_STATION, Vdif, parse_sample_rate, parse_station};
 use crate::verdict::Thresholds;
@@ -26,6 +26,7 @@ const FLOW_KEYS: &[&str] = &[
     "size",
     "engine",
     "xdp_mode",
+    "spread",
     "dscp",
     "verify",
     "wait",
@@ -130,8 +131,14 @@ impl<'a> Layers<'a> {
             verify: self.get("verify", |text| text.parse().map_err(|_| "write true or false".into()))?.unwrap_or(false),
             wait_ns: self.get("wait", parse_positive_duration)?,
             deadline_ns: self.get("deadline", parse_positive_duration)?,
+            spread: self.get("spread", parse_spread)?.flatten(),
             ..FlowSettings::default()
         };
+        if settings.spread.is_some_and(|subflows| subflows > 1) && matches!(self.load()?, Load::Vdif(_)) {
+            return Err(self
+                .of("spread")
+                .mistake("spread", "a VDIF stream has one sequence of frames, so can't be spread"));
+        }
         settings.validate().map(|()| settings).map_err(|why| self.of("wait").mistake("wait", why))
     }
 }

@@ -10,7 +10,7 @@ use wirepace_core::ledger::Lost;
 use wirepace_core::pacer::Lateness;
 use wirepace_core::result::{EndSetup, FlowResult};
 use wirepace_core::time::SECOND;
-use wirepace_core::trial::{Engine, Mode};
+use wirepace_core::trial::Mode;
 
 /// A card that can do 5 GT/s x8 with an MPS of 512, under a port that can too.
 fn slot(speed_gts: f64, width: u32, mps: u32) -> Vec<Device> {
@@ -66,17 +66,8 @@ fn counted(name: &str) -> HostRecord {
 /// A second of jumbo frames, asked for at 10G, with both workers on CPU 2.
 fn flow(sent_gbps: f64, received_gbps: f64, book: impl FnOnce(&mut FlowResult, u64)) -> FlowResult {
     let packets = |gbps: f64| (gbps * 1e9 / 9038.0 / 8.0) as u64;
-    let setup = EndSetup {
-        engine: Engine::Xdp,
-        mode: Mode::Native,
-        passed_over: Vec::new(),
-        interface: "eth2".into(),
-        driver: None,
-        cpu: Some(2),
-        capture: None,
-        timestamp: None,
-        buffer_packets: Some(8192),
-    };
+    let setup =
+        EndSetup { cpu: Some(2), buffer_packets: Some(8192), ..EndSetup::new(Mode::Native, "eth2".into(), None) };
     let mut flow = FlowResult { frame_bytes: Some(9018), lost: Lost::default(), ..FlowResult::default() };
     (flow.sender.packets, flow.sender.wire_bps, flow.sender.requested_wire_bps) =
         (packets(sent_gbps), Some(sent_gbps * 1e9), Some(1e10));

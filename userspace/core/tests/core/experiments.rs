@@ -8,9 +8,10 @@ use wirepace_core::experiment::profile::Profile;
 use wirepace_core::experiment::search::{Found, Plan, Search};
 use wirepace_core::experiment::sweep::Sweep;
 use wirepace_core::experiment::{Common, Experiment, LimitedBy, Step};
+use wirepace_core::result::EndSetup;
 use wirepace_core::tcp::{self, Info, Sample, Stream, TcpLimit, TcpSpec};
 use wirepace_core::time::{MILLISECOND, SECOND};
-use wirepace_core::trial::{Direction, Engine, FlowSettings, FlowSpec, Limit, Mode};
+use wirepace_core::trial::{Capture, Direction, Engine, FlowSettings, FlowSpec, Limit, Mode};
 use wirepace_core::units::Rate;
 use wirepace_core::verdict::{Ending, Verdict};
 
@@ -194,11 +195,37 @@ fn a_comparison_is_interleaved_and_says_where_the_kernel_wins() {
         (Some(Engine::Kernel), Mode::Offload, Some(Engine::Xdp))
     );
     assert_near(outcome("rate").xdp_over_kernel, 0.5, 0.01);
-    assert_eq!((summary.contenders.len(), summary.unavailable[0].mode, trials.len()), (5, Mode::ZeroCopy, 5 * 12 + 1));
+    assert_eq!((summary.contenders.len(), summary.unavailable[0].mode, trials.len()), (7, Mode::ZeroCopy, 7 * 12 + 1));
     assert!(
         summary.contenders.iter().all(|contender| contender.paced_wire_bps == summary.contenders[0].paced_wire_bps)
     );
-    assert!(trials.chunk_by(|a, b| mode(a) == mode(b)).all(|run| run.len() <= 2));
+    let contender = |flow: &FlowSpec| (mode(flow), flow.settings.capture);
+    assert!(trials.chunk_by(|a, b| contender(a) == contender(b)).all(|run| run.len() <= 2));
+    for capture in [Capture::Full, Capture::Head] {
+        assert_eq!(trials.iter().filter(|flow| contender(flow) == (Mode::Native, Some(capture))).count(), 12);
+    }
+    assert!(trials.iter().all(|flow| flow.settings.spread == Some(1)), "every contender has the same cores");
+}
+
+#[test]
+fn batches_that_were_never_cut_into_frames_win_nothing() {
+    let mut compare = Compare::new(common(), vec![1472], Rate::Max, Limit::Count(500), 6).unwrap();
+    while let Some(Step::Udp(flow)) = compare.next() {
+        let mode = flow.settings.receiver.ladder(false)[0];
+        let send_cost_ns = match mode {
+            Mode::Offload => 100,
+            Mode::Native => 1000,
+            _ => 4000,
+        };
+        let mut outcome = Link { send_cost_ns, ..CLEAN }.outcome(&flow);
+        outcome.flows[0].sender = Some(EndSetup { cuts_batches: Some(false), ..EndSetup::new(mode, "v".into(), None) });
+        compare.absorb(&outcome.result());
+    }
+    let summary = compare.summary();
+    assert_eq!((summary.outcomes[0].measure.as_str(), summary.outcomes[0].winner), ("rate", Some(Engine::Xdp)));
+    assert_near(summary.outcomes[0].xdp_over_kernel, 4.0, 0.01);
+    let uncut: Vec<_> = summary.contenders.iter().filter(|one| one.uncut_batches).map(|one| one.mode).collect();
+    assert_eq!(uncut, [Mode::Offload]);
 }
 
 #[test]

@@ -121,11 +121,7 @@ impl Link {
         }
         meter.finish(flow.sent.packets, &mut ());
         flow.tally = meter.into_block().take();
-        flow.drained = Some(Drained {
-            dropped,
-            queues: None,
-            basis: ClockBasis { clock: ClockSource::Shared, error_bound: Some(0) },
-        });
+        flow.drained = Some(Drained::new(dropped, ClockBasis { clock: ClockSource::Shared, error_bound: Some(0) }));
         let (forward, reverse) = (WayOutcome::default(), WayOutcome::default());
         TrialOutcome { flows: vec![flow], forward, reverse, ending: Ending::Completed, warnings: Vec::new() }
     }

@@ -128,6 +128,9 @@ impl<'a> Ladder<'a> {
             capture: None,
             timestamp: None,
             buffer_packets: None,
+            cpus: Vec::new(),
+            port: None,
+            cuts_batches: None,
         }
     }
 }

@@ -480,7 +480,10 @@ impl Trial {
             ))?;
         }
         let dropped = missed.after_xdp + missed.at_socket - doubtful;
-        around.link.send(Event::Drained { leg: number, drained: Drained { dropped, queues: missed.queues, basis } })
+        around.link.send(Event::Drained {
+            leg: number,
+            drained: Drained { queues: missed.queues, ..Drained::new(dropped, basis) },
+        })
     }
 
     pub fn finish(self, around: &Surroundings<'_>) -> Result<HostAccount> {

@@ -47,6 +47,10 @@ pub trait Observer {
     fn record(&mut self, record: Record);
     /// Packets of flow number `flow` in the running trial.
     fn trace(&mut self, flow: usize, rows: &[TraceRow]);
+    /// The same with the sub-flow's number. Each sub-flow has a sequence of its own.
+    fn trace_subflow(&mut self, flow: usize, _subflow: usize, rows: &[TraceRow]) {
+        self.trace(flow, rows);
+    }
     /// Whether the user has asked to stop.
     fn is_interrupted(&self) -> bool;
 }

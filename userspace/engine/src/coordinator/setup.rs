@@ -38,6 +38,7 @@ impl ReadyLeg {
             wire_bits: encapsulation.wire_bits(self.spec.payload_bytes),
             sender: self.sender.clone(),
             receiver: Some(measured.receiver.clone()),
+            local_ports: Vec::new(),
         }
     }
 

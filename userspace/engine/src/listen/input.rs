@@ -120,6 +120,9 @@ impl Opening<'_> {
             capture: Some(capture),
             timestamp: Some(if xdp.is_some() { Timestamp::Xdp } else { Timestamp::Kernel }),
             buffer_packets: None,
+            cpus: Vec::new(),
+            port: None,
+            cuts_batches: None,
         };
         let (nic, worker) = (self.nic.clone(), self.worker.clone());
         Input { nic, setup, socket, socket_drops_before: 0, at_socket: 0, xdp, _worker: worker }

@@ -167,7 +167,7 @@ impl Peer<Client> {
 fn judge(mut flow: FlowOutcome, ending: Ending, here: u64, drops: Option<FarDrops>) -> TrialResult {
     let FarDrops { own, udp, nic } = drops.unwrap_or_default();
     let shared = udp.saturating_add(nic.unwrap_or(0));
-    flow.drained = Some(Drained { dropped: own, queues: None, basis: ClockBasis::UNKNOWN });
+    flow.drained = Some(Drained::new(own, ClockBasis::UNKNOWN));
     let mut outcome = outcome_of(flow, ending, Vec::new());
     outcome.forward.shared.hosts = shared.saturating_add(here);
     let mut result = outcome.result();

@@ -49,7 +49,14 @@ fn stint(plan: &Plan, flow: usize) -> Stint {
         utc_ns: START,
         until_utc_ns: START + plan.duration_ns,
         encapsulation: Encapsulation::default(),
-        start: FlowStart { spec, frame_bytes: 9018, wire_bits: 72_304.0, sender: end(), receiver: Some(end()) },
+        start: FlowStart {
+            spec,
+            frame_bytes: 9018,
+            wire_bits: 72_304.0,
+            sender: end(),
+            receiver: Some(end()),
+            local_ports: Vec::new(),
+        },
         warnings: Vec::new(),
     }
 }

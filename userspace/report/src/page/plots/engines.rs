@@ -28,16 +28,17 @@ pub fn charts(sources: &[&Source]) -> Vec<Chart> {
         fields.extend(sizes.map(|field| (source.label(format!("{} B payload", field[0].payload_bytes)), field)));
     }
     let all = || fields.iter().flat_map(|(_, field)| *field);
-    let modes = distinct(all().map(|one| one.mode));
+    let name = |one: &Contender| contender_name(one.mode, one.capture);
+    let names = distinct(all().map(name));
     let chart = |(title, label, unit, figure): (&str, &str, Unit, Figure)| {
         let point = |one: &Contender| {
             let (Estimate { median, low, high, .. }, place) =
-                (figure(one)?, modes.iter().position(|mode| *mode == one.mode)?);
+                (figure(one)?, names.iter().position(|known| *known == name(one))?);
             let note = one.limited_by.filter(|_| unit == Unit::Bps).map(|limit| format!("limited by the {limit}"));
             Some(Point { range: Some((low, high)), note, ..Point::at(place as f64, median) })
         };
         let series = fields.iter().map(|(name, field)| Series::new(name, Style::Bars, field.iter().filter_map(point)));
-        let x = Axis::of_names("Engine and mode", modes.iter().copied().map(contender_name).collect());
+        let x = Axis::of_names("Engine and mode", names.clone());
         let confidence = all().filter_map(figure).map(|estimate| estimate.confidence).min_by(f64::total_cmp);
         let whiskers =
             |share: f64| format!("Bars are medians, and whiskers their {:.0}% confidence intervals.", share * 100.0);

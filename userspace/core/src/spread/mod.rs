@@ -1,0 +1,9 @@
+//! One flow shared among sub-flows. Each has its own port and sequence, so it can have a queue and a CPU of its own.
+
+mod intervals;
+mod split;
+mod warm_up;
+
+pub use intervals::{IntervalMerger, IntervalReport};
+pub use split::{merge_drained, merge_sent, split};
+pub use warm_up::{Choice, Decision, Options, Search, WarmUpHistory, is_light, warm_up_flow, worker_load};
