@@ -26,17 +26,21 @@ pub fn program(reading: Reading, nic_stamps: bool) -> &'static [u8] {
     }
 }
 
-/// The benchmark's, for whole frames and for heads.
+/// The benchmark's yardsticks: one for whole frames, and one that trims them. The product loads neither.
 pub const BARE_PROGRAMS: [&[u8]; 2] = [object!("bare"), object!("bare-trim")];
 
 /// Flows that one interface can receive at once.
 pub const SLOTS: usize = 256;
 pub const QUEUES: usize = 256;
-/// What is left of a trimmed frame.
+/// Ring buffers for heads that one interface can have.
+pub const RINGS: usize = 256;
+/// How much of a frame a ring buffer takes.
 pub const HEAD_BYTES: usize = 128;
 pub const NOTE_BYTES: usize = 32;
-const PACKETS_AT: usize = 16;
-const VDIF_LEAD_BYTES: u64 = 40;
+const CHECKED_QUEUE_AT: usize = 16;
+const PACKETS_AT: usize = 24;
+const ANY_QUEUE: u32 = u32::MAX;
+const VDIF_LEAD_BYTES: u8 = 40;
 const NOTE_MAGIC: u32 = 0x5750_4e31;
 
 #[inline]
@@ -44,27 +48,63 @@ pub fn slot_of(token: u32) -> usize {
     token as usize % SLOTS
 }
 
-/// Which packets belong to a flow, and what to do with them.
+/// Which packets belong to a flow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rule {
     pub token: u32,
     pub port: u16,
-    /// Probes of other kinds are redirected, but not counted.
+    /// Probes of other kinds are delivered, but not counted.
     pub counted_kind: u8,
+    /// Has no effect: frames are never trimmed. [`Delivery::Heads`] takes only their heads.
     pub trim: bool,
     /// The probe follows a VTP prefix and a VDIF header.
     pub vdif: bool,
 }
 
+/// Where a flow's packets go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// They are dropped. That serves to learn which queue the flow arrives on.
+    Nowhere,
+    /// Whole, to the socket of whichever queue they arrive on.
+    AnySocket,
+    /// Whole, to the socket of this queue. Those that arrive on another go to the ring buffer as heads.
+    Socket {
+        queue: u32,
+        ring: u32,
+    },
+    Heads {
+        ring: u32,
+    },
+}
+
 impl Rule {
-    /// The map's value, with its counters at zero.
+    /// The map's value for [`Delivery::AnySocket`], with its counters at zero.
     pub fn to_bytes(self) -> Vec<u8> {
+        self.to_bytes_with(Delivery::AnySocket)
+    }
+
+    pub fn to_bytes_with(self, delivery: Delivery) -> Vec<u8> {
+        let (no_queue, no_ring) = (ANY_QUEUE - 1, RINGS as u32);
+        let (queue, ring) = match delivery {
+            Delivery::Nowhere => (no_queue, no_ring),
+            Delivery::AnySocket => (ANY_QUEUE, no_ring),
+            Delivery::Socket { queue, ring } => (queue, ring),
+            Delivery::Heads { ring } => (no_queue, ring),
+        };
         let mut bytes = vec![0; PACKETS_AT + QUEUES * size_of::<u64>()];
         bytes[..4].copy_from_slice(&self.token.to_ne_bytes());
         bytes[4..6].copy_from_slice(&self.port.to_ne_bytes());
-        bytes[6..8].copy_from_slice(&[self.counted_kind, self.trim.into()]);
-        bytes[8..PACKETS_AT].copy_from_slice(&(u64::from(self.vdif) * VDIF_LEAD_BYTES).to_ne_bytes());
+        bytes[6..8].copy_from_slice(&[self.counted_kind, u8::from(self.vdif) * VDIF_LEAD_BYTES]);
+        bytes[8..12].copy_from_slice(&queue.to_ne_bytes());
+        bytes[12..CHECKED_QUEUE_AT].copy_from_slice(&ring.to_ne_bytes());
         bytes
+    }
+
+    /// The queue of the latest packet that was not counted, in one of the map's values.
+    pub fn checked_queue(value: &[u8]) -> Option<u32> {
+        let one_more = u64::from_ne_bytes(*value.get(CHECKED_QUEUE_AT..)?.first_chunk()?);
+        one_more.checked_sub(1)?.try_into().ok()
     }
 
     /// The count for each queue in one of the map's values.
@@ -79,20 +119,26 @@ impl Rule {
 pub struct StreamRule {
     /// An unspecified address matches any of its IP version.
     pub destination: SocketAddr,
+    /// Has no effect: frames are never trimmed.
     pub trim: bool,
 }
 
 impl StreamRule {
-    /// The map's value.
+    /// The map's value, for whole frames to sockets.
     pub fn to_bytes(rule: Option<Self>) -> [u8; 20] {
+        Self::to_bytes_with(rule, 0)
+    }
+
+    /// The map's value, for heads that are shared by source among the first so many ring buffers.
+    pub fn to_bytes_with(rule: Option<Self>, rings: u8) -> [u8; 20] {
         let mut bytes = [0; 20];
-        let Some(Self { destination, trim }) = rule else { return bytes };
+        let Some(Self { destination, .. }) = rule else { return bytes };
         match destination.ip() {
             IpAddr::V4(address) => bytes[..4].copy_from_slice(&address.octets()),
             IpAddr::V6(address) => bytes[..16].copy_from_slice(&address.octets()),
         }
         bytes[16..18].copy_from_slice(&destination.port().to_ne_bytes());
-        bytes[18..].copy_from_slice(&[destination.is_ipv6().into(), trim.into()]);
+        bytes[18..].copy_from_slice(&[destination.is_ipv6().into(), rings]);
         bytes
     }
 
@@ -108,14 +154,14 @@ impl StreamRule {
     }
 }
 
-/// What the program writes over the start of each frame that it redirects.
+/// What the program writes over the start of each frame that it delivers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Note {
     /// `CLOCK_MONOTONIC`, outside any time namespace.
     pub arrived: i64,
     /// The NIC's own clock, or 0.
     pub nic_arrived: i64,
-    /// Before trimming.
+    /// Of the whole frame, even where only its head is delivered.
     pub frame_bytes: u32,
     pub payload_at: u8,
     pub traffic_class: u8,

@@ -1,5 +1,5 @@
-/* Hands the packets of registered flows, or of a stream, to AF_XDP sockets, and all else to the stack untouched.
- * lib.rs mirrors the constants and structs. */
+/* Hands the packets of registered flows, or of a stream, to user space, and all else to the stack untouched. A packet
+ * goes whole to an AF_XDP socket, or its head goes to a ring buffer. lib.rs mirrors the constants and structs. */
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
 #include <linux/in.h>
@@ -8,6 +8,8 @@
 
 #define SLOTS 256
 #define QUEUES 256
+#define RINGS 256
+#define ANY_QUEUE 0xffffffff
 #define IP_BYTES 12 /* the Ethernet type and the start of either header */
 #define PROBE_BYTES 18
 #define VDIF_LEAD_BYTES 40
@@ -24,8 +26,10 @@ struct rule {
 	__u32 token;
 	__u16 port; /* 0 in a free slot */
 	__u8 counted_kind;
-	__u8 trim;
-	__u64 probe_at;
+	__u8 probe_at;
+	__u32 socket_queue; /* frames on this queue go to its socket */
+	__u32 ring; /* the heads of all others go here */
+	__u64 checked_queue; /* one more than the queue of the latest packet that isn't counted */
 	__u64 packets[QUEUES];
 };
 
@@ -34,7 +38,7 @@ struct stream {
 	__u32 address[4]; /* all zeros for any */
 	__u16 port; /* 0 for no stream */
 	__u8 ipv6;
-	__u8 trim;
+	__u8 rings; /* how many share the sources' heads; 0 for whole frames to sockets */
 };
 
 /* Written over the start of the frame, whose addresses have done their job.
@@ -43,7 +47,7 @@ struct note {
 	__u64 arrived; /* CLOCK_MONOTONIC */
 	__u64 nic_arrived; /* the NIC's clock, or 0 */
 	__u32 magic;
-	__u32 frame_bytes; /* before trimming */
+	__u32 frame_bytes;
 	__u8 payload_at;
 	__u8 traffic_class;
 	__u8 ttl;
@@ -80,6 +84,17 @@ struct {
 	__type(key, __u32);
 	__type(value, __u32);
 } sockets SEC(".maps");
+
+/* A ring buffer for each worker that takes heads. User space makes them, in the size that it wants. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, RINGS);
+	__type(key, __u32);
+	__array(values, struct {
+		__uint(type, BPF_MAP_TYPE_RINGBUF);
+		__uint(max_entries, 65536);
+	});
+} rings SEC(".maps");
 
 /* This variant needs kernel BTF and is loaded bound to one device, which rules out generic mode and test runs. */
 #ifdef NIC_STAMPS
@@ -140,6 +155,8 @@ static __always_inline void count(struct xdp_md *ctx, struct rule *rule, __u8 ki
 {
 	if (kind == rule->counted_kind)
 		__sync_fetch_and_add(&rule->packets[ctx->rx_queue_index % QUEUES], 1);
+	else
+		rule->checked_queue = (__u64)ctx->rx_queue_index + 1;
 }
 
 static __always_inline __u64 nic_stamp(struct xdp_md *ctx)
@@ -153,14 +170,39 @@ static __always_inline __u64 nic_stamp(struct xdp_md *ctx)
 	return 0;
 }
 
-static __always_inline int redirect(struct xdp_md *ctx, __u32 frame_bytes, __u8 trim)
+static __always_inline int to_socket(struct xdp_md *ctx)
 {
-	if (trim && frame_bytes > HEAD_BYTES && bpf_xdp_adjust_tail(ctx, HEAD_BYTES - (int)frame_bytes))
-		return XDP_DROP;
 	return bpf_redirect_map(&sockets, ctx->rx_queue_index, XDP_DROP);
 }
 
-static __always_inline int hand_over(struct xdp_md *ctx, struct note *note, __u8 trim)
+/* The frame is dropped whole. Trimming it for a socket would leak pages on some kernels, and corrupt mlx5's counts. */
+static __always_inline int head_to_ring(struct xdp_md *ctx, __u32 index, __u64 frame_bytes)
+{
+	void *ring = entry(&rings, index);
+	void *head = ring ? bpf_ringbuf_reserve(ring, HEAD_BYTES, 0) : 0;
+	__u64 bytes = frame_bytes < HEAD_BYTES ? frame_bytes : HEAD_BYTES;
+
+	if (!head)
+		return XDP_DROP;
+	/* Keeps the compiler from testing a copy, whose bounds the verifier would not carry over. */
+	asm volatile("" : "+r"(bytes));
+	/* The worker polls, so nothing need be woken. */
+	if (bytes < sizeof(struct note) || bytes > HEAD_BYTES || bpf_xdp_load_bytes(ctx, 0, head, bytes))
+		bpf_ringbuf_discard(head, BPF_RB_NO_WAKEUP);
+	else
+		bpf_ringbuf_submit(head, BPF_RB_NO_WAKEUP);
+	return XDP_DROP;
+}
+
+static __always_inline int deliver(struct xdp_md *ctx, struct rule *rule, __u32 frame_bytes)
+{
+	if (rule->socket_queue == ctx->rx_queue_index || rule->socket_queue == ANY_QUEUE)
+		return to_socket(ctx);
+	return head_to_ring(ctx, rule->ring, frame_bytes);
+}
+
+/* Completes the note and writes it over the frame. Returns 0 if that worked. */
+static __always_inline int write_note(struct xdp_md *ctx, struct note *note)
 {
 	note->arrived = bpf_ktime_get_ns();
 	note->nic_arrived = nic_stamp(ctx);
@@ -172,15 +214,22 @@ static __always_inline int hand_over(struct xdp_md *ctx, struct note *note, __u8
 	} in = { *note };
 	volatile __u64 out[] = { in.words[0], in.words[1], in.words[2], in.words[3] };
 
-	if (bpf_xdp_store_bytes(ctx, 0, (void *)out, sizeof out))
-		return XDP_DROP;
-	return redirect(ctx, note->frame_bytes, trim);
+	return bpf_xdp_store_bytes(ctx, 0, (void *)out, sizeof out);
 }
 
 static __always_inline int hand_over_probe(struct xdp_md *ctx, struct note *note, struct rule *rule, __u8 kind)
 {
 	count(ctx, rule, kind);
-	return hand_over(ctx, note, rule->trim);
+	return write_note(ctx, note) ? XDP_DROP : deliver(ctx, rule, note->frame_bytes);
+}
+
+/* A source keeps to one ring, so that one worker sees all its packets. Multiplying by 2^32 over the golden ratio
+ * spreads neighbouring addresses and ports evenly. */
+static __always_inline __u32 ring_of_source(__u32 address[4], struct udp *udp, __u32 rings)
+{
+	__u32 source = bpf_ntohl(address[0] ^ address[1] ^ address[2] ^ address[3]) + bpf_ntohs(udp->source);
+
+	return (__u64)(source * 0x9e3779b9u) * rings >> 32;
 }
 
 /* The note covers the source address, which moves: IPv6's to the destination's place, and IPv4's over UDP's length
@@ -209,7 +258,11 @@ static __always_inline int try_stream(struct xdp_md *ctx, struct note *note, str
 
 	if (packets)
 		__sync_fetch_and_add(packets, 1);
-	return hand_over(ctx, note, rule->trim);
+	if (write_note(ctx, note))
+		return XDP_DROP;
+	if (!rule->rings)
+		return to_socket(ctx);
+	return head_to_ring(ctx, ring_of_source(from, udp, rule->rings), note->frame_bytes);
 }
 
 /* Reads nothing through ctx->data: mlx5 leaves the linear part of a jumbo frame empty. */
@@ -308,14 +361,14 @@ static __always_inline int take_usual(struct xdp_md *ctx, struct ethhdr *frame, 
 
 	struct note *note = (void *)frame;
 	__u8 traffic_class = ipv6 ? bpf_ntohs(v6->version_and_class) >> 4 : v4->traffic_class;
-	__u8 ttl = ipv6 ? v6->ttl : v4->ttl, trim = rule->trim;
+	__u8 ttl = ipv6 ? v6->ttl : v4->ttl;
 
 	*note = (struct note){ .magic = NOTE_MAGIC, .payload_at = udp_at + 8, .traffic_class = traffic_class,
 			       .ttl = ttl, .payload_bytes = payload_bytes };
 	note->arrived = bpf_ktime_get_ns();
 	note->nic_arrived = nic_stamp(ctx);
 	note->frame_bytes = bpf_xdp_get_buff_len(ctx);
-	return redirect(ctx, note->frame_bytes, trim);
+	return deliver(ctx, rule, note->frame_bytes);
 }
 #endif
 

@@ -14,13 +14,14 @@ use wirepace_core::time::{MILLISECOND, Mono, SECOND, Stamp};
 use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
 use wirepace_core::verdict::{Ending, Verdict};
 use wirepace_core::{Context, Failure, Result};
+use wirepace_datapath::internal::WallClock;
 use wirepace_engine::coordinator::Observer;
 use wirepace_engine::now;
 use wirepace_sys::link::Link;
 use wirepace_sys::{cpu, ethtool, route, udp};
 
 use crate::responder::BUFFER_BYTES;
-use crate::timing::{WallClock, approach, await_datagram};
+use crate::timing::{approach, arrival, await_datagram};
 
 pub(crate) const TRIES: u32 = 5;
 const MOST_SURVEY_ROUNDS: u32 = 60;
@@ -64,7 +65,7 @@ pub struct Peer<E> {
     pub(crate) next_sequence: u32,
     pub(crate) trials: usize,
     inbox: udp::Inbox,
-    link: Link,
+    pub(crate) link: Link,
     cpu: Option<usize>,
 }
 
@@ -83,12 +84,6 @@ pub(crate) fn interrupted() -> Failure {
 }
 
 impl<E: Echo> Peer<E> {
-    /// Of all traffic, by this host's interface and its queueing discipline.
-    pub(crate) fn send_drops(&self) -> Option<u64> {
-        let link = Link::by_index(self.link.index).ok()?;
-        Some(link.counters.send_dropped + u64::from(link.qdisc_drops().unwrap_or(0)))
-    }
-
     /// Takes the first of the name's addresses that answers, and returns the round trip too.
     pub fn reach(echo: impl Fn() -> E, to: &Destination, observer: &dyn Observer) -> Result<(Self, i64)> {
         if let Some(number) = to.cpu {
@@ -120,7 +115,7 @@ impl<E: Echo> Peer<E> {
             let message = format!("the route to {} is through {}, not {}", address.ip(), link.name, to.interfaces[0]);
             return Err(Failure::input(message).hint("leave out --interface, or give an address on its network"));
         }
-        let (clock, inbox) = (WallClock::new(), udp::Inbox::new(1, BUFFER_BYTES));
+        let (clock, inbox) = (WallClock::default(), udp::Inbox::new(1, BUFFER_BYTES));
         Ok(Self { echo, socket, clock, address, next_sequence: 0, trials: 0, inbox, link, cpu: to.cpu })
     }
 
@@ -162,9 +157,9 @@ impl<E: Echo> Peer<E> {
     ) -> Result<Option<T>> {
         loop {
             let (mut found, mut latest, is_over) = (None, None, now() >= deadline || observer.is_interrupted());
-            self.clock.watch_for_step();
+            self.clock.resynchronise();
             let received = self.inbox.receive(&self.socket, |datagram| {
-                found = visit(&self.echo, datagram.bytes, *latest.insert(self.clock.arrival(datagram)));
+                found = visit(&self.echo, datagram.bytes, *latest.insert(arrival(&mut self.clock, datagram)));
             });
             // Other ICMP errors say only that a packet was lost.
             if received.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {

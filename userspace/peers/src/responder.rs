@@ -13,10 +13,11 @@ use wirepace_core::access::AllowList;
 use wirepace_core::probe::LARGEST_PAYLOAD;
 use wirepace_core::time::{Mono, SECOND, Stamp};
 use wirepace_core::{Context, Failure, Result};
+use wirepace_datapath::internal::WallClock;
 use wirepace_engine::now;
 use wirepace_sys::{cpu, udp};
 
-use crate::timing::WallClock;
+use crate::timing::arrival;
 
 /// Room for any datagram, over IPv6 too.
 pub const BUFFER_BYTES: usize = LARGEST_PAYLOAD + 20;
@@ -118,12 +119,12 @@ impl<R: Respond> Responder<R> {
             self.sockets.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
         let mut dscps = vec![0; self.sockets.len()];
         let (mut inbox, mut reply) = (udp::Inbox::new(BATCH, BUFFER_BYTES), vec![0; BUFFER_BYTES]);
-        let mut host = Host { sockets: &self.sockets, clock: WallClock::new(), complaint: None };
+        let mut host = Host { sockets: &self.sockets, clock: WallClock::default(), complaint: None };
         let mut quiet_until = Mono(0);
         loop {
             // After an interruption the sockets are merely found empty.
             let _ = ppoll(&mut watched, None, None);
-            host.clock.watch_for_step();
+            host.clock.resynchronise();
             for (socket, marked) in self.sockets.iter().zip(&mut dscps) {
                 // An unconnected socket has no errors of its own to report.
                 let _ = inbox.receive(socket, |datagram| {
@@ -138,7 +139,7 @@ impl<R: Respond> Responder<R> {
                         host.complain("its port is below 1024, where a service might answer the reply");
                     } else {
                         let (bytes, trusted) = (datagram.bytes, self.allowed.trusts(source.ip()));
-                        let arrived = host.clock.arrival(datagram);
+                        let arrived = arrival(&mut host.clock, datagram);
                         let request =
                             Request { bytes, source, trusted, arrived, arrived_wall: host.clock.stamp(arrived), ttl };
                         let dscp = datagram.traffic_class.unwrap_or(0) >> 2;

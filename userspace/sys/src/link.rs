@@ -179,8 +179,13 @@ impl Link {
 
 /// Makes a veth pair with one queue each way, and each end in its own namespace.
 pub fn add_veth_pair(ends: [(&str, &Namespace); 2], mtu: u32) -> io::Result<()> {
+    add_veth_pair_with_queues(ends, mtu, 1)
+}
+
+/// A packet arrives on the queue with the number of the one that it was sent on.
+pub fn add_veth_pair_with_queues(ends: [(&str, &Namespace); 2], mtu: u32, queues: u32) -> io::Result<()> {
     let [mut one, other] = ends.map(|(name, namespace)| {
-        let sizes = [LinkAttribute::Mtu(mtu), LinkAttribute::NumRxQueues(1), LinkAttribute::NumTxQueues(1)];
+        let sizes = [LinkAttribute::Mtu(mtu), LinkAttribute::NumRxQueues(queues), LinkAttribute::NumTxQueues(queues)];
         addressed(0, [LinkAttribute::IfName(name.into()), inside(namespace)].into_iter().chain(sizes).collect())
     });
     let peer = LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(other)));

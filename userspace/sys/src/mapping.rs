@@ -19,9 +19,12 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     fn new(length: usize, flags: c_int, fd: c_int, offset: i64) -> io::Result<Self> {
+        Self::with_protection(length, libc::PROT_READ | libc::PROT_WRITE, flags, fd, offset)
+    }
+
+    fn with_protection(length: usize, protection: c_int, flags: c_int, fd: c_int, offset: i64) -> io::Result<Self> {
         // SAFETY: a new mapping at an address of the kernel's choosing disturbs nothing.
-        let start =
-            unsafe { libc::mmap(std::ptr::null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, flags, fd, offset) };
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), length, protection, flags, fd, offset) };
         if start == libc::MAP_FAILED {
             Err(io::Error::last_os_error())
         } else {
@@ -31,6 +34,11 @@ impl Mapping {
 
     pub(crate) fn of_socket(socket: BorrowedFd<'_>, offset: i64, length: usize) -> io::Result<Self> {
         Self::new(length, MAP_SHARED | MAP_POPULATE, socket.as_raw_fd(), offset)
+    }
+
+    /// Part of a BPF map. `protection` is as for `mmap`.
+    pub(crate) fn of_map(map: BorrowedFd<'_>, offset: usize, length: usize, protection: c_int) -> io::Result<Self> {
+        Self::with_protection(length, protection, MAP_SHARED, map.as_raw_fd(), offset as i64)
     }
 
     /// Zeroes, on reserved huge pages if there are any, else on transparent ones if the kernel will.

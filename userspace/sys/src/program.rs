@@ -5,9 +5,10 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder, libbpf_sys};
-use wirepace_ebpf::{BARE_PROGRAMS, QUEUES, Reading, Rule, StreamRule, program, slot_of};
+use wirepace_ebpf::{BARE_PROGRAMS, Delivery, QUEUES, Reading, Rule, StreamRule, program, slot_of};
 
 use crate::checked;
+use crate::head_ring::HeadRing;
 
 const DEVICE_BOUND_ONLY: u32 = 1 << 6;
 const GENERIC_MODE: u32 = 1 << 1;
@@ -24,6 +25,7 @@ pub struct Program {
     rules: MapHandle,
     stream: MapHandle,
     stream_packets: MapHandle,
+    rings: MapHandle,
 }
 
 /// A BPF link. The program stays attached exactly as long as this is open, so not even SIGKILL leaves it behind.
@@ -103,13 +105,40 @@ impl Program {
 
     pub fn load_variant(reading: Reading, stamping_interface: Option<u32>) -> io::Result<Self> {
         let object = load(program(reading, stamping_interface.is_some()), stamping_interface)?;
-        let (rules, stream, stream_packets) =
-            (map(&object, "rules")?, map(&object, "stream")?, map(&object, "stream_packets")?);
-        Ok(Self { redirector: Redirector::of(&object)?, rules, stream, stream_packets })
+        Ok(Self {
+            redirector: Redirector::of(&object)?,
+            rules: map(&object, "rules")?,
+            stream: map(&object, "stream")?,
+            stream_packets: map(&object, "stream_packets")?,
+            rings: map(&object, "rings")?,
+        })
     }
 
+    /// The flow's frames go whole to the socket of whichever queue they arrive on.
     pub fn add_rule(&self, rule: Rule) -> io::Result<()> {
-        self.rules.update(&key(rule.token), &rule.to_bytes(), MapFlags::ANY).map_err(io_error)
+        self.set_rule(rule, Delivery::AnySocket)
+    }
+
+    /// Also clears the flow's counters.
+    pub fn set_rule(&self, rule: Rule, delivery: Delivery) -> io::Result<()> {
+        self.rules.update(&key(rule.token), &rule.to_bytes_with(delivery), MapFlags::ANY).map_err(io_error)
+    }
+
+    /// Makes a ring buffer for at least so many heads, which rules then know by `index`.
+    pub fn add_ring(&self, index: u32, heads: u32) -> io::Result<HeadRing> {
+        let ring = HeadRing::new(heads)?;
+        let descriptor = ring.as_fd().as_raw_fd();
+        self.rings.update(&index.to_ne_bytes(), &descriptor.to_ne_bytes(), MapFlags::ANY).map_err(io_error)?;
+        Ok(ring)
+    }
+
+    fn rule_value(&self, token: u32) -> io::Result<Vec<u8>> {
+        Ok(self.rules.lookup(&key(token), MapFlags::ANY).map_err(io_error)?.unwrap_or_default())
+    }
+
+    /// The queue on which the flow's latest path check arrived.
+    pub fn checked_queue(&self, token: u32) -> io::Result<Option<u32>> {
+        Ok(Rule::checked_queue(&self.rule_value(token)?))
     }
 
     pub fn remove_rule(&self, token: u32) -> io::Result<()> {
@@ -118,11 +147,17 @@ impl Program {
 
     /// How many of a flow's packets the program has seen on each queue.
     pub fn packets(&self, token: u32) -> io::Result<Vec<u64>> {
-        Ok(Rule::packets(&self.rules.lookup(&key(token), MapFlags::ANY).map_err(io_error)?.unwrap_or_default()))
+        Ok(Rule::packets(&self.rule_value(token)?))
     }
 
+    /// The stream's frames go whole to the socket of whichever queue they arrive on.
     pub fn set_stream(&self, rule: Option<StreamRule>) -> io::Result<()> {
-        self.stream.update(&[0; 4], &StreamRule::to_bytes(rule), MapFlags::ANY).map_err(io_error)
+        self.set_stream_with(rule, 0)
+    }
+
+    /// With any `rings`, the stream's heads are shared by source among the first so many ring buffers.
+    pub fn set_stream_with(&self, rule: Option<StreamRule>, rings: u8) -> io::Result<()> {
+        self.stream.update(&[0; 4], &StreamRule::to_bytes_with(rule, rings), MapFlags::ANY).map_err(io_error)
     }
 
     /// How many packets of any stream the program has seen on each queue.

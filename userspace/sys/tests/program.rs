@@ -6,7 +6,8 @@
 
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder, VlanId};
 use wirepace_sys::clock;
-use wirepace_sys::ebpf::{HEAD_BYTES, NOTE_BYTES, Note, Reading, Rule, SLOTS, StreamRule};
+use wirepace_sys::ebpf::{Delivery, HEAD_BYTES, NOTE_BYTES, Note, Reading, Rule, SLOTS, StreamRule};
+use wirepace_sys::head_ring::HeadRing;
 use wirepace_sys::privileges::{self, Capability};
 use wirepace_sys::program::Program;
 
@@ -17,15 +18,23 @@ const PORT: u16 = 7230;
 
 const READINGS: [Reading; 2] = [Reading::InPlace, Reading::ByHelpers];
 
-fn program(trim: bool) -> Program {
-    variant(Reading::InPlace, trim)
+const RULE: Rule = Rule { token: TOKEN, port: PORT, counted_kind: 0, trim: false, vdif: false };
+
+fn program() -> Program {
+    variant(Reading::InPlace)
 }
 
-fn variant(reading: Reading, trim: bool) -> Program {
+fn variant(reading: Reading) -> Program {
     let program =
         Program::load_variant(reading, None).expect("loading BPF needs root; `cargo xtask test` arranges that");
-    program.add_rule(Rule { token: TOKEN, port: PORT, counted_kind: 0, trim, vdif: false }).unwrap();
+    program.add_rule(RULE).unwrap();
     program
+}
+
+fn heads(ring: &mut HeadRing) -> Vec<[u8; HEAD_BYTES]> {
+    let mut heads = Vec::new();
+    assert!(ring.receive(u32::MAX, |head| heads.push(*head)));
+    heads
 }
 
 fn payload(token: u32, kind: u8, bytes: usize) -> Vec<u8> {
@@ -65,9 +74,13 @@ fn counted(program: &Program) -> u64 {
 }
 
 #[test]
-fn registered_flows_are_stamped_counted_and_trimmed() {
-    for (reading, trim) in READINGS.into_iter().flat_map(|reading| [(reading, false), (reading, true)]) {
-        let program = variant(reading, trim);
+fn registered_flows_are_stamped_counted_and_left_whole() {
+    for (reading, takes_heads) in READINGS.into_iter().flat_map(|reading| [(reading, false), (reading, true)]) {
+        let program = variant(reading);
+        let mut ring = program.add_ring(3, 32).unwrap();
+        if takes_heads {
+            program.set_rule(RULE, Delivery::Heads { ring: 3 }).unwrap();
+        }
         let with_options = ipv4(|header| header.options = [1; 40].into());
         let mut frames = 0;
         for (vlan, ip, payload_at) in [
@@ -94,10 +107,10 @@ fn registered_flows_are_stamped_counted_and_trimmed() {
                     ..note
                 };
                 assert_eq!((verdict, note), (HANDED_OVER, wanted));
-                assert_eq!(
-                    out[NOTE_BYTES..],
-                    sent[NOTE_BYTES..if trim { sent.len().min(HEAD_BYTES) } else { sent.len() }]
-                );
+                assert_eq!(out[NOTE_BYTES..], sent[NOTE_BYTES..]);
+                let kept = sent.len().min(HEAD_BYTES);
+                let heads: Vec<_> = heads(&mut ring).iter().map(|head| head[..kept].to_vec()).collect();
+                assert_eq!(heads, vec![out[..kept].to_vec(); takes_heads.into()]);
                 frames += 1;
             }
         }
@@ -107,14 +120,60 @@ fn registered_flows_are_stamped_counted_and_trimmed() {
 
 #[test]
 fn path_checks_are_handed_over_but_not_counted() {
-    let program = program(true);
+    let program = program();
+    assert_eq!(program.checked_queue(TOKEN).unwrap(), None);
     assert_eq!(program.run_on(&frame(false, ipv4(|_| ()), PORT, &payload(TOKEN, 1, 100))).unwrap().0, HANDED_OVER);
-    assert_eq!(counted(&program), 0);
+    assert_eq!((counted(&program), program.checked_queue(TOKEN).unwrap()), (0, Some(0)));
+}
+
+#[test]
+fn a_frame_on_another_queue_than_its_sockets_goes_to_the_ring() {
+    let program = program();
+    let mut ring = program.add_ring(0, 32).unwrap();
+    // A test run's frames arrive on queue 0.
+    for (queue, wanted_heads) in [(0, 0), (1, 1)] {
+        program.set_rule(RULE, Delivery::Socket { queue, ring: 0 }).unwrap();
+        program.run_on(&frame(false, ipv4(|_| ()), PORT, &payload(TOKEN, 0, 1000))).unwrap();
+        assert_eq!((heads(&mut ring).len(), counted(&program)), (wanted_heads, 1));
+    }
+}
+
+#[test]
+fn a_head_that_finds_no_room_is_still_counted_and_the_ring_goes_on() {
+    let program = program();
+    let mut ring = program.add_ring(0, 32).unwrap();
+    program.set_rule(RULE, Delivery::Heads { ring: 0 }).unwrap();
+    let (room, sent) = (ring.capacity(), frame(false, ipv4(|_| ()), PORT, &payload(TOKEN, 0, 1000)));
+    assert!(room >= 32);
+    for round in 1..=3 {
+        (0..room + 10).for_each(|_| drop(program.run_on(&sent).unwrap()));
+        assert_eq!(ring.waiting(), room);
+        let heads = heads(&mut ring);
+        assert!(heads.iter().all(|head| head[NOTE_BYTES..] == sent[NOTE_BYTES..HEAD_BYTES]));
+        assert_eq!((heads.len() as u32, counted(&program)), (room, round * u64::from(room + 10)));
+    }
+}
+
+#[test]
+fn a_streams_sources_are_shared_among_the_rings_and_each_keeps_to_one() {
+    let program = Program::load(None).unwrap();
+    let mut rings = [0, 1].map(|index| program.add_ring(index, 64).unwrap());
+    let rule = StreamRule { destination: "198.18.0.2:2630".parse().unwrap(), trim: false };
+    program.set_stream_with(Some(rule), 2).unwrap();
+    for host in (10..18).cycle().take(24) {
+        program.run_on(&frame(false, ipv4(|header| header.source[3] = host), 2630, &[0; 200])).unwrap();
+    }
+    let [one, other] = rings
+        .each_mut()
+        .map(|ring| heads(ring).iter().map(|head| rule.source(&head[..42]).unwrap()).collect::<Vec<_>>());
+    assert_eq!(one.len() + other.len(), 24);
+    assert!(one.len() >= 9 && other.len() >= 9, "{one:?} {other:?}");
+    assert!(one.iter().all(|source| !other.contains(source)));
 }
 
 #[test]
 fn all_else_passes_untouched() {
-    let program = program(true);
+    let program = program();
     let ours = payload(TOKEN, 0, 1000);
     let good = frame(false, ipv4(|_| ()), PORT, &ours);
     let changed = |at: usize, bytes: &[u8]| [&good[..at], bytes, &good[at + bytes.len()..]].concat();
@@ -141,7 +200,7 @@ fn all_else_passes_untouched() {
 
 #[test]
 fn reading_in_place_and_by_helpers_agree_whichever_bit_of_the_headers_changes() {
-    let programs = READINGS.map(|reading| variant(reading, true));
+    let programs = READINGS.map(variant);
     for ip in [ipv4(|_| ()), ipv6()] {
         let good = frame(false, ip, PORT, &payload(TOKEN, 0, 200));
         for bit in 0..80 * 8 {
@@ -168,8 +227,8 @@ fn a_servers_capabilities_are_enough_to_read_in_place() {
 
 #[test]
 fn a_vdif_frame_whose_sequence_number_is_another_flows_token_stays_in_its_own_flow() {
-    let program = program(true);
-    program.add_rule(Rule { token: 77, port: PORT, counted_kind: 0, trim: true, vdif: true }).unwrap();
+    let program = program();
+    program.add_rule(Rule { token: 77, port: PORT, counted_kind: 0, trim: false, vdif: true }).unwrap();
     let mut lead = [0; 40];
     lead[..4].copy_from_slice(&TOKEN.to_be_bytes());
     lead[16..18].copy_from_slice(&1004_u16.to_le_bytes());

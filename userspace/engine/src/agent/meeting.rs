@@ -3,21 +3,20 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use socket2::Socket;
-use wirepace_core::frame::{Addressing, Encapsulation};
+use wirepace_core::frame::Encapsulation;
 use wirepace_core::probe::SERVER_PORT;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_sys::privileges::{self, Capability};
-use wirepace_sys::route;
+use wirepace_datapath::internal::require_capabilities;
+use wirepace_datapath::{Nic, Route};
+use wirepace_sys::privileges::Capability;
 use wirepace_sys::{packet_socket, udp};
 
-use super::nic::{Nic, link_named};
+use super::Agent;
 use super::rendezvous::{Association, Call};
 use super::side_channel::{SideChannel, Wire};
-use super::{Agent, lacking};
 use crate::control::CoordinatorLink;
-use crate::control::message::{Approach, Event, Request, Side, Ticket};
+use crate::control::message::{Approach, Event, Interface, Request, Side, Ticket};
 use crate::now;
 
 /// A link that was reset can take 30 s to carry packets again.
@@ -27,58 +26,22 @@ const STEP: Duration = Duration::from_millis(1);
 const DIRECT_ADDRESSES: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 18, 0, 1), Ipv4Addr::new(198, 18, 0, 2)];
 const FIRST_DIRECT_PORT: u16 = 49_152;
 
-/// The way between the two ends of one leg, as this end sees it.
-pub struct Way {
-    /// `None` between ports with no addresses.
-    pub socket: Option<Socket>,
-    pub local: SocketAddr,
-    pub peer: SocketAddr,
-    pub egress: Nic,
-    pub ingress: Nic,
-    /// Looked up at once, since attaching may reset the link and make the kernel forget it.
-    next_hop_mac: Result<[u8; 6]>,
+/// The route of a leg between two ports with no addresses, which get made-up ones.
+fn direct_route(port: &str, peer_mac: [u8; 6], is_near: bool, leg: usize) -> Result<Route> {
+    let near = (DIRECT_ADDRESSES[0], FIRST_DIRECT_PORT + leg as u16).into();
+    let far = (DIRECT_ADDRESSES[1], SERVER_PORT).into();
+    let (local, peer) = if is_near { (near, far) } else { (far, near) };
+    Ok(Route::direct(Nic::named(port)?, local, peer, peer_mac))
 }
 
-impl Way {
-    fn routed(Association { socket, local, peer, ingress }: Association) -> Result<Self> {
-        let route = route::lookup(local, peer).cannot(format!("find the route to {}", peer.ip()))?;
-        let egress = Nic::with_index(route.interface)?;
-        // Packets to one of the host's own addresses claim to come by that address's interface.
-        let ingress = if egress.link.name == "lo" { egress.clone() } else { Nic::with_index(ingress)? };
-        let next_hop_mac =
-            route::next_hop_mac(route).cannot(format!("find the Ethernet address of {}", route.next_hop));
-        Ok(Self { socket: Some(socket), local, peer, egress, ingress, next_hop_mac })
-    }
-
-    fn direct(port: &str, peer_mac: [u8; 6], is_near: bool, leg: usize) -> Result<Self> {
-        let near = (DIRECT_ADDRESSES[0], FIRST_DIRECT_PORT + leg as u16).into();
-        let far = (DIRECT_ADDRESSES[1], SERVER_PORT).into();
-        let (local, peer) = if is_near { (near, far) } else { (far, near) };
-        let nic = Nic::with_index(link_named(port)?.index)?;
-        Ok(Self { socket: None, local, peer, egress: nic.clone(), ingress: nic, next_hop_mac: Ok(peer_mac) })
-    }
-
-    pub fn encapsulation(&self, nic: &Nic) -> Encapsulation {
-        Encapsulation { ipv6: self.peer.is_ipv6(), vlan: nic.vlan().is_some() }
-    }
-
-    /// Another handle on the leg's socket.
-    pub fn socket(&self) -> Result<Socket> {
-        let socket = self.socket.as_ref().ok_or_else(|| Failure::new("kernel sockets need addresses on the ports"))?;
-        socket.try_clone().cannot("copy a socket")
-    }
-
-    pub fn addressing(&self, dscp: u8) -> Result<Addressing> {
-        let next_hop_mac = self.next_hop_mac.clone()?;
-        let source_mac = self.egress.link.mac.unwrap_or_default();
-        Ok(Addressing {
-            source_mac,
-            next_hop_mac,
-            vlan: self.egress.vlan(),
-            source: self.local,
-            destination: self.peer,
-            dscp,
-        })
+fn describe(nic: &Nic) -> Interface {
+    let (receiving, sending) = nic.queues();
+    Interface {
+        name: nic.link.name.clone(),
+        mtu: nic.link.mtu,
+        vlan: nic.vlan().is_some(),
+        speed_bps: nic.speed_bps(),
+        queues: Some(receiving.min(sending)),
     }
 }
 
@@ -158,21 +121,24 @@ fn listen(agent: &Agent, link: &CoordinatorLink, tickets: &[Ticket]) -> Result<V
     expected.iter().map(|expected| admit(expected).and_then(check)).collect()
 }
 
-fn find_ways(agent: &Agent, link: &CoordinatorLink, approach: &Approach, tickets: &[Ticket]) -> Result<Vec<Way>> {
+fn find_routes(agent: &Agent, link: &CoordinatorLink, approach: &Approach, tickets: &[Ticket]) -> Result<Vec<Route>> {
     let associations = match approach {
         Approach::Call(listener) => {
             agent.budget.check_call(listener.ip())?;
             call(link, *listener, tickets)?
         }
         Approach::Listen => listen(agent, link, tickets)?,
-        Approach::Direct { port, .. } if !agent.options.interfaces.contains(port) || agent.doorman.is_some() => {
+        Approach::Direct { port, .. }
+            if !agent.datapath.options().interfaces.contains(port) || agent.doorman.is_some() =>
+        {
             return Err(Failure::new(format!("{port} is not for direct use")));
         }
         Approach::Direct { port, peer_mac, is_near } => {
-            return (0..tickets.len()).map(|leg| Way::direct(port, *peer_mac, *is_near, leg)).collect();
+            return (0..tickets.len()).map(|leg| direct_route(port, *peer_mac, *is_near, leg)).collect();
         }
     };
-    associations.into_iter().map(Way::routed).collect()
+    let route = |Association { socket, local, peer, ingress }| Route::of_socket(socket, local, peer, ingress);
+    associations.into_iter().map(route).collect()
 }
 
 pub struct Meeting {
@@ -183,27 +149,32 @@ pub struct Meeting {
 
 impl Meeting {
     pub fn open(agent: &Agent, link: &CoordinatorLink, approach: Approach, ticket: Ticket) -> Result<Self> {
-        let way = find_ways(agent, link, &approach, &[ticket])?.pop().ok_or_else(out_of_turn)?;
-        if let (Approach::Call(_), [named]) = (&approach, &agent.options.interfaces[..])
-            && !agent.is_named(&way.egress)
+        let route = find_routes(agent, link, &approach, &[ticket])?.pop().ok_or_else(out_of_turn)?;
+        if let (Approach::Call(_), [named]) = (&approach, &agent.datapath.options().interfaces[..])
+            && !agent.datapath.is_named(&route.egress)
         {
             return Err(Failure::new(format!(
                 "the route to {} leaves by {}, not {named}",
-                way.peer.ip(),
-                way.egress.link.name
+                route.peer.ip(),
+                route.egress.link.name
             ))
             .hint(format!("give --data-address an address of the server that is reached by {named}")));
         }
-        let side = Side { ipv6: way.peer.is_ipv6(), egress: way.egress.describe(), ingress: way.ingress.describe() };
-        let wire = match way.socket {
+        let side = Side {
+            ipv6: route.peer.is_ipv6(),
+            egress: describe(&route.egress),
+            ingress: describe(&route.ingress),
+            cpus: Some(agent.datapath.cpus_for(&route.egress)?.len() as u32),
+        };
+        let wire = match route.socket {
             Some(socket) => Wire { socket, to: None, padding: 0 },
             None => {
-                lacking("--loop", &privileges::missing(&[Capability::NetRaw]), false)?;
-                let port = way.egress.link.index;
+                require_capabilities("--loop", &[Capability::NetRaw])?;
+                let port = route.egress.link.index;
                 let socket = packet_socket::open(port).cannot("open a packet socket")?;
                 Wire {
                     socket,
-                    to: Some(packet_socket::address(port, way.next_hop_mac?)),
+                    to: Some(packet_socket::address(port, route.next_hop_mac()?)),
                     padding: Encapsulation::default().ip_overhead() as usize,
                 }
             }
@@ -221,8 +192,8 @@ impl Meeting {
         matches!(self.approach, Approach::Call(_) | Approach::Direct { is_near: true, .. })
     }
 
-    pub fn find_ways(&self, agent: &Agent, link: &CoordinatorLink, tickets: &[Ticket]) -> Result<Vec<Way>> {
-        find_ways(agent, link, &self.approach, tickets)
+    pub fn find_routes(&self, agent: &Agent, link: &CoordinatorLink, tickets: &[Ticket]) -> Result<Vec<Route>> {
+        find_routes(agent, link, &self.approach, tickets)
     }
 
     /// Waits until the clocks have been compared this often.

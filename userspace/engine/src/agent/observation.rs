@@ -3,8 +3,8 @@
 use wirepace_core::Result;
 use wirepace_core::host::counters::Counters;
 use wirepace_core::host::{Facts, HostRecord};
+use wirepace_datapath::Nic;
 
-use super::nic::{Nic, link_named};
 use crate::facts;
 
 #[derive(Default)]
@@ -16,8 +16,7 @@ pub struct Observation {
 
 impl Observation {
     pub fn begin(&mut self, interface: &str) -> Result<()> {
-        let read =
-            || Ok(Facts { system: facts::system(), nic: facts::nic(&Nic::with_index(link_named(interface)?.index)?) });
+        let read = || Ok(Facts { system: facts::system(), nic: facts::nic(&Nic::named(interface)?) });
         let known = self.facts.take().map_or_else(read, Ok)?;
         self.before = Some(facts::counters(&self.facts.insert(known).nic));
         Ok(())

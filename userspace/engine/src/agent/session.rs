@@ -8,17 +8,18 @@ use tracing::{info, warn};
 use wirepace_core::frame::Encapsulation;
 use wirepace_core::probe::LARGEST_PAYLOAD;
 use wirepace_core::time::{Mono, SECOND};
-use wirepace_core::trial::{Limit, MOST_FLOWS, check_interval};
+use wirepace_core::trial::{Limit, MOST_SUBFLOWS_IN_TRIAL, check_interval};
 use wirepace_core::{Failure, Result, show};
+use wirepace_datapath::PortSet;
 
 use super::Agent;
-use super::ladder::Holdings;
+use super::context::Context;
 use super::limits::Seat;
 use super::meeting::{Meeting, out_of_turn, pause};
 use super::observation::Observation;
 use super::stint::{Handover, Stints};
 use super::streams::Streams;
-use super::trial::{Surroundings, Trial};
+use super::trial::Trial;
 use crate::control::message::{Event, Leg, Request};
 use crate::control::{CoordinatorLink, Patience};
 use crate::now;
@@ -32,7 +33,7 @@ pub struct Session {
     trial: Option<Trial>,
     streams: Option<Streams>,
     meeting: Option<Meeting>,
-    holdings: Holdings,
+    ports: PortSet,
     observation: Observation,
     agent: Arc<Agent>,
     link: CoordinatorLink,
@@ -46,12 +47,12 @@ pub struct Session {
 
 impl Session {
     pub fn new(agent: Arc<Agent>, link: CoordinatorLink) -> Self {
-        let (holdings, observation) = Default::default();
+        let (ports, observation) = (PortSet::new(agent.datapath.clone()), Observation::default());
         Self {
             trial: None,
             streams: None,
             meeting: None,
-            holdings,
+            ports,
             observation,
             agent,
             link,
@@ -93,7 +94,7 @@ impl Session {
         if !trial.is_under_load() {
             report(&mut self.observation, &self.link)?;
         }
-        trial.tick(&mut Surroundings { agent: &self.agent, link: &self.link, meeting, holdings: &mut self.holdings })
+        trial.tick(&mut Context { agent: &self.agent, link: &self.link, meeting, ports: &mut self.ports }, now())
     }
 
     fn answer(&mut self, request: Request) -> Result<()> {
@@ -103,7 +104,7 @@ impl Session {
                     self.seat = Some(self.agent.budget.seat()?);
                     info!("connected, with version {}", show::printable(&version.chars().take(40).collect::<String>()));
                 }
-                let own_may_reset = self.agent.may_reset();
+                let own_may_reset = self.agent.datapath.may_reset();
                 self.patience = Patience::between_trials(may_reset || own_may_reset);
                 self.link.set_patience(self.patience);
                 Some(Event::Hello { version: env!("CARGO_PKG_VERSION").into(), may_reset: own_may_reset })
@@ -117,13 +118,14 @@ impl Session {
             Request::Collect(request) => Some(Event::Collected(self.agent.stints.collect(&request).map(Box::new))),
             Request::Entrust(order) => {
                 let (trial, meeting) = self.trial.take().zip(self.meeting.take()).ok_or_else(out_of_turn)?;
-                let (holdings, observation) =
-                    (std::mem::take(&mut self.holdings), std::mem::take(&mut self.observation));
-                Stints::start(&self.agent, Handover { trial, meeting, holdings, observation }, &order)?;
+                let ports = std::mem::replace(&mut self.ports, PortSet::new(self.agent.datapath.clone()));
+                let observation = std::mem::take(&mut self.observation);
+                Stints::start(&self.agent, Handover { trial, meeting, ports, observation }, &order)?;
                 Some(Event::Done)
             }
             Request::Meet { approach, ticket } => {
                 let meeting = self.meeting.insert(Meeting::open(&self.agent, &self.link, approach, ticket)?);
+                self.ports.start_from_last_cpu(!meeting.is_near());
                 Some(Event::Met(meeting.side.clone()))
             }
             // A caller with nothing to wait for has no use for it.
@@ -136,7 +138,7 @@ impl Session {
     fn answer_in_meeting(&mut self, request: Request) -> Result<Option<Event>> {
         let meeting = self.meeting.as_ref().ok_or_else(out_of_turn)?;
         let (link, side_channel) = (&self.link, &meeting.side_channel);
-        let around = &mut Surroundings { agent: &self.agent, link, meeting, holdings: &mut self.holdings };
+        let context = &mut Context { agent: &self.agent, link, meeting, ports: &mut self.ports };
         Ok(Some(match (request, &mut self.trial) {
             (Request::Survey { top }, None) => {
                 meeting.await_exchanges(link, 1)?;
@@ -146,20 +148,20 @@ impl Session {
             }
             (Request::Connect { legs }, None) => {
                 check_legs(&legs)?;
-                Event::Connected(self.trial.insert(Trial::connect(around, legs)?).clock.clone())
+                Event::Connected(self.trial.insert(Trial::connect(context, legs)?).clocks.own.clone())
             }
-            (Request::PrepareReceivers { peer, clock, interval_ns, trace }, Some(trial)) => {
-                Event::Prepared(trial.prepare_receivers(around, (peer, clock), check_interval(interval_ns)?, trace)?)
-            }
+            (Request::PrepareReceivers { peer, clock, interval_ns, trace }, Some(trial)) => Event::Prepared(
+                trial.prepare_receivers(context, (peer, clock), check_interval(interval_ns)?, trace, now())?,
+            ),
             (Request::PrepareSenders { tokens }, Some(trial)) => {
-                Event::Prepared(trial.prepare_senders(around, &tokens)?)
+                Event::Prepared(trial.prepare_senders(context, &tokens)?)
             }
             (Request::Check { legs, by_socket }, Some(trial)) => {
                 trial.check(&legs, by_socket);
                 Event::CheckSent { path_alive: side_channel.is_alive() }
             }
             (Request::Refuse { leg, reason }, Some(trial)) => {
-                trial.refuse(around.holdings, leg, reason);
+                trial.refuse(context.ports, leg, reason);
                 return Ok(None);
             }
             (Request::Cancel, _) => {
@@ -171,18 +173,18 @@ impl Session {
             }
             (Request::Arm { peer_cpus }, Some(trial)) => {
                 self.observation.begin(&meeting.side.egress.name)?;
-                trial.arm(around, peer_cpus)?;
+                trial.arm(context, peer_cpus, now())?;
                 link.set_patience(Patience::Usual);
                 Event::Done
             }
-            (Request::Start, Some(trial)) => return trial.start().map(|()| None),
+            (Request::Start, Some(trial)) => return trial.start(now()).map(|()| None),
             (Request::Stop, Some(trial)) => {
                 trial.stop();
                 return Ok(None);
             }
             (Request::Drain { leg, sent }, Some(trial)) => return trial.drain(leg, sent).map(|()| None),
             (Request::Finish, trial) => {
-                let account = trial.take().ok_or_else(out_of_turn)?.finish(around)?;
+                let account = trial.take().ok_or_else(out_of_turn)?.finish(context)?;
                 side_channel.set_period(None);
                 link.set_patience(self.patience);
                 Event::Finished(Box::new(account))
@@ -193,7 +195,7 @@ impl Session {
                     show::counted(spec.directions.len() as u64, "TCP stream"),
                     show::ns(spec.duration_ns as f64)
                 );
-                self.streams = Some(Streams::open(around, spec, &tickets)?);
+                self.streams = Some(Streams::open(context, spec, &tickets)?);
                 self.observation.begin(&meeting.side.egress.name)?;
                 Event::Done
             }
@@ -216,15 +218,16 @@ fn report(observation: &mut Observation, link: &CoordinatorLink) -> Result<()> {
 }
 
 fn check_legs(legs: &[Leg]) -> Result<()> {
-    if legs.len() > 2 * MOST_FLOWS {
-        return Err(Failure::new(format!("a trial has at most {MOST_FLOWS} flows")));
+    if legs.len() > MOST_SUBFLOWS_IN_TRIAL as usize {
+        return Err(Failure::new(format!("a trial has at most {MOST_SUBFLOWS_IN_TRIAL} sub-flows")));
     }
     if legs.iter().any(|leg| leg.spec.name.len() > LONGEST_NAME_BYTES) {
         return Err(Failure::new(format!("a flow's name has at most {LONGEST_NAME_BYTES} bytes")));
     }
     legs.iter().try_for_each(|leg| leg.spec.validate())?;
     if let Some(Leg { spec, .. }) = legs.first() {
-        let flows = show::counted(legs.len() as u64, "flow");
+        let flows = show::counted(legs.len() as u64, if spec.subflows() > 1 { "sub-flow" } else { "flow" });
+        let purpose = if spec.settings.warm_up { " to warm up" } else { "" };
         let pace =
             spec.pattern.mean_gap_ns().map_or("unpaced".into(), |gap_ns| format!("at {}", show::pps(1e9 / gap_ns)));
         let limit = match spec.limit {
@@ -232,7 +235,7 @@ fn check_legs(legs: &[Leg]) -> Result<()> {
             Limit::Count(packets) => show::counted(packets, "packet"),
         };
         info!(
-            "{flows}; '{}' goes {}, {} bytes {pace}, for {limit}",
+            "{flows}{purpose}; '{}' goes {}, {} bytes {pace}, for {limit}",
             show::printable(&spec.name),
             spec.direction,
             spec.payload_bytes

@@ -7,20 +7,22 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use tracing::{Span, info};
-use wirepace_core::outcome::Sent;
+use wirepace_core::outcome::{Drained, Sent};
 use wirepace_core::result::ClockBasis;
 use wirepace_core::soak::journal::Journal;
+use wirepace_core::spread::merge_drained;
 use wirepace_core::time::{ClockMap, MICROSECOND, MILLISECOND, Mono, SECOND};
 use wirepace_core::{Failure, Result, show};
+use wirepace_datapath::PortSet;
 use wirepace_sys::clock;
 
 use super::Agent;
-use super::ladder::Holdings;
+use super::context::Context;
 use super::meeting::{Meeting, out_of_turn};
 use super::observation::Observation;
-use super::trial::{Surroundings, Trial};
+use super::trial::{OnlyFlow, Trial};
 use crate::control::message::{Event, Ticket};
-use crate::control::stint::{ClockStep, Closing, Collect, Collected, Entrust, WhoseClock};
+use crate::control::stint::{ClockStep, Closing, Collect, Collected, Entrust, WhoseClock, for_message};
 use crate::control::{AgentLink, CoordinatorLink};
 use crate::{duration, lock, now, spawn};
 
@@ -45,7 +47,7 @@ const COLLECTED_LIFE_NS: i64 = 60 * SECOND;
 pub struct Handover {
     pub trial: Trial,
     pub meeting: Meeting,
-    pub holdings: Holdings,
+    pub ports: PortSet,
     pub observation: Observation,
 }
 
@@ -71,7 +73,10 @@ struct Stint {
     journal: Option<Journal>,
     /// To the sender's clock.
     clock: ClockMap,
-    sent: Option<Sent>,
+    /// Each sub-flow's totals, once its sender has finished.
+    sent: Vec<Option<Sent>>,
+    /// Likewise at its receiver.
+    drained: Vec<Option<Drained>>,
     told_to_stop: Option<Mono>,
     steps: Vec<ClockStep>,
     closing: Closing,
@@ -83,13 +88,13 @@ pub struct Stints(Mutex<HashMap<Ticket, Arc<Mutex<Stint>>>>);
 
 impl Stints {
     pub fn start(agent: &Arc<Agent>, mut parts: Handover, order: &Entrust) -> Result<()> {
-        let (spec, wire_bits, sends) = parts.trial.only_flow().ok_or_else(out_of_turn)?;
+        let OnlyFlow { spec, wire_bits, subflows, is_sent_here } = parts.trial.only_flow().ok_or_else(out_of_turn)?;
         let duration_ns = order.duration_ns.clamp(0, spec.duration_ns().ok_or_else(out_of_turn)?);
         let wait_ns = spec.settings.wait_ns.unwrap_or(SECOND + parts.meeting.side_channel.round_trip_ns());
         let span = tracing::info_span!(parent: Span::current(), "soak", flow = show::printable(&spec.name));
         // The pacer ends a flow that has its whole time, to the packet.
         let slack_ns = if Some(duration_ns) == spec.duration_ns() { SECOND } else { 0 };
-        let journal = (!sends).then(|| Journal::new(spec, wire_bits, duration_ns, order.allowance));
+        let journal = (!is_sent_here).then(|| Journal::new(spec, wire_bits, duration_ns, order.allowance));
 
         let mut all = lock(&agent.stints.0);
         if all.len() >= MOST_KEPT {
@@ -103,10 +108,10 @@ impl Stints {
             return Err(out_of_turn());
         }
         parts.meeting.side_channel.quicken_to(HEARTBEAT_NS);
-        parts.trial.start()?;
-        let ((link, reports), clock, started) = (CoordinatorLink::pair(), parts.trial.sender_clock(), now());
+        parts.trial.start(now())?;
+        let ((link, reports), clock, started) = (CoordinatorLink::pair(), parts.trial.clocks.sender_map(), now());
         let running = Running {
-            wall_offset_ns: parts.trial.clock.anchor_ns,
+            wall_offset_ns: parts.trial.clocks.own.anchor_ns,
             parts,
             link,
             reports,
@@ -119,8 +124,9 @@ impl Stints {
             finished: None,
         };
         let (running, steps, closing) = (Some(running), Vec::new(), Closing::default());
+        let (sent, drained) = (vec![None; subflows], vec![None; subflows]);
         let stint =
-            Stint { running, journal, clock, sent: None, told_to_stop: None, steps, closing, expires: Mono::NEVER };
+            Stint { running, journal, clock, sent, drained, told_to_stop: None, steps, closing, expires: Mono::NEVER };
         let (stint, agent) = (Arc::new(Mutex::new(stint)), agent.clone());
         let own = stint.clone();
         spawn("stint", move || span.in_scope(|| carry_on(&own, &agent)))?;
@@ -161,8 +167,8 @@ impl Stint {
             Some(_) => self.watch_sender(running, agent, since_tick_ns)?,
         }
         self.watch_clocks(running);
-        let Handover { trial, meeting, holdings, .. } = &mut running.parts;
-        let ticked = trial.tick(&mut Surroundings { agent, link: &running.link, meeting, holdings });
+        let Handover { trial, meeting, ports, .. } = &mut running.parts;
+        let ticked = trial.tick(&mut Context { agent, link: &running.link, meeting, ports }, now());
         while let Ok(report) = running.reports.inbox.try_recv() {
             if self.take_in(report) {
                 running.finished = Some(now());
@@ -200,7 +206,7 @@ impl Stint {
         let is_silent = running.silence_ns > RECEIVER_PATIENCE_NS + running.wait_ns;
         let cause = if running.is_ending {
             return Ok(());
-        } else if self.sent.is_some() || is_silent {
+        } else if self.final_sent().is_some() || is_silent {
             None
         } else if agent.stopping.load(Ordering::Relaxed) {
             Some("the server was stopped")
@@ -213,19 +219,24 @@ impl Stint {
         };
         (self.closing.cause, self.closing.is_incomplete, running.is_ending) =
             (cause.map(String::from), cause.is_some(), true);
-        running.parts.trial.drain(0, self.sent)
+        self.sent.iter().enumerate().try_for_each(|(leg, sent)| running.parts.trial.drain(leg, *sent))
+    }
+
+    /// `None` until every sub-flow's sender has finished.
+    fn final_sent(&self) -> Option<Vec<Sent>> {
+        self.sent.iter().copied().collect()
     }
 
     fn watch_clocks(&mut self, running: &mut Running) {
         let Handover { trial, meeting, .. } = &running.parts;
-        self.clock = trial.sender_clock();
+        self.clock = trial.clocks.sender_map();
         let (wall, at) = (clock::wall_offset(), self.clock.stamp(now()));
         if let Some(step_ns) = wall.step_since(running.wall_offset_ns, LEAST_WALL_STEP_NS) {
             running.wall_offset_ns = wall.ns;
             self.steps.push(ClockStep { whose: WhoseClock::Wall, at, step_ns });
         }
         let known = self.steps.iter().filter(|step| step.whose == WhoseClock::Peer).count();
-        let new = trial.peer_steps_ns(meeting).into_iter().skip(known);
+        let new = trial.clocks.peer_steps_ns(meeting).into_iter().skip(known);
         self.steps.extend(new.map(|step_ns| ClockStep { whose: WhoseClock::Peer, at, step_ns }));
         self.steps.truncate(MOST_STEPS);
     }
@@ -238,16 +249,23 @@ impl Stint {
                 self.closing.warnings.push(text)
             }
             (Event::Error(failure), _) => self.closing.cause = Some(failure.message),
-            (Event::SenderFinished { sent, .. }, _) => return self.sent.replace(sent).is_none(),
-            (Event::Drained { drained, .. }, _) => return self.closing.drained.replace(drained).is_none(),
+            (Event::SenderFinished { leg, sent }, _) if leg < self.sent.len() => {
+                self.sent[leg] = Some(sent);
+                return self.final_sent().is_some();
+            }
+            (Event::Drained { leg, drained }, _) if leg < self.drained.len() => {
+                self.drained[leg] = Some(drained);
+                self.closing.drained = self.drained.iter().cloned().collect::<Option<Vec<_>>>().and_then(merge_drained);
+                return self.closing.drained.is_some();
+            }
             _ => {}
         }
         false
     }
 
     fn close(&mut self, running: Running, agent: &Agent, failure: Option<Failure>) {
-        let Running { parts: Handover { trial, meeting, mut holdings, mut observation }, link, reports, .. } = running;
-        let account = trial.finish(&Surroundings { agent, link: &link, meeting: &meeting, holdings: &mut holdings });
+        let Running { parts: Handover { trial, meeting, mut ports, mut observation }, link, reports, .. } = running;
+        let account = trial.finish(&Context { agent, link: &link, meeting: &meeting, ports: &mut ports });
         reports.inbox.try_iter().for_each(|report| _ = self.take_in(report));
         let failure = failure.or(account.as_ref().err().cloned());
         self.closing.cause = failure.map(|failure| failure.message).or(self.closing.cause.take());
@@ -263,19 +281,21 @@ impl Stint {
         let mut collected =
             Collected { now: self.clock.stamp(now()), steps: self.steps.clone(), ..Collected::default() };
         if let Some(journal) = &mut self.journal {
-            self.sent = self.sent.or(request.sent);
+            for (known, sent) in self.sent.iter_mut().zip(request.all_sent()) {
+                known.get_or_insert(*sent);
+            }
             let page = journal.fetch(request.from, ENTRIES_IN_MESSAGE);
             collected.is_overtaken = page.is_none();
             (collected.entries, collected.more) = page.unwrap_or_default();
             if !collected.more && !collected.is_overtaken && (request.with_total || self.running.is_none()) {
                 let basis = match &mut self.running {
-                    Some(Running { parts, .. }) => parts.trial.basis(0, &parts.meeting, &mut parts.holdings),
+                    Some(Running { parts, .. }) => parts.trial.basis(0, &parts.meeting, &mut parts.ports, now()),
                     None => self.closing.drained.as_ref().map_or(ClockBasis::UNKNOWN, |drained| drained.basis),
                 };
                 collected.total = Some((journal.total().clone(), basis));
             }
         } else {
-            collected.sent = self.sent;
+            (collected.sent, collected.subflows_sent) = for_message(&self.final_sent().unwrap_or_default());
         }
         if self.running.is_none() && !collected.more {
             collected.closing = Some(self.closing.clone());

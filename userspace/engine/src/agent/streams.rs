@@ -14,14 +14,14 @@ use wirepace_core::probe::pattern;
 use wirepace_core::tcp::{Info, Sample, TcpSpec};
 use wirepace_core::time::{MICROSECOND, Mono, SECOND};
 use wirepace_core::trial::Direction;
-use wirepace_core::{Context, Failure, Result, show};
+use wirepace_core::{Context as _, Failure, Result, show};
+use wirepace_datapath::Nic;
+use wirepace_datapath::internal::SHORTEST_FOR_SHARES_NS;
 use wirepace_sys::{clock, counters, cpu, tcp, udp};
 
-use super::accounting::SHORTEST_FOR_SHARES_NS;
+use super::context::Context;
 use super::limits::Reservation;
 use super::meeting::{Meeting, pause};
-use super::nic::{Nic, link_named};
-use super::trial::Surroundings;
 use crate::control::channel::{self, HANDSHAKE_TIME};
 use crate::control::message::{Event, Ticket};
 use crate::{lock, now, spawn};
@@ -95,9 +95,9 @@ fn call(listener: SocketAddr, ticket: &Ticket, spec: &TcpSpec, sends: bool) -> R
     socket.write_all(&channel::stream_greeting(ticket)).cannot(&action).map(|()| socket)
 }
 
-fn await_calls(around: &Surroundings<'_>, tickets: &[Ticket]) -> Result<Vec<Socket>> {
+fn await_calls(context: &Context<'_>, tickets: &[Ticket]) -> Result<Vec<Socket>> {
     let (admit, admitted): (Vec<_>, Vec<_>) = tickets.iter().map(|_| crossbeam_channel::bounded(1)).unzip();
-    lock(&around.agent.streams).extend(tickets.iter().copied().zip(admit));
+    lock(&context.agent.streams).extend(tickets.iter().copied().zip(admit));
     let until = now() + 30 * SECOND;
     let arrival = |admitted: &Receiver<TcpStream>| loop {
         if let Ok(stream) = admitted.try_recv() {
@@ -106,26 +106,26 @@ fn await_calls(around: &Surroundings<'_>, tickets: &[Ticket]) -> Result<Vec<Sock
         if now() > until {
             return Err(Failure::new("the caller's TCP streams never came"));
         }
-        pause(around.link)?;
+        pause(context.link)?;
     };
-    let sockets = around.link.send(Event::Done).and_then(|()| admitted.iter().map(arrival).collect());
-    lock(&around.agent.streams).retain(|ticket, _| !tickets.contains(ticket));
+    let sockets = context.link.send(Event::Done).and_then(|()| admitted.iter().map(arrival).collect());
+    lock(&context.agent.streams).retain(|ticket, _| !tickets.contains(ticket));
     sockets
 }
 
 /// TCP is the kernel's, so it gets the kernel's whole receive path.
-fn clear_the_way(around: &Surroundings<'_>, meeting: &Meeting) -> Result<Vec<usize>> {
-    let nic = Nic::with_index(link_named(&meeting.side.ingress.name)?.index)?;
-    lock(&around.agent.interface(&nic).port).stand_aside(&nic, &|text| drop(around.link.send(Event::Note(text))));
-    around.agent.cpus_for(&nic)
+fn clear_the_way(context: &Context<'_>, meeting: &Meeting) -> Result<Vec<usize>> {
+    let nic = Nic::named(&meeting.side.ingress.name)?;
+    context.agent.datapath.stand_aside(&nic, &|text| drop(context.link.send(Event::Note(text))));
+    context.agent.datapath.cpus_for(&nic)
 }
 
 impl Streams {
-    pub fn open(around: &Surroundings<'_>, spec: TcpSpec, tickets: &[Ticket]) -> Result<Self> {
+    pub fn open(context: &Context<'_>, spec: TcpSpec, tickets: &[Ticket]) -> Result<Self> {
         spec.validate()?;
         let bps = spec.wire_bps.map(|bps| bps * spec.directions.len() as f64);
-        let (meeting, _reservation) = (around.meeting, around.agent.budget.reserve(bps, Some(spec.duration_ns))?);
-        let cpus = clear_the_way(around, meeting)?;
+        let (meeting, _reservation) = (context.meeting, context.agent.budget.reserve(bps, Some(spec.duration_ns))?);
+        let cpus = clear_the_way(context, meeting)?;
         let sends = |number: usize| (spec.directions[number] == Direction::Forward) == meeting.is_near();
         let tickets = tickets.get(..spec.directions.len()).ok_or_else(|| Failure::new("a stream has no ticket"))?;
         let sockets = match meeting.listener() {
@@ -134,7 +134,7 @@ impl Streams {
                 .enumerate()
                 .map(|(number, ticket)| call(listener, ticket, &spec, sends(number)))
                 .collect::<Result<_>>()?,
-            None => await_calls(around, tickets)?,
+            None => await_calls(context, tickets)?,
         };
 
         let mut waiting = Vec::new();
@@ -147,7 +147,7 @@ impl Streams {
                     "The receiver can advertise only {}; raise the last value of net.ipv4.tcp_rmem.",
                     show::bytes(largest as f64)
                 );
-                around.link.send(Event::Warning(text))?;
+                context.link.send(Event::Warning(text))?;
             }
             let place = number % cpus.len();
             waiting.push(End { number, socket, sends, cpu: cpus[if sends { place } else { cpus.len() - 1 - place }] });

@@ -1,17 +1,16 @@
 //! How a receiver turns its own clock, and its NIC's, into the sender's.
 
-use wirepace_core::clock::{ClockFit, ClockSource, Exchange, Steering};
+use wirepace_core::clock::{ClockFit, ClockSource, Steering};
 use wirepace_core::result::ClockBasis;
-use wirepace_core::time::{ClockMap, MICROSECOND, MILLISECOND, Mono};
+use wirepace_core::time::{ClockMap, MICROSECOND, Mono};
 use wirepace_core::trial::ClockChoice;
-use wirepace_core::{Context, Failure, Result, show};
+use wirepace_core::{Failure, Result, show};
 use wirepace_sys::clock;
-use wirepace_sys::nic_clock::NicClock;
 
 use super::meeting::Meeting;
 use crate::control::CoordinatorLink;
 use crate::control::message::HostClock;
-use crate::{duration, now};
+use crate::now;
 
 /// Enough to confirm a claimed relation, and enough to fit an offset and a drift.
 const EXCHANGES_TO_CONFIRM: usize = 4;
@@ -173,60 +172,11 @@ fn claimed_relation(
     }
 }
 
-/// Follows a NIC's clock. Its offset is measured, so it may keep TAI, UTC or no standard time at all.
-pub struct NicTime {
-    clock: NicClock,
-    /// Taken off each reading, to keep the fit's numbers small.
-    base_ns: i64,
-    fit: ClockFit,
-    steering: Steering,
-}
-
-impl NicTime {
-    pub fn follow(number: u32) -> Result<Self> {
-        let clock = NicClock::open(number).cannot(format!("open /dev/ptp{number}"))?;
-        let first = clock.read().ok_or_else(|| Failure::new(format!("cannot read /dev/ptp{number}")))?;
-        let fit = ClockFit::default();
-        let mut time = Self { clock, base_ns: first.nic - first.before, steering: Steering::new(&fit, now()), fit };
-        for _ in 0..32 {
-            time.sample();
-            std::thread::sleep(duration(10 * MILLISECOND));
-        }
-        time.restart();
-        Ok(time)
-    }
-
-    fn sample(&mut self) {
-        let Some(reading) = self.clock.read() else { return };
-        let nic = reading.nic.wrapping_sub(self.base_ns);
-        if let Some(exchange) = Exchange::new(Mono(reading.before), nic, nic, Mono(reading.after)) {
-            self.fit.add(exchange);
-        }
-    }
-
-    /// Begins a trial.
-    pub fn restart(&mut self) {
-        self.sample();
-        self.steering = Steering::new(&self.fit, now());
-    }
-
-    pub fn steer(&mut self) {
-        self.sample();
-        self.steering.steer(&self.fit, now());
-    }
-
-    /// From this host's clock to the NIC's.
-    pub fn map(&self) -> ClockMap {
-        self.steering.map().shifted(self.base_ns)
-    }
-
-    pub fn bound_ns(&mut self) -> Option<i64> {
-        self.steering.bound_ns(&self.fit, now())
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use wirepace_core::clock::Exchange;
+    use wirepace_core::time::MILLISECOND;
+
     use super::*;
 
     const WALL: i64 = 1_800_000_000_000_000_000;

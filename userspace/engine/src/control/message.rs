@@ -22,7 +22,7 @@ use super::stint::{Collect, Collected, Entrust};
 /// A secret by which a listener knows one caller's UDP socket.
 pub type Ticket = [u8; 16];
 
-/// One direction of a flow. A round trip has two.
+/// One direction of a flow, or one of its sub-flows. A round trip has two legs, and a spread flow one for each sub-flow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leg {
     pub flow: usize,
@@ -153,6 +153,7 @@ pub enum Event {
         leg: usize,
         sent: Sent,
     },
+    /// Of a whole flow, under the number of its first leg.
     Interval {
         leg: usize,
         range_ns: [i64; 2],
@@ -195,6 +196,8 @@ pub struct Side {
     pub ipv6: bool,
     pub egress: Interface,
     pub ingress: Interface,
+    /// How many CPUs the agent's workers may use. An agent that can't spread a flow doesn't say.
+    pub cpus: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -203,6 +206,8 @@ pub struct Interface {
     pub mtu: u32,
     pub vlan: bool,
     pub speed_bps: Option<f64>,
+    /// How many queues it has for both directions.
+    pub queues: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

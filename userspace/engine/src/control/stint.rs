@@ -28,6 +28,9 @@ pub struct Collect {
     pub with_total: bool,
     /// The sender's final account, for the receiver.
     pub sent: Option<Sent>,
+    /// In place of `sent`, each sub-flow's, if the flow is spread.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subflows_sent: Vec<Sent>,
     pub stop: bool,
     /// The stint's end is in the result file, so the agent needn't keep it long.
     pub is_recorded: bool,
@@ -48,7 +51,36 @@ pub struct Collected {
     pub steps: Vec<ClockStep>,
     /// The sender's, once it is final.
     pub sent: Option<Sent>,
+    /// In place of `sent`, each sub-flow's, if the flow is spread.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subflows_sent: Vec<Sent>,
     pub closing: Option<Closing>,
+}
+
+/// Each sub-flow's totals as the fields `sent` and `subflows_sent`. A released agent knows only the first.
+pub(crate) fn for_message(subflows: &[Sent]) -> (Option<Sent>, Vec<Sent>) {
+    match subflows {
+        [only] => (Some(*only), Vec::new()),
+        several => (None, several.into()),
+    }
+}
+
+fn from_message<'a>(sent: &'a Option<Sent>, subflows_sent: &'a [Sent]) -> &'a [Sent] {
+    if sent.is_some() { sent.as_slice() } else { subflows_sent }
+}
+
+impl Collect {
+    /// Each sub-flow's totals. Empty until the sender has finished.
+    pub(crate) fn all_sent(&self) -> &[Sent] {
+        from_message(&self.sent, &self.subflows_sent)
+    }
+}
+
+impl Collected {
+    /// As [`Collect::all_sent`].
+    pub(crate) fn all_sent(&self) -> &[Sent] {
+        from_message(&self.sent, &self.subflows_sent)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,11 +3,11 @@
 use std::time::SystemTime;
 
 use wirepace_core::Failure;
-use wirepace_core::frame::Encapsulation;
 use wirepace_core::ledger::SharedDrops;
 use wirepace_core::outcome::{Drained, FlowOutcome, Sent, TrialOutcome, WayOutcome};
 use wirepace_core::record::{Interval, Record, utc};
 use wirepace_core::result::TrialResult;
+use wirepace_core::spread::{merge_drained, merge_sent};
 use wirepace_core::time::Mono;
 use wirepace_core::trial::Pattern;
 use wirepace_core::verdict::Ending;
@@ -29,7 +29,8 @@ struct Progress {
 struct Load<'a> {
     ends: &'a mut Ends,
     trial: usize,
-    legs: Ready,
+    ready: Ready,
+    /// For each leg.
     progress: Vec<Progress>,
     flows: Vec<FlowOutcome>,
     alive: [bool; 2],
@@ -37,23 +38,14 @@ struct Load<'a> {
     ending: Ending,
 }
 
-pub fn run(
-    ends: &mut Ends,
-    trial: usize,
-    legs: Ready,
-    encapsulations: &[Encapsulation],
-    observer: &mut dyn Observer,
-) -> TrialResult {
-    let flows = legs
-        .iter()
-        .zip(encapsulations)
-        .map(|(leg, encapsulation)| FlowOutcome::new(leg.spec.clone(), *encapsulation))
-        .collect();
-    let progress = vec![Progress::default(); legs.len()];
+pub fn run(ends: &mut Ends, trial: usize, ready: Ready, observer: &mut dyn Observer) -> (TrialOutcome, TrialResult) {
+    let flows =
+        ready.flows.iter().map(|(spec, encapsulation)| FlowOutcome::new(spec.clone(), *encapsulation)).collect();
+    let progress = vec![Progress::default(); ready.legs.len()];
     let mut load = Load {
         ends,
         trial,
-        legs,
+        ready,
         progress,
         flows,
         alive: [true; 2],
@@ -74,29 +66,31 @@ pub fn run(
     let hosts = std::mem::take(&mut load.ends.hosts);
     let outcome = load.into_outcome();
     let result = TrialResult { hosts, ..outcome.result() };
-    for FlowOutcome { spec, tally, .. } in outcome.flows {
-        observer.record(Record::Histograms { trial, flow: spec.name, histograms: Box::new(tally.histograms) });
+    for FlowOutcome { spec, tally, .. } in &outcome.flows {
+        let histograms = Box::new(tally.histograms.clone());
+        observer.record(Record::Histograms { trial, flow: spec.name.clone(), histograms });
     }
     observer.record(Record::Result { trial, result: result.clone() });
-    result
+    (outcome, result)
 }
 
 impl Load<'_> {
-    /// The leg whose arrivals are a flow's measurements: its own, or that of its replies.
-    fn measured_leg(&self, flow: usize) -> usize {
-        self.legs.iter().rposition(|leg| leg.flow == flow).unwrap_or(flow)
+    /// The numbers of all legs but the replies.
+    fn own_legs(&self) -> std::ops::Range<usize> {
+        0..self.ready.legs.iter().filter(|leg| !leg.is_reply()).count()
     }
 
     fn announce(&mut self, observer: &mut dyn Observer) {
-        let mut flows = Vec::new();
-        for number in 0..self.flows.len() {
-            let (own, measured) = (&self.legs[number], &self.legs[self.measured_leg(number)]);
-            let flow = &mut self.flows[number];
-            (flow.sender, flow.receiver) = (Some(own.sender.clone()), Some(measured.receiver.clone()));
-            flow.responder = (own.spec.pattern == Pattern::Request).then(|| own.receiver.clone());
-            flows.push(own.start(flow.encapsulation, measured));
+        let starts = self.ready.starts();
+        for (flow, start) in self.flows.iter_mut().zip(&starts) {
+            flow.sender = Some(start.sender.clone());
+            flow.receiver = start.receiver.clone();
+            flow.local_ports = start.local_ports.clone();
         }
-        observer.record(Record::Start { trial: self.trial, utc: utc(SystemTime::now()), flows });
+        for requests in self.ready.legs.iter().filter(|leg| leg.spec.pattern == Pattern::Request) {
+            self.flows[requests.flow].responder = Some(requests.receiver.clone());
+        }
+        observer.record(Record::Start { trial: self.trial, utc: utc(SystemTime::now()), flows: starts });
     }
 
     fn tell(&self, end: End, request: Request) {
@@ -111,15 +105,15 @@ impl Load<'_> {
     }
 
     fn sender_is_done(&self, leg: usize) -> bool {
-        self.progress[leg].sent.is_some() || !self.alive[self.legs[leg].from() as usize]
+        self.progress[leg].sent.is_some() || !self.alive[self.ready.legs[leg].from() as usize]
     }
 
     fn receiver_is_done(&self, leg: usize) -> bool {
-        self.progress[leg].drained.is_some() || !self.alive[self.legs[leg].to() as usize]
+        self.progress[leg].drained.is_some() || !self.alive[self.ready.legs[leg].to() as usize]
     }
 
     fn is_drained(&self) -> bool {
-        (0..self.legs.len()).all(|leg| self.sender_is_done(leg) && self.receiver_is_done(leg))
+        (0..self.ready.legs.len()).all(|leg| self.sender_is_done(leg) && self.receiver_is_done(leg))
     }
 
     fn cut_short(&mut self, ending: Ending) {
@@ -137,29 +131,29 @@ impl Load<'_> {
     }
 
     fn step(&mut self, observer: &mut dyn Observer) {
-        if observer.is_interrupted() && (0..self.flows.len()).any(|flow| !self.sender_is_done(flow)) {
+        if observer.is_interrupted() && self.own_legs().any(|leg| !self.sender_is_done(leg)) {
             self.cut_short(Ending::Interrupted);
         }
         if let Some((end, event)) = self.ends.next(Mono::NEVER, observer) {
             self.take_in(end, event, observer);
         }
-        for flow in 0..self.flows.len() {
-            let measured = self.measured_leg(flow);
+        for own in self.own_legs() {
+            let measured = self.ready.measured_leg(own);
             // A responder goes on until the last reply is in.
-            for (leg, is_due) in [(measured, self.sender_is_done(flow)), (flow, self.receiver_is_done(measured))] {
-                if is_due && !std::mem::replace(&mut self.progress[leg].told_to_drain, true) {
-                    self.tell(self.legs[leg].to(), Request::Drain { leg, sent: self.progress[flow].sent });
+            for (leg, is_due) in [(measured, self.sender_is_done(own)), (own, self.receiver_is_done(measured))] {
+                if is_due && !self.progress[leg].told_to_drain {
+                    self.progress[leg].told_to_drain = true;
+                    self.tell(self.ready.legs[leg].to(), Request::Drain { leg, sent: self.progress[own].sent });
                 }
             }
         }
     }
 
     fn take_in(&mut self, end: End, event: Event, observer: &mut dyn Observer) {
-        let sends = |leg: usize| self.legs.get(leg).is_some_and(|leg| leg.from() == end);
-        let receives = |leg: usize| self.legs.get(leg).is_some_and(|leg| leg.to() == end);
-        let flow_measured_by = |leg: usize| {
-            self.legs.get(leg).map(|leg| leg.flow).filter(|flow| receives(leg) && self.measured_leg(*flow) == leg)
-        };
+        let sends = |leg: usize| self.ready.legs.get(leg).is_some_and(|leg| leg.from() == end);
+        let receives = |leg: usize| self.ready.legs.get(leg).is_some_and(|leg| leg.to() == end);
+        let flow_measured_by =
+            |leg: usize| (receives(leg) && self.ready.measured_leg(leg) == leg).then(|| self.ready.legs[leg].flow);
         match event {
             Event::Progress { leg, sent } if sends(leg) => self.progress[leg].sent_so_far = sent,
             Event::SenderFinished { leg, sent } if sends(leg) => self.progress[leg].sent = Some(sent),
@@ -174,7 +168,11 @@ impl Load<'_> {
                     &tally,
                 ))));
             }
-            Event::Trace { leg, rows } => flow_measured_by(leg).map_or((), |flow| observer.trace(flow, &rows)),
+            Event::Trace { leg, rows } => {
+                let Some(flow) = flow_measured_by(leg) else { return };
+                let subflow = self.ready.legs_of(flow).into_iter().position(|own| own == leg).unwrap_or(0);
+                observer.trace_subflow(flow, subflow, &rows);
+            }
             Event::Drained { leg, drained } if receives(leg) => self.progress[leg].drained = Some(drained),
             Event::Finished(account) => self.accounts[end as usize] = Some(*account),
             Event::Stopping => {
@@ -192,30 +190,38 @@ impl Load<'_> {
         }
     }
 
-    /// `None` unless every end of the flow gave its final account.
-    fn drained(&self, flow: usize) -> Option<Drained> {
-        let measured = self.measured_leg(flow);
-        self.progress[flow].sent?;
+    /// `None` unless every end of the leg, and of its replies, gave its final totals.
+    fn drained(&self, own: usize) -> Option<Drained> {
+        let measured = self.ready.measured_leg(own);
+        self.progress[own].sent?;
         let mut drained = self.progress[measured].drained.clone()?;
-        if measured != flow {
+        if measured != own {
             let responder =
-                self.progress[flow].drained.as_ref()?.dropped.saturating_add(self.progress[measured].sent?.dropped);
+                self.progress[own].drained.as_ref()?.dropped.saturating_add(self.progress[measured].sent?.dropped);
             drained.dropped = drained.dropped.saturating_add(responder);
         }
         Some(drained)
     }
 
+    fn sent(&self, own: usize) -> Sent {
+        let [sent, replies] = [own, self.ready.measured_leg(own)]
+            .map(|leg| self.progress[leg].sent.unwrap_or(self.progress[leg].sent_so_far));
+        // A round trip includes what either driver held.
+        Sent { held_ns: sent.held_ns.max(replies.held_ns), ..sent }
+    }
+
     fn into_outcome(mut self) -> TrialOutcome {
         for flow in 0..self.flows.len() {
-            let [own, replies] = [flow, self.measured_leg(flow)]
-                .map(|leg| self.progress[leg].sent.unwrap_or(self.progress[leg].sent_so_far));
-            // A round trip includes what either driver held.
-            self.flows[flow].sent = Sent { held_ns: own.held_ns.max(replies.held_ns), ..own };
-            self.flows[flow].drained = self.drained(flow);
+            let legs = self.ready.legs_of(flow);
+            let sent: Vec<_> = legs.iter().map(|leg| self.sent(*leg)).collect();
+            let drained: Option<Vec<_>> = legs.iter().map(|leg| self.drained(*leg)).collect();
+            let flow = &mut self.flows[flow];
+            flow.sent = merge_sent(&flow.spec, &sent);
+            flow.drained = drained.and_then(merge_drained);
         }
         let [near, far] = self.accounts.map(Option::unwrap_or_default);
         let (mut forward, mut reverse) = (near.way_to(&far), far.way_to(&near));
-        if self.legs.iter().any(|leg: &ReadyLeg| leg.spec.pattern == Pattern::Reply) {
+        if self.ready.legs.iter().any(ReadyLeg::is_reply) {
             // A round trip can lose a packet either way.
             let total = |way: &WayOutcome| way.shared.hosts.saturating_add(way.shared.nic);
             let shared =

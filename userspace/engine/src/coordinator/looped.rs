@@ -10,12 +10,11 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use wirepace_core::{Context, Failure, Result};
+use wirepace_datapath::internal::{link_named, require_capabilities};
 use wirepace_sys::link::Link;
 use wirepace_sys::namespace::Namespace;
-use wirepace_sys::privileges::{self, Capability};
+use wirepace_sys::privileges::Capability;
 
-use crate::agent::lacking;
-use crate::agent::nic::link_named;
 use crate::random;
 
 /// The hidden command that runs [`restore`].
@@ -86,7 +85,7 @@ impl Drop for Separation {
 
 pub(super) fn check_separable(input: &str) -> Result<()> {
     check_nothing_to_lose(&link_named(input)?)?;
-    lacking("--loop with kernel sockets", &privileges::missing(&[Capability::SysAdmin, Capability::NetAdmin]), true)
+    require_capabilities("--loop with kernel sockets", &[Capability::SysAdmin, Capability::NetAdmin])
 }
 
 fn check_nothing_to_lose(link: &Link) -> Result<()> {

@@ -8,12 +8,14 @@ mod setup;
 pub mod soak;
 mod tcp;
 mod testbed;
+mod warm_up;
 
 use std::net::IpAddr;
 
 use wirepace_core::frame::Encapsulation;
 use wirepace_core::record::{Record, TraceRow};
 use wirepace_core::result::TrialResult;
+use wirepace_core::spread::WarmUpHistory;
 use wirepace_core::tcp::TcpSpec;
 use wirepace_core::trial::{ClockChoice, Direction, Engine, PathFacts, TrialSpec};
 use wirepace_core::verdict::Verdict;
@@ -63,6 +65,7 @@ pub struct Coordinator {
     paths: [Option<PathFacts>; 2],
     clock: Option<ClockChoice>,
     trials: usize,
+    warm_ups: WarmUpHistory,
 }
 
 impl Coordinator {
@@ -74,7 +77,7 @@ impl Coordinator {
     ) -> Result<Self> {
         let mut testbed = Testbed::new(target, options);
         let (ends, sides) = testbed.connect(observer)?;
-        Ok(Self { ends, testbed, sides, paths: [None, None], clock, trials: 0 })
+        Ok(Self { ends, testbed, sides, paths: [None, None], clock, trials: 0, warm_ups: WarmUpHistory::default() })
     }
 
     /// Checks the path one way at full size, the first time that it is asked.
@@ -115,16 +118,19 @@ impl Coordinator {
 
     /// Once the load has started there is always a result, and an `Err` means that it never did.
     pub fn run(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
-        let (ready, encapsulations) = self.make_ready(spec, observer)?;
+        let ready = self.make_ready(spec, observer)?;
         self.trials += 1;
-        Ok(load::run(&mut self.ends, self.trials - 1, ready, &encapsulations, observer))
+        Ok(load::run(&mut self.ends, self.trials - 1, ready, observer).1)
     }
 
-    fn make_ready(
-        &mut self,
-        spec: &TrialSpec,
-        observer: &mut dyn Observer,
-    ) -> Result<(setup::Ready, Vec<Encapsulation>)> {
+    fn make_ready(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<setup::Ready> {
+        self.check_paths(spec, observer)?;
+        let settled = self.settle_auto(spec, observer)?;
+        self.prepare(&settled, observer)
+    }
+
+    /// Fails unless the trial is valid and the path carries its sizes. Returns each flow's encapsulation.
+    fn check_paths(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<Vec<Encapsulation>> {
         spec.validate()?;
         let mut encapsulations = Vec::new();
         for flow in &spec.flows {
@@ -135,7 +141,11 @@ impl Coordinator {
             path.check_size(flow.payload_bytes)?;
             encapsulations.push(path.encapsulation);
         }
-        Ok((self.prepare(spec, observer)?, encapsulations))
+        Ok(encapsulations)
+    }
+
+    fn round_trip_ns(&self) -> i64 {
+        self.paths.iter().flatten().map(|path| path.round_trip_ns).max().unwrap_or(0)
     }
 
     pub fn run_tcp(&mut self, spec: &TcpSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
@@ -151,10 +161,16 @@ impl Coordinator {
         self.ends.cancel(observer) && self.ends.broken.is_none()
     }
 
-    /// A loop starts out with no addresses, which only AF_XDP can do without.
     fn prepare(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<setup::Ready> {
+        let encapsulations = self.check_paths(spec, observer)?;
+        let legs = self.prepare_legs(spec, observer)?;
+        Ok(setup::Ready { flows: spec.flows.iter().cloned().zip(encapsulations).collect(), legs })
+    }
+
+    /// A loop starts out with no addresses, which only AF_XDP can do without.
+    fn prepare_legs(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<Vec<setup::ReadyLeg>> {
         let choices = || spec.flows.iter().flat_map(|flow| [flow.settings.sender, flow.settings.receiver]);
-        let round_trip_ns = self.paths.iter().flatten().map(|path| path.round_trip_ns).max().unwrap_or(0);
+        let round_trip_ns = self.round_trip_ns();
         if self.testbed.is_direct() && choices().any(|choice| choice.engine == Some(Engine::Kernel)) {
             self.give_loop_addresses(observer)?;
         }

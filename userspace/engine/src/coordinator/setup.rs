@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use wirepace_core::frame::Encapsulation;
 use wirepace_core::record::{FlowStart, Record};
 use wirepace_core::result::EndSetup;
+use wirepace_core::spread::split;
 use wirepace_core::time::{MILLISECOND, SECOND};
-use wirepace_core::trial::{ClockChoice, FlowSpec, Mode, TrialSpec};
+use wirepace_core::trial::{ClockChoice, FlowSpec, Mode, Pattern, TrialSpec};
 use wirepace_core::{Failure, Result};
 
 use super::Observer;
@@ -26,20 +27,64 @@ pub struct ReadyLeg {
     pub receiver: EndSetup,
 }
 
-/// The flows' own legs in order, and then those of any replies.
-pub type Ready = Vec<ReadyLeg>;
+/// A trial whose agents are armed.
+pub struct Ready {
+    pub flows: Vec<(FlowSpec, Encapsulation)>,
+    /// The flows' own legs in order, one for each sub-flow, and then those of any replies.
+    pub legs: Vec<ReadyLeg>,
+}
+
+impl Ready {
+    /// The numbers of a flow's own legs.
+    pub fn legs_of(&self, flow: usize) -> Vec<usize> {
+        let is_own = |number: &usize| self.legs[*number].flow == flow && !self.legs[*number].is_reply();
+        (0..self.legs.len()).filter(is_own).collect()
+    }
+
+    /// The leg whose arrivals are the measurements of this one: itself, or that of its replies.
+    pub fn measured_leg(&self, number: usize) -> usize {
+        let flow = self.legs[number].flow;
+        self.legs.iter().position(|leg| leg.flow == flow && leg.is_reply()).unwrap_or(number)
+    }
+
+    pub fn starts(&self) -> Vec<FlowStart> {
+        (0..self.flows.len()).filter_map(|flow| self.start(flow)).collect()
+    }
+
+    fn start(&self, flow: usize) -> Option<FlowStart> {
+        let (spec, encapsulation) = &self.flows[flow];
+        let numbers = self.legs_of(flow);
+        let own = || numbers.iter().map(|number| &self.legs[*number]);
+        let measured = numbers.iter().map(|number| &self.legs[self.measured_leg(*number)]);
+        Some(FlowStart {
+            spec: spec.clone(),
+            frame_bytes: encapsulation.frame_bytes(spec.payload_bytes),
+            wire_bits: encapsulation.wire_bits(spec.payload_bytes),
+            sender: join_setups(own().map(|leg| &leg.sender).collect())?,
+            receiver: join_setups(measured.map(|leg| &leg.receiver).collect()),
+            local_ports: own().filter(|_| numbers.len() > 1).filter_map(ReadyLeg::local_port).collect(),
+        })
+    }
+}
+
+/// The set-up of a flow's end: its first sub-flow's, with the CPUs of all.
+fn join_setups(subflows: Vec<&EndSetup>) -> Option<EndSetup> {
+    let mut setup = (*subflows.first()?).clone();
+    if subflows.len() > 1 {
+        let cpus: BTreeSet<_> = subflows.iter().filter_map(|subflow| subflow.cpu).collect();
+        setup.cpus = cpus.into_iter().collect();
+    }
+    Some(setup)
+}
 
 impl ReadyLeg {
-    /// `measured` is the leg whose arrivals count: this one, or that of its replies.
-    pub fn start(&self, encapsulation: Encapsulation, measured: &Self) -> FlowStart {
-        FlowStart {
-            spec: self.spec.clone(),
-            frame_bytes: encapsulation.frame_bytes(self.spec.payload_bytes),
-            wire_bits: encapsulation.wire_bits(self.spec.payload_bytes),
-            sender: self.sender.clone(),
-            receiver: Some(measured.receiver.clone()),
-            local_ports: Vec::new(),
-        }
+    pub fn is_reply(&self) -> bool {
+        self.spec.pattern == Pattern::Reply
+    }
+
+    /// The near end's port, which is the one that differs from leg to leg.
+    fn local_port(&self) -> Option<u16> {
+        if self.from() == End::Near { self.sender.port } else { self.receiver.port }
     }
 
     pub fn from(&self) -> End {
@@ -57,7 +102,7 @@ pub fn prepare(
     clock: Option<ClockChoice>,
     round_trip_ns: i64,
     observer: &mut dyn Observer,
-) -> Result<Ready> {
+) -> Result<Vec<ReadyLeg>> {
     // Each failed proof rules out one mode, and an end with none left says so.
     for _ in 0..16 {
         ends.warnings.clear();
@@ -88,10 +133,14 @@ fn open_legs(
     spec: &TrialSpec,
     clock: Option<ClockChoice>,
     observer: &mut dyn Observer,
-) -> Result<(Ready, bool)> {
-    let flows = spec.flows.iter().cloned().enumerate();
-    let replies = flows.clone().filter_map(|(flow, spec)| Some((flow, spec.reply()?)));
-    let legs = flows
+) -> Result<(Vec<ReadyLeg>, bool)> {
+    let mut flows = spec.flows.clone();
+    // A released agent refuses any `spread`, and one sub-flow needs no word of it.
+    flows.iter_mut().for_each(|flow| flow.settings.spread = flow.settings.spread.filter(|subflows| *subflows > 1));
+    let subflows =
+        flows.iter().enumerate().flat_map(|(flow, spec)| split(spec).into_iter().map(move |spec| (flow, spec)));
+    let replies = flows.iter().enumerate().filter_map(|(flow, spec)| Some((flow, spec.reply()?)));
+    let legs = subflows
         .chain(replies)
         .map(|(flow, spec)| Ok(Leg { flow, spec, ticket: random()? }))
         .collect::<Result<Vec<_>>>()?;
@@ -124,13 +173,13 @@ fn open_legs(
 /// Sends path checks until every leg has carried one. Otherwise returns a leg that didn't, and the end to blame.
 fn prove(
     ends: &mut Ends,
-    legs: &mut Ready,
+    legs: &mut [ReadyLeg],
     round_trip_ns: i64,
     observer: &mut dyn Observer,
 ) -> Result<Option<(usize, End)>> {
     let mut unproven: BTreeSet<usize> = (0..legs.len()).collect();
     let (start, allowed_ns) = (now(), PROOF_TIME_NS + 2 * round_trip_ns);
-    let (mut pause_ns, mut alive_ns, mut noted) = (20 * MILLISECOND, 0, false);
+    let (mut pause_ns, mut alive_ns, mut noted) = (10 * MILLISECOND, 0, false);
     while let Some(&first) = unproven.first() {
         if alive_ns > 2 * allowed_ns || now() - start > LINK_TIME_NS {
             // Zero-copy is the likelier fault, where a sender has no socket to test the receiver with.

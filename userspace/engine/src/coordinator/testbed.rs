@@ -5,19 +5,17 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use wirepace_core::probe::SERVER_PORT;
-
 use wirepace_core::{Context, Result};
-use wirepace_sys::cpu;
-use wirepace_sys::link::{Link, add_veth_pair};
+use wirepace_datapath::internal::{choose_cpus, require_capabilities};
+use wirepace_sys::link::{Link, add_veth_pair_with_queues};
 use wirepace_sys::namespace::Namespace;
-use wirepace_sys::privileges::{self, Capability};
+use wirepace_sys::privileges::Capability;
+use wirepace_sys::{cpu, ethtool};
 
 use super::ends::{End, Ends};
 use super::looped::{self, Separation};
 use super::{Observer, Remote, Target};
-use crate::agent::nic::choose_cpus;
-use crate::agent::{Agent, Duties, HostOptions, lacking};
-
+use crate::agent::{Agent, Duties, HostOptions};
 use crate::control::message::{Approach, Event, Request, Side};
 use crate::control::{AgentLink, Patience};
 use crate::{random, server, spawn};
@@ -123,8 +121,9 @@ fn local_agent(
     Ok(link)
 }
 
-/// Gives the near end the first half of the CPUs and the far end the rest. One CPU serves both.
-fn share_out(options: &HostOptions, cpus: Option<&[usize]>, names: [&str; 2]) -> [HostOptions; 2] {
+/// Gives the near end the first half of any CPUs that the user named, and the far end the rest. One CPU serves both.
+fn share_out(options: &HostOptions, names: [&str; 2]) -> [HostOptions; 2] {
+    let cpus = options.cpus.as_deref();
     let halves = cpus.map(|cpus| if cpus.len() > 1 { cpus.split_at(cpus.len() / 2).into() } else { [cpus; 2] });
     [0, 1].map(|end| HostOptions {
         cpus: halves.map(|halves| halves[end].to_vec()),
@@ -133,22 +132,28 @@ fn share_out(options: &HostOptions, cpus: Option<&[usize]>, names: [&str; 2]) ->
     })
 }
 
+/// Both ends may use all the CPUs, with a queue for each. They start from opposite ends of the list, so they share a
+/// CPU only when a flow is spread, or there are several.
 fn lab(options: &HostOptions, sessions: &mut Vec<JoinHandle<()>>) -> Result<Agents> {
-    lacking("--lab", &privileges::missing(&[Capability::SysAdmin, Capability::NetAdmin]), true)?;
+    require_capabilities("--lab", &[Capability::SysAdmin, Capability::NetAdmin])?;
     let create = || Namespace::create().cannot("make a network namespace");
     let namespaces = [create()?, create()?];
-    let pair = || add_veth_pair([(LAB[0].0, &namespaces[0]), (LAB[1].0, &namespaces[1])], LAB_MTU);
+    let usual = choose_cpus(cpu::allowed().cannot("list this process's CPUs")?, &[], &[]);
+    let cpus = options.cpus.clone().unwrap_or(usual);
+    let ends = [(LAB[0].0, &namespaces[0]), (LAB[1].0, &namespaces[1])];
+    let pair = || add_veth_pair_with_queues(ends, LAB_MTU, cpus.len() as u32);
     namespaces[0].run(pair).and_then(|made| made).cannot("make a veth pair")?;
 
-    let usual = choose_cpus(cpu::allowed().cannot("list this process's CPUs")?, &[], &[]);
-    let options = share_out(options, Some(options.cpus.as_ref().unwrap_or(&usual)), LAB.map(|(name, _)| name));
     let server = SocketAddr::from((LAB[1].1, SERVER_PORT));
     let mut start = |end: usize| {
         let inside = || {
             let (name, address) = LAB[end];
             let link = Link::by_name(name).cannot(format!("find {name}"))?;
             link.add_address(IpAddr::V4(address), 24).and_then(|()| link.set_up()).cannot(format!("set up {name}"))?;
-            local_agent(options[end].clone(), (end == 1).then_some(server), sessions)
+            // veth would pass a GSO batch on whole, which no wire does. Without the offload, the stack cuts it first.
+            ethtool::set_feature(name, "tx-udp-segmentation", false).cannot(format!("set up {name}"))?;
+            let options = HostOptions { cpus: Some(cpus.clone()), interfaces: vec![name.into()], ..options.clone() };
+            local_agent(options, (end == 1).then_some(server), sessions)
         };
         namespaces[end].run(inside).cannot("enter a network namespace")?
     };
@@ -161,7 +166,7 @@ fn two_ports(
     options: &HostOptions,
     sessions: &mut Vec<JoinHandle<()>>,
 ) -> Result<Agents> {
-    let [near, far] = share_out(options, options.cpus.as_deref(), names);
+    let [near, far] = share_out(options, names);
     let Some(separation) = separation else {
         let macs = looped::check_ports(names)?;
         let approach =

@@ -14,10 +14,11 @@ use std::path::Path;
 use wirepace_core::host;
 use wirepace_core::host::counters::{Counters, CpuTime};
 use wirepace_core::{Context, Result};
+use wirepace_datapath::Nic;
+use wirepace_datapath::internal::link_named;
 use wirepace_sys::link::Link;
 use wirepace_sys::{counters, ethtool};
 
-use crate::agent::nic::{Nic, link_named};
 use crate::now;
 
 fn text(path: impl AsRef<Path>) -> Option<String> {

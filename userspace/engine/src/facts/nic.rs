@@ -2,10 +2,10 @@
 
 use wirepace_core::host::{self, Coalescing, Interrupt, Pause, UpTo, XdpAbilities};
 use wirepace_core::units::parse_cpus;
+use wirepace_datapath::Nic;
 use wirepace_sys::{cpu, ethtool, netdev};
 
 use super::pci;
-use crate::agent::nic::Nic;
 
 pub fn of(nic: &Nic) -> host::Nic {
     let (name, driver, locality) = (&nic.port.name, nic.driver.as_ref(), nic.locality());

@@ -3,29 +3,36 @@
 use std::io;
 
 use wirepace_core::outcome::{Drained, FlowOutcome, Sent};
-use wirepace_core::pacer::Pacer;
-use wirepace_core::probe::pattern;
+use wirepace_core::probe::{PROBE_BYTES, Probe};
 use wirepace_core::record::{Interval, Record};
 use wirepace_core::result::{ClockBasis, TrialResult};
 use wirepace_core::tally::Counts;
-use wirepace_core::time::{Mono, SECOND, Stamp};
-use wirepace_core::trial::{FlowSpec, Limit, Mode, PathFacts};
+use wirepace_core::time::{SECOND, Stamp};
+use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
 use wirepace_core::verdict::{Ending, Verdict};
 use wirepace_core::{Context, Failure, Result, show};
+use wirepace_datapath::internal::{DropCounters, Payload, send_from_this_thread};
+use wirepace_datapath::{Nic, now};
 use wirepace_engine::coordinator::Observer;
-use wirepace_engine::now;
-use wirepace_engine::worker::sender::LONGEST_BLOCKAGE_NS;
-use wirepace_sys::udp::{Outbox, PREFIX_BYTES, Sending};
 
 use super::client::{Client, FarDrops, Undisturbed};
 use super::counts::Arrivals;
 use super::message::{COMMAND_BYTES, data_prefix};
 use crate::peer::{Peer, doubt_far_end, outcome_of};
-use crate::timing::approach;
 
 /// The responder's counters are of 32 bits, and signed.
 const MOST_PACKETS: u64 = i32::MAX as u64;
-const BATCH: usize = 32;
+
+/// UDPmon's data packets, which carry only their number.
+struct DataPackets;
+
+impl Payload for DataPackets {
+    const ENDS_WHEN_REFUSED: bool = true;
+
+    fn encode(&self, probe: &Probe) -> [u8; PROBE_BYTES] {
+        data_prefix(probe.sequence)
+    }
+}
 
 fn too_long() -> Failure {
     Failure::input(format!("UDPmon counts at most {} packets in a test", show::count(MOST_PACKETS)))
@@ -33,37 +40,25 @@ fn too_long() -> Failure {
 }
 
 fn check_length(spec: &FlowSpec) -> Result<()> {
-    let packets = match spec.limit {
-        Limit::Count(count) => count,
-        Limit::TimeNs(ns) => spec.pattern.mean_gap_ns().map_or(0, |gap_ns| (ns as f64 / gap_ns) as u64),
-    };
-    if packets > MOST_PACKETS { Err(too_long()) } else { Ok(()) }
+    if spec.expected_packets().is_some_and(|packets| packets > MOST_PACKETS) { Err(too_long()) } else { Ok(()) }
 }
 
 impl Peer<Client> {
     pub fn stream(&mut self, spec: &FlowSpec, path: &PathFacts, observer: &mut dyn Observer) -> Result<TrialResult> {
         spec.validate().and(check_length(spec))?;
         path.check_size(spec.payload_bytes).and(path.check_size(COMMAND_BYTES as u32))?;
-        let filler = &pattern()[PREFIX_BYTES..spec.payload_bytes as usize];
-        let outbox = Outbox::new(&self.socket, filler, BATCH, false).cannot("prepare the socket")?;
         self.begin_test()?;
-        let result = self.measure(spec, path, outbox, observer);
+        let result = self.measure(spec, path, observer);
         self.end_test();
         Ok(self.publish(result?, observer))
     }
 
-    fn measure(
-        &mut self,
-        spec: &FlowSpec,
-        path: &PathFacts,
-        outbox: Outbox,
-        observer: &mut dyn Observer,
-    ) -> Result<TrialResult> {
+    fn measure(&mut self, spec: &FlowSpec, path: &PathFacts, observer: &mut dyn Observer) -> Result<TrialResult> {
         let mut flow = FlowOutcome::new(spec.clone(), path.encapsulation);
         let sender = flow.sender.insert(self.setup(Mode::Batched)).clone();
         self.announce(spec, sender, None, observer);
-        let drops_before = self.send_drops();
-        flow.sent = self.send_data(spec, outbox, observer)?;
+        let own_drops = DropCounters::start(&Nic::with_index(self.link.index)?)?;
+        flow.sent = self.send_data(spec, observer)?;
         let (stopped, usual_wait_ns) = (now(), SECOND + path.round_trip_ns);
         let wait_ns = spec.settings.wait_ns.unwrap_or(usual_wait_ns);
         // Even after an interruption, packets in flight get time to arrive.
@@ -97,8 +92,7 @@ impl Peer<Client> {
 
         let whole_ns = span_ns.max(flow.sent.span_ns);
         let mut interval = Interval::new(self.trials, spec, flow.wire_bits(), [0, whole_ns], &flow.tally);
-        let here = self.send_drops().zip(drops_before).map_or(0, |(after, before)| after.saturating_sub(before));
-        let here = here.saturating_sub(flow.sent.dropped);
+        let here = own_drops.sending(flow.sent.dropped)?.hosts;
         let mut result = judge(flow, ending, here, drops);
         result.warnings.extend(caveats(&arrivals));
         for flow in &mut result.flows {
@@ -109,57 +103,17 @@ impl Peer<Client> {
         Ok(result)
     }
 
-    fn send_data(&self, spec: &FlowSpec, mut outbox: Outbox, observer: &dyn Observer) -> Result<Sent> {
-        let (start, mut sent) = (now(), Sent::default());
-        let mut pacer = Pacer::new(spec.pattern, spec.limit, spec.settings.catch_up_ns, start, start.0 as u64);
-        let (mut first, mut owed) = (None, 0);
-        while !observer.is_interrupted() {
-            let time = now();
-            if owed == 0 {
-                let Some(due) = pacer.next_due() else { break };
-                owed = pacer.claim(time, BATCH);
-                if owed == 0 {
-                    approach(due);
-                    continue;
-                }
-            } else {
-                pacer.wait_for_room(time);
-            }
-            if sent.packets + owed as u64 > MOST_PACKETS {
-                return Err(too_long());
-            }
-            let mut frames = sent.packets..;
-            let prefix = || data_prefix::<PREFIX_BYTES>(frames.next().unwrap_or_default());
-            let done = match outbox.send(&self.socket, owed, prefix) {
-                Ok(Sending::Taken(packets)) => packets,
-                Ok(Sending::Dropped(packets)) => {
-                    sent.dropped += packets as u64;
-                    packets
-                }
-                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Err(self.refusal()),
-                Err(error) => return Err(error).cannot(format!("send to {}", self.address)),
-            };
-            if done == 0 {
-                sent.blocked_ns += now() - time;
-                // An interface that takes nothing must not hold a timed trial open.
-                if time >= pacer.end() {
-                    // Books the lateness.
-                    pacer.claim(time, 0);
-                    break;
-                }
-                if pacer.end() == Mono::NEVER && time - (first.unwrap_or(start) + sent.span_ns) > LONGEST_BLOCKAGE_NS {
-                    return Err(
-                        Failure::new("the interface has taken no packet for 35 s").hint("check its link and the route")
-                    );
-                }
-                continue;
-            }
-            (owed, sent.packets) = (owed - done, sent.packets + done as u64);
-            sent.span_ns = time - *first.get_or_insert(time);
+    fn send_data(&self, spec: &FlowSpec, observer: &dyn Observer) -> Result<Sent> {
+        let socket = self.socket.try_clone().cannot("copy a socket")?;
+        let should_stop = |sent: &Sent| observer.is_interrupted() || sent.packets > MOST_PACKETS;
+        match send_from_this_thread(socket, DataPackets, spec, should_stop) {
+            Ok(sent) if sent.packets > MOST_PACKETS => Err(too_long()),
+            Ok(sent) => Ok(sent),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Err(self.refusal()),
+            Err(error) => Err(error)
+                .cannot(format!("send to {}", self.address))
+                .map_err(|why| why.hint("check the link and the route")),
         }
-        sent.elapsed_ns = first.map_or(0, |first| now() - first);
-        sent.account_for(&pacer);
-        Ok(sent)
     }
 }
 

@@ -35,6 +35,21 @@ fn storage(address: IpAddr) -> libc::sockaddr_storage {
 impl Listening {
     /// Returns the socket and the bytes of buffer granted. It is bound last, so that its first packets find it ready.
     pub fn open(&self) -> io::Result<(Socket, usize)> {
+        self.open_one(false)
+    }
+
+    /// Sockets on one unicast port, among which the kernel shares the sources.
+    pub fn open_group(&self, sockets: usize) -> io::Result<Vec<(Socket, usize)>> {
+        // A port that another program has is refused only to a socket outside any group.
+        let alone = self.open()?;
+        if sockets == 1 {
+            return Ok(vec![alone]);
+        }
+        drop(alone);
+        (0..sockets).map(|_| self.open_one(true)).collect()
+    }
+
+    fn open_one(&self, in_group: bool) -> io::Result<(Socket, usize)> {
         let (mut local, interface) = (self.destination, self.interface.unwrap_or(0));
         let socket = Socket::new(Domain::for_address(local), Type::DGRAM, None)?;
         if let SocketAddr::V6(local) = &mut local {
@@ -45,6 +60,7 @@ impl Listening {
         report_destination(&socket, true)?;
         stamp_arrivals(&socket)?;
         socket.set_reuse_address(self.shared)?;
+        socket.set_reuse_port(in_group)?;
         let granted = enlarge_receive_buffer(&socket, self.buffer_bytes)?;
         std::thread::sleep(STAMPING_DELAY);
 

@@ -5,6 +5,7 @@ use wirepace_core::host::Hosts;
 use wirepace_core::outcome::{FlowOutcome, Sent, TrialOutcome, WayOutcome};
 use wirepace_core::record::{Interval, Record};
 use wirepace_core::soak::log::{Checkpoint, OpenStint, Stint, StintEnd};
+use wirepace_core::spread::merge_sent;
 use wirepace_core::tally::Tally;
 use wirepace_core::time::SECOND;
 use wirepace_core::verdict::{Ending, Verdict};
@@ -19,7 +20,8 @@ pub struct Accounts {
     pub has_ended: [bool; 2],
     /// Why an end stopped early, or can't be asked.
     pub causes: [Option<String>; 2],
-    pub sent: Option<Sent>,
+    /// Each sub-flow's totals. Empty until the sender has finished.
+    pub sent: Vec<Sent>,
     /// By this coordinator's user. The sender knows if an earlier one did.
     pub was_stopped: bool,
 }
@@ -28,7 +30,7 @@ impl Accounts {
     /// Whether the receiver was listening for every packet that the sender counted.
     fn are_complete(&self) -> bool {
         let [sender, receiver] = &self.closings;
-        self.sent.is_some()
+        !self.sent.is_empty()
             && !sender.as_ref().is_some_and(|closing| closing.is_incomplete)
             && receiver.as_ref().is_some_and(|closing| !closing.is_incomplete && closing.drained.is_some())
     }
@@ -44,8 +46,10 @@ fn last_arrival_ns(open: &OpenStint, offset_ns: i64) -> i64 {
 
 /// A receiver that never had the sender's account can't know of the packets after the last that came.
 pub fn tail(open: &OpenStint, accounts: &Accounts, offset_ns: i64) -> Vec<Record> {
-    let sent = accounts.sent.filter(|_| accounts.are_complete());
-    let Some(packets @ 1..) = sent.map(|sent| sent.packets.saturating_sub(open.accounted())) else { return Vec::new() };
+    let packets = merge_sent(&open.stint.start.spec, &accounts.sent).packets.saturating_sub(open.accounted());
+    if packets == 0 || !accounts.are_complete() {
+        return Vec::new();
+    }
     let (start, from_ns) = (&open.stint.start, last_arrival_ns(open, offset_ns));
     let (lost, mut tally) = (Tally::of_loss(packets), open.tally());
     tally.add(&lost);
@@ -65,7 +69,7 @@ pub fn end(open: &OpenStint, accounts: Accounts, offset_ns: i64) -> (StintEnd, O
     let [sender, receiver] = accounts.closings.map(Option::unwrap_or_default);
     let [sending_cause, receiving_cause] = accounts.causes;
     // A sender that has lost its receiver knows less of why than the receiver does, and the other way round.
-    let cause = if accounts.sent.is_none() && sending_cause.is_some() {
+    let cause = if accounts.sent.is_empty() && sending_cause.is_some() {
         sending_cause
     } else {
         receiving_cause.or(sending_cause)
@@ -73,7 +77,9 @@ pub fn end(open: &OpenStint, accounts: Accounts, offset_ns: i64) -> (StintEnd, O
 
     let mut flow = FlowOutcome::new(stint.start.spec.clone(), stint.encapsulation);
     (flow.sender, flow.receiver) = (Some(stint.start.sender.clone()), stint.start.receiver.clone());
-    (flow.tally, flow.sent) = (open.tally(), accounts.sent.unwrap_or_default());
+    flow.local_ports = stint.start.local_ports.clone();
+    flow.tally = open.tally();
+    flow.sent = merge_sent(&flow.spec, &accounts.sent);
     flow.drained = receiver.drained.filter(|_| are_complete);
     if !are_complete {
         // These came after the receiver had closed its books.

@@ -23,7 +23,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// A flow that has run before keeps its `earlier` size and pace, whatever the path would now allow.
+    /// A flow that has run before keeps its `earlier` size, pace and sub-flows, whatever the path would now allow.
     pub(super) fn new(
         (flow, route): (&PlannedFlow, &Route),
         earlier: Option<&FlowSpec>,
@@ -33,14 +33,16 @@ impl Prepared {
         let mut coordinator =
             Coordinator::open(Target::Between(Box::new(route.clone())), HostOptions::default(), None, voice)?;
         let path = coordinator.path(Direction::Forward, voice)?;
-        let spec = match earlier {
-            Some(spec) => FlowSpec { limit: Limit::TimeNs(duration_ns), ..spec.clone() },
-            None => flow.spec(&path, duration_ns)?,
+        let trial = |spec| TrialSpec { interval_ns, ..TrialSpec::of(spec) };
+        let ready = match earlier {
+            Some(spec) => {
+                coordinator.prepare(&trial(FlowSpec { limit: Limit::TimeNs(duration_ns), ..spec.clone() }), voice)?
+            }
+            None => coordinator.make_ready(&trial(flow.spec(&path, duration_ns)?), voice)?,
         };
-        let (legs, _) = coordinator.make_ready(&TrialSpec { interval_ns, ..TrialSpec::of(spec) }, voice)?;
-        let leg = legs.first().ok_or_else(|| Failure::new("an agent left a flow unprepared"))?;
+        let start = ready.starts().pop().ok_or_else(|| Failure::new("an agent left a flow unprepared"))?;
         let (encapsulation, warnings) = (path.encapsulation, std::mem::take(&mut coordinator.ends.warnings));
-        Ok(Self { start: leg.start(encapsulation, leg), coordinator, encapsulation, warnings })
+        Ok(Self { start, coordinator, encapsulation, warnings })
     }
 
     pub(super) fn entrust(mut self, order: &Entrust, observer: &mut dyn Observer) -> Result<()> {

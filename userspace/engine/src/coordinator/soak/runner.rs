@@ -14,7 +14,7 @@ use super::collector::{Answer, Collector};
 use super::preparation::Prepared;
 use super::{Route, Voice};
 use crate::control::message::Ticket;
-use crate::control::stint::{ClockStep, Collect, Collected, Entrust, WhoseClock};
+use crate::control::stint::{ClockStep, Collect, Collected, Entrust, WhoseClock, for_message};
 use crate::random;
 
 /// How long before its time a stint is set up. The first may have to wait for a link that attaching has reset.
@@ -139,7 +139,8 @@ impl Runner<'_> {
             let request = Collect { ticket, stop, with_total: wall() >= checkpoint_ns, ..Collect::default() };
             self.collect(0, &mut collectors[0], request.clone(), &mut accounts);
             let from = self.log.open.as_ref().map_or(0, |open| open.entries);
-            let request = Collect { from, sent: accounts.sent, stop: stopped_ns.is_some(), ..request };
+            let (sent, subflows_sent) = for_message(&accounts.sent);
+            let request = Collect { from, sent, subflows_sent, stop: stopped_ns.is_some(), ..request };
             let (more, has_total) = self.collect(1, &mut collectors[1], request, &mut accounts);
             if has_total {
                 // At doubling ages, so that a week has a few dozen.
@@ -206,7 +207,10 @@ impl Runner<'_> {
                 return (false, false);
             }
         };
-        let Collected { entries, more, total, steps, sent, closing, .. } = collected;
+        if accounts.sent.is_empty() {
+            accounts.sent = collected.all_sent().into();
+        }
+        let Collected { entries, more, total, steps, closing, .. } = collected;
         self.add_entries(entries, collector.offset_ns);
         self.add_clock_steps(&steps, &host, collector.offset_ns);
         let has_total = total.is_some();
@@ -219,7 +223,6 @@ impl Runner<'_> {
             };
             self.emit(Record::Checkpoint(Box::new(Checkpoint { flow: self.flow.name.clone(), tally, basis })));
         }
-        accounts.sent = accounts.sent.or(sent);
         accounts.causes[end] =
             closing.as_ref().and_then(|closing| Some(format!("{host}: {}", closing.cause.as_ref()?)));
         accounts.has_ended[end] = closing.is_some();

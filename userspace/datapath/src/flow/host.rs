@@ -1,0 +1,106 @@
+//! What all of a host's flows share: its workers and its ports.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use wirepace_core::time::{Mono, SECOND};
+use wirepace_core::{Context, Failure, Result, show};
+use wirepace_sys::nic_clock::Stamping;
+use wirepace_sys::{cpu, privileges};
+
+use crate::clock::now;
+use crate::nic::{Nic, link_named};
+use crate::support::lock;
+use crate::worker::{Pool, Task};
+use crate::xdp::Port;
+
+/// While a process holds an interface's queues no other can use them, so an idle one is let go after this long.
+const IDLE_HOLD_NS: i64 = 2 * SECOND;
+
+/// What the user chose for this host.
+#[derive(Clone, Debug, Default)]
+pub struct HostOptions {
+    pub cpus: Option<Vec<usize>>,
+    /// Interfaces whose link may be reset, and whose settings may be changed for the run.
+    pub interfaces: Vec<String>,
+    pub busy_poll: bool,
+    /// Receive buffers for each AF_XDP queue, and the least that each ring buffer of heads holds.
+    pub ring: Option<u32>,
+}
+
+/// What all flows share of one physical interface.
+pub(super) struct Interface {
+    pub port: Mutex<Port>,
+    pub stamping: Mutex<Option<Stamping>>,
+    pub is_named: bool,
+}
+
+/// A host's workers and ports. It belongs to the network namespace of the threads that open flows through it.
+pub struct Datapath {
+    options: HostOptions,
+    /// By index, each with the time when it was last in use.
+    interfaces: Mutex<BTreeMap<u32, (Arc<Interface>, Mono)>>,
+    pub(super) pool: Arc<Pool>,
+}
+
+impl Datapath {
+    /// Fails if the options name a CPU or an interface that isn't there.
+    pub fn new(options: HostOptions) -> Result<Arc<Self>> {
+        privileges::raise_limits();
+        let allowed = cpu::allowed().cannot("list this process's CPUs")?;
+        if let Some(cpu) = options.cpus.iter().flatten().find(|cpu| !allowed.contains(cpu)) {
+            return Err(Failure::input(format!("CPU {cpu} is not available to this process"))
+                .hint(format!("choose --cpus from {}", show::cpus(&allowed))));
+        }
+        options.interfaces.iter().try_for_each(|name| link_named(name).map(drop))?;
+        Ok(Arc::new(Self { options, interfaces: Mutex::default(), pool: Arc::default() }))
+    }
+
+    pub fn options(&self) -> &HostOptions {
+        &self.options
+    }
+
+    /// Where the interface's workers may run, best first.
+    pub fn cpus_for(&self, nic: &Nic) -> Result<Vec<usize>> {
+        self.options.cpus.clone().map_or_else(|| nic.usual_cpus(), Ok)
+    }
+
+    pub fn is_named(&self, nic: &Nic) -> bool {
+        self.options.interfaces.iter().any(|name| *name == nic.link.name || *name == nic.port.name)
+    }
+
+    /// Whether setting a flow up may take one of this host's links down for a while.
+    pub fn may_reset(&self) -> bool {
+        self.options.interfaces.iter().any(|name| Nic::named(name).is_ok_and(|nic| nic.native_attach_resets()))
+    }
+
+    /// Lets go of interfaces that weren't named and have had no user for a while. A long-lived process calls it often.
+    pub fn release_idle_ports(&self) {
+        let now = now();
+        lock(&self.interfaces).retain(|_, (interface, last_used)| {
+            if interface.is_named || Arc::strong_count(interface) > 1 {
+                *last_used = now;
+            }
+            now - *last_used < IDLE_HOLD_NS
+        });
+    }
+
+    /// Takes our XDP program off the interface unless flows need it, so that the kernel has its whole receive path.
+    pub fn stand_aside(&self, nic: &Nic, announce: &dyn Fn(String)) {
+        lock(&self.interface(nic).port).stand_aside(nic, announce);
+    }
+
+    /// Has the worker on `cpu` poll a task beside its flows. Only Wirepace's own crates use it.
+    #[doc(hidden)]
+    pub fn add_task(&self, cpu: usize, task: impl Task + 'static) -> Result<()> {
+        self.pool.lease(&[cpu]).map(|worker| worker.add(task))
+    }
+
+    pub(super) fn interface(&self, nic: &Nic) -> Arc<Interface> {
+        let new = || {
+            let port = Mutex::new(Port::new(self.pool.clone()));
+            (Arc::new(Interface { port, stamping: Mutex::default(), is_named: self.is_named(nic) }), now())
+        };
+        lock(&self.interfaces).entry(nic.port.index).or_insert_with(new).0.clone()
+    }
+}

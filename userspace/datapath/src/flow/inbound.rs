@@ -1,0 +1,380 @@
+//! A flow that this host receives.
+
+use std::sync::Arc;
+
+use wirepace_core::outcome::Sent;
+use wirepace_core::probe::{Kind, PROBE_BYTES, Probe};
+use wirepace_core::record::TraceRow;
+use wirepace_core::result::EndSetup;
+use wirepace_core::spread::IntervalReport;
+use wirepace_core::time::{ClockMap, SECOND};
+use wirepace_core::trial::{Capture, Engine, FlowSpec, Mode, Timestamp};
+use wirepace_core::{Context, Result, show};
+use wirepace_sys::ebpf::Rule;
+use wirepace_sys::udp;
+
+use super::host::Interface;
+use super::port_set::{Notice, Notify, PortSet, Role};
+use super::route::Route;
+use crate::clock::now;
+use crate::nic::Missed;
+use crate::receive::{Echo, Handle, Order, ReceiveTask, Receiver, Report, Setup, SharedOrigin, Totals};
+use crate::socket::{RECEIVE_BUFFER_BYTES, SocketInput, most_merged};
+use crate::support::{lock, random};
+use crate::worker::{Lease, Worker};
+use crate::xdp::{FlowRule, Need, QueueUse};
+
+/// Less buffering than this is worth a warning: it is about one time slice of the scheduler.
+const AMPLE_BUFFER_NS: f64 = 4e6;
+/// Orders that only steer the clock leave this much room in the queue for those that matter.
+const RESERVED_ORDERS: usize = 16;
+
+pub struct ReceiveOptions {
+    pub interval_ns: i64,
+    /// The path's, which lengthens the wait for late packets.
+    pub round_trip_ns: i64,
+    /// Room for so many rows of a per-packet trace, if one is wanted.
+    pub trace_rows: Option<usize>,
+    pub echo: Echo,
+    /// The sub-flows of one flow share this, so that their intervals line up.
+    pub origin: SharedOrigin,
+    /// How many flows are being set up together on the interface, which share its memory.
+    pub flows: usize,
+}
+
+impl Default for ReceiveOptions {
+    fn default() -> Self {
+        let origin = SharedOrigin::default();
+        Self { interval_ns: SECOND, round_trip_ns: 0, trace_rows: None, echo: Echo::None, origin, flows: 1 }
+    }
+}
+
+pub enum InboundReport {
+    /// A path check has arrived, so the set-up is final. One `by_socket` went past the sender's engine.
+    Checked {
+        by_socket: bool,
+    },
+    Interval(Box<IntervalReport>),
+}
+
+/// Where a flow's packets are taken from the kernel, before its receiver has started.
+enum Opened {
+    Socket(Lease, SocketInput),
+    Heads(Lease, FlowRule),
+    /// The flow needs a socket on the queue that it turns out to arrive on.
+    Queue(Box<Need>, FlowRule),
+}
+
+struct Opening {
+    opened: Opened,
+    capture: Capture,
+    /// How many packets can wait for the worker.
+    capacity: usize,
+}
+
+/// A receiver that waits to learn its queue.
+struct Unplaced {
+    interface: Arc<Interface>,
+    need: Box<Need>,
+    receiver: Receiver,
+}
+
+/// Dropping it ends the flow.
+pub struct Inbound {
+    handle: Handle,
+    unplaced: Option<Unplaced>,
+    worker: Option<Lease>,
+    queue: Option<QueueUse>,
+    rule: Option<FlowRule>,
+    setup: EndSetup,
+    spec: FlowSpec,
+    token: u32,
+    socket_drops_before: u32,
+    totals: Option<Totals>,
+}
+
+fn socket_drops(route: &Route) -> Result<u32> {
+    route.socket.as_ref().map_or(Ok(0), udp::drops).cannot("read a socket's drop counter")
+}
+
+/// The fastest that the flow's packets can be expected.
+fn peak_pps(route: &Route, spec: &FlowSpec) -> f64 {
+    let wire_bits = route.encapsulation(&route.ingress).wire_bits(spec.payload_bytes);
+    let line_pps = || route.ingress.speed_bps().unwrap_or(1e10) / wire_bits;
+    spec.pattern.peak_gap_ns().map_or_else(line_pps, |gap_ns| 1e9 / gap_ns)
+}
+
+impl PortSet {
+    /// Sets a flow up to be received, in the best mode that works. Its sender needs [`Inbound::token`].
+    pub fn receive(
+        &mut self,
+        route: &Route,
+        spec: &FlowSpec,
+        options: ReceiveOptions,
+        notify: &dyn Fn(Notice),
+    ) -> Result<Inbound> {
+        spec.validate()?;
+        let (nic, choice) = (&route.ingress, spec.settings.receiver);
+        self.use_nic_clock(nic, spec.settings.timestamp, notify)?;
+        let socket_drops_before = socket_drops(route)?;
+        let mut modes = choice.ladder(false);
+        // Zero-copy is a way into a socket, and heads pass through none.
+        if spec.settings.capture == Some(Capture::Head) && choice.xdp_mode.is_none() {
+            modes.retain(|mode| *mode != Mode::ZeroCopy);
+        }
+        let open = |ports: &mut Self, mode: Mode| match mode.engine() {
+            Engine::Xdp => ports.open_xdp(route, spec, mode, options.flows, notify),
+            Engine::Kernel => ports.open_socket(route, spec, mode, notify),
+        };
+        let (Opening { opened, capture, capacity }, mut setup) =
+            self.in_first_mode(Some(nic), Role::Receiving, modes, open)?;
+        setup.capture = Some(capture);
+        setup.timestamp = Some(if setup.engine == Engine::Xdp { Timestamp::Xdp } else { Timestamp::Kernel });
+        setup.buffer_packets = Some(capacity as u64);
+        setup.port = Some(route.local.port());
+
+        let token = match &opened {
+            Opened::Socket(..) => u32::from_ne_bytes(random()?),
+            Opened::Heads(_, rule) | Opened::Queue(_, rule) => rule.token(),
+        };
+        let (mut receiver, handle) = Receiver::new(Setup {
+            token,
+            spec: spec.clone(),
+            interval_ns: options.interval_ns,
+            round_trip_ns: options.round_trip_ns,
+            peak_pps: peak_pps(route, spec),
+            buffered_packets: capacity,
+            busy_poll: self.datapath.options().busy_poll,
+            trace_rows: options.trace_rows,
+            echo: options.echo,
+        });
+        receiver.share_origin(options.origin);
+        let (unplaced, worker, queue, rule, totals) = Default::default();
+        let spec = spec.clone();
+        let mut inbound =
+            Inbound { handle, unplaced, worker, queue, rule, setup, spec, token, socket_drops_before, totals };
+        inbound.launch(opened, receiver, self.interface(nic))?;
+        Ok(inbound)
+    }
+
+    fn open_xdp(
+        &mut self,
+        route: &Route,
+        spec: &FlowSpec,
+        mode: Mode,
+        flows: usize,
+        notify: Notify<'_>,
+    ) -> Result<Opening> {
+        let nic = &route.ingress;
+        let cpus = self.cpus(nic, spec.pattern.is_echo())?;
+        let (interface, need) = (self.interface(nic), self.need(nic, mode, &cpus, flows));
+        let mut port = lock(&interface.port);
+        self.enable(&mut port, &need, need.binds_for_heads(), notify)?;
+
+        let frame_bytes = route.encapsulation(nic).frame_bytes(spec.payload_bytes);
+        let whole_frames = match spec.capture_in(mode) {
+            Capture::Head => None,
+            Capture::Full => match port.frame_capacity(&need, frame_bytes) {
+                Err(why) if spec.settings.may_capture_heads() => {
+                    notify(Notice::Note(format!("only heads are captured: {}", why.message)));
+                    None
+                }
+                capacity => Some(capacity?),
+            },
+        };
+        let needs_socket = whole_frames.is_some() || need.binds_for_heads();
+        let rule = Rule {
+            port: route.local.port(),
+            counted_kind: spec.kind().0,
+            vdif: spec.vdif.is_some(),
+            ..Rule::default()
+        };
+        let rule = port.register(rule, needs_socket)?;
+        if let Some(capacity) = whole_frames {
+            return Ok(Opening { opened: Opened::Queue(Box::new(need), rule), capture: Capture::Full, capacity });
+        }
+        let (worker, capacity) = port.place_on_ring(&need, &rule)?;
+        let opened = if needs_socket { Opened::Queue(Box::new(need), rule) } else { Opened::Heads(worker, rule) };
+        Ok(Opening { opened, capture: Capture::Head, capacity })
+    }
+
+    fn open_socket(&mut self, route: &Route, spec: &FlowSpec, mode: Mode, notify: Notify<'_>) -> Result<Opening> {
+        let (nic, socket, capture) = (&route.ingress, route.copy_socket()?, spec.capture_in(mode));
+        lock(&self.interface(nic).port).stand_aside(nic, &|text| notify(Notice::Note(text)));
+        let granted = udp::enlarge_receive_buffer(&socket, RECEIVE_BUFFER_BYTES).cannot("enlarge a socket's buffer")?;
+        // The kernel charges for whole allocations and for its own bookkeeping.
+        let capacity = granted / ((spec.payload_bytes as usize + 448).next_power_of_two() + 256);
+        let buffered_ns = capacity as f64 * 1e9 / peak_pps(route, spec);
+        if buffered_ns < AMPLE_BUFFER_NS && granted < RECEIVE_BUFFER_BYTES as usize && !spec.pattern.is_echo() {
+            let (bytes, time) = (show::bytes(granted as f64), show::ns(buffered_ns));
+            notify(Notice::Warning(format!(
+                "The socket buffer is {bytes}, enough for {time}; raise it with \
+                 `sysctl -w net.core.rmem_max={RECEIVE_BUFFER_BYTES}`."
+            )));
+        }
+        let input = SocketInput::for_flow(socket, mode, capture, spec).cannot("set up a socket")?;
+        let worker = self.datapath.pool.lease(&self.cpus(nic, spec.pattern.is_echo())?)?;
+        Ok(Opening { opened: Opened::Socket(worker, input), capture, capacity })
+    }
+}
+
+impl Inbound {
+    fn launch(&mut self, opened: Opened, mut receiver: Receiver, interface: Arc<Interface>) -> Result<()> {
+        match opened {
+            Opened::Socket(worker, input) => {
+                receiver.run_on(worker.cpu);
+                worker.add(ReceiveTask::new(input, receiver));
+                self.worker = Some(worker);
+            }
+            Opened::Heads(worker, rule) => {
+                lock(&interface.port).add_receiver(&worker, receiver);
+                self.worker = Some(worker);
+                self.rule = Some(rule);
+            }
+            Opened::Queue(need, rule) => {
+                self.unplaced = Some(Unplaced { interface, need, receiver });
+                self.rule = Some(rule);
+            }
+        }
+        self.place()
+    }
+
+    /// Starts a receiver that was waiting to learn its queue, if that is now known.
+    fn place(&mut self) -> Result<()> {
+        let (Some(unplaced), Some(rule)) = (&self.unplaced, &mut self.rule) else { return Ok(()) };
+        let has_one_queue = unplaced.need.nic.queues().0 == 1;
+        let Some(number) = rule.checked_queue()?.or(has_one_queue.then_some(0)) else { return Ok(()) };
+        let Some(Unplaced { interface, need, receiver }) = self.unplaced.take() else { return Ok(()) };
+        let mut port = lock(&interface.port);
+        let queue = port.place_on_queue(&need, rule, number, self.setup.capture == Some(Capture::Full))?;
+        port.add_receiver(&queue.worker, receiver);
+        self.worker = Some(queue.worker.clone());
+        self.queue = Some(queue);
+        Ok(())
+    }
+
+    /// What the sender must put in the flow's probes.
+    pub fn token(&self) -> u32 {
+        self.token
+    }
+
+    /// Its CPU and its source of timestamps are known once a path check has arrived.
+    pub fn setup(&self) -> &EndSetup {
+        &self.setup
+    }
+
+    /// Only Wirepace's own crates use it.
+    #[doc(hidden)]
+    pub fn worker(&self) -> Option<Arc<Worker>> {
+        self.worker.as_ref().map(|lease| lease.worker.clone())
+    }
+
+    /// The queue whose socket the flow has, if it has one.
+    pub fn queue(&self) -> Option<u32> {
+        self.queue.as_ref().map(|queue| queue.number)
+    }
+
+    pub fn can_busy_poll(&self) -> bool {
+        self.queue.as_ref().is_some_and(QueueUse::can_busy_poll)
+    }
+
+    fn order(&mut self, order: Order) {
+        // The queue fills only while no worker has the flow, or its worker is stuck.
+        let _ = self.handle.orders.push(order);
+    }
+
+    /// Gives the maps from this host's clock to the sender's, and to the NIC's if its timestamps are to be used.
+    pub fn steer(&mut self, sender: ClockMap, nic: Option<ClockMap>) {
+        if self.handle.orders.slots() > RESERVED_ORDERS {
+            self.order(Order::Steer { sender, nic });
+        }
+    }
+
+    /// Intervals run from now, even if no packet comes.
+    pub fn start(&mut self) {
+        self.order(Order::Start(now()));
+    }
+
+    /// Waits for the last packets, and books the rest as lost. `sent` is `None` if the sender has vanished.
+    pub fn drain(&mut self, sent: Option<Sent>) {
+        let sending_ns = sent.map_or(0, |sent| sent.span_ns.clamp(0, i64::MAX / 4));
+        self.order(Order::Drain { at: now(), sent: sent.map(|sent| sent.packets.min(i64::MAX as u64)), sending_ns });
+    }
+
+    /// The worker's next report, if there is one. Call it every few milliseconds. Fails if the worker has died.
+    pub fn poll(&mut self) -> Result<Option<InboundReport>> {
+        self.place()?;
+        match self.handle.reports.pop() {
+            Ok(Report::Checked { kind, nic_stamped, cpu }) => {
+                self.setup.cpu = Some(cpu);
+                if nic_stamped {
+                    self.setup.timestamp = Some(Timestamp::Hardware);
+                }
+                return Ok(Some(InboundReport::Checked { by_socket: kind == Kind::SOCKET_CHECK }));
+            }
+            Ok(Report::Interval(mut block, range_ns)) => {
+                let stretch = block.take_stretch();
+                let tally = block.take();
+                self.order(Order::Spare(block));
+                return Ok(Some(InboundReport::Interval(Box::new(IntervalReport { range_ns, tally, stretch }))));
+            }
+            Ok(Report::Finished(totals)) => self.totals = Some(totals),
+            Err(_) if self.totals.is_none() => self.worker.iter().try_for_each(|worker| worker.check_alive())?,
+            Err(_) => {}
+        }
+        Ok(None)
+    }
+
+    /// Up to `most` of the trace's next rows.
+    pub fn take_trace(&mut self, most: usize) -> Vec<TraceRow> {
+        let Some(trace) = &mut self.handle.trace else { return Vec::new() };
+        std::iter::from_fn(|| trace.pop().ok()).take(most).collect()
+    }
+
+    pub fn has_trace_rows(&self) -> bool {
+        self.handle.trace.as_ref().is_some_and(|trace| !trace.is_empty())
+    }
+
+    /// `None` until the receiver has finished, and `poll` has returned its last interval.
+    pub fn totals(&self) -> Option<Totals> {
+        self.totals
+    }
+
+    /// What reached the host but not the worker. Call it once, when there are totals.
+    pub fn missed(&self, route: &Route) -> Result<Missed> {
+        let mut missed = Missed {
+            at_socket: socket_drops(route)?.wrapping_sub(self.socket_drops_before).into(),
+            most_merged: if self.setup.mode == Mode::Offload { most_merged(self.spec.payload_bytes) } else { 1 },
+            ..Missed::default()
+        };
+        if let Some(rule) = &self.rule {
+            missed.count_xdp(&rule.packets()?, self.totals.unwrap_or_default().delivered);
+            missed.at_socket += self.count_left_in_socket(route);
+        }
+        Ok(missed)
+    }
+
+    /// Packets that came by another interface, or in fragments, went past the XDP program to the socket.
+    fn count_left_in_socket(&self, route: &Route) -> u64 {
+        let Some(socket) = &route.socket else { return 0 };
+        let (probe_at, ours) = (self.spec.probe_at(), (self.token, self.spec.kind()));
+        let mut inbox = udp::Inbox::new(64, probe_at + PROBE_BYTES);
+        let mut packets = 0;
+        let mut count = |datagram: &udp::Datagram<'_>| {
+            let probe = datagram.bytes.get(probe_at..).and_then(Probe::parse);
+            packets += u64::from(probe.is_some_and(|probe| (probe.token, probe.kind) == ours));
+        };
+        for _ in 0..1024 {
+            if inbox.receive(socket, &mut count).unwrap_or(false) {
+                break;
+            }
+        }
+        packets
+    }
+
+    /// How many of a flow's whole frames came on another queue than their socket's, so that only their heads were read.
+    pub fn heads_from_other_queues(&self, missed: &Missed) -> u64 {
+        let Some(own) = self.queue().filter(|_| self.setup.capture == Some(Capture::Full)) else { return 0 };
+        missed.queues.iter().flatten().filter(|count| count.queue != own).map(|count| count.packets).sum()
+    }
+}

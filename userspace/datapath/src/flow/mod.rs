@@ -1,0 +1,15 @@
+//! Flows as their users see them: set up in the best mode that works, started, read, and wound up.
+
+mod host;
+mod inbound;
+mod listener;
+mod outbound;
+mod port_set;
+mod route;
+
+pub use host::{Datapath, HostOptions};
+pub use inbound::{Inbound, InboundReport, ReceiveOptions};
+pub use listener::Listener;
+pub use outbound::{Outbound, SendOptions};
+pub use port_set::{Notice, PortSet};
+pub use route::Route;

@@ -1,0 +1,216 @@
+//! A flow that this host sends.
+
+use std::sync::Arc;
+
+use wirepace_core::frame::{FrameTemplate, SENT_TTL};
+use wirepace_core::outcome::Sent;
+use wirepace_core::probe::{Kind, PROBE_BYTES, Probe, pattern};
+use wirepace_core::result::EndSetup;
+use wirepace_core::time::{ClockMap, Mono, Stamp};
+use wirepace_core::trial::{Engine, FlowSpec, Mode};
+use wirepace_core::vdif::{self, Framer};
+use wirepace_core::{Context, Failure, Result};
+use wirepace_sys::udp;
+
+use super::port_set::{Notice, Notify, PortSet, Role};
+use super::route::Route;
+use crate::clock::now;
+use crate::send::{Handle, Order, Report, Sender, Trigger};
+use crate::socket::{Probes, SendTask, SocketOutput};
+use crate::support::lock;
+use crate::worker::{Lease, Worker};
+use crate::xdp::{FlowFrames, QueueUse};
+
+pub struct SendOptions {
+    /// From this host's clock to the one that packets are stamped with.
+    pub clock: ClockMap,
+    pub trigger: Trigger,
+    /// How many flows are being set up together on the interface, which share its memory.
+    pub flows: usize,
+}
+
+impl Default for SendOptions {
+    fn default() -> Self {
+        Self { clock: ClockMap::default(), trigger: Trigger::Schedule, flows: 1 }
+    }
+}
+
+/// Where a flow's packets are handed to the kernel.
+enum Output {
+    Queue(QueueUse, FlowFrames),
+    Socket(Lease, SocketOutput<Probes>),
+}
+
+/// Dropping it ends the flow.
+pub struct Outbound {
+    handle: Handle,
+    worker: Lease,
+    queue: Option<QueueUse>,
+    setup: EndSetup,
+    spec: FlowSpec,
+    token: u32,
+    sent: Sent,
+    is_finished: bool,
+}
+
+fn check_fits(route: &Route, payload_bytes: u32) -> Result<()> {
+    let link = &route.egress.link;
+    // AF_XDP would send it regardless.
+    if payload_bytes > route.encapsulation(&route.egress).largest_payload(link.mtu) {
+        return Err(Failure::new(format!("{payload_bytes} bytes don't fit the MTU of {}, {}", link.name, link.mtu)));
+    }
+    Ok(())
+}
+
+impl PortSet {
+    /// Sets a flow up to be sent, in the best mode that works. `token` is the receiver's. Nothing is sent yet.
+    pub fn send(
+        &mut self,
+        route: &Route,
+        spec: &FlowSpec,
+        token: u32,
+        options: SendOptions,
+        notify: &dyn Fn(Notice),
+    ) -> Result<Outbound> {
+        spec.validate()?;
+        check_fits(route, spec.payload_bytes)?;
+        if spec.vdif.is_some() {
+            vdif::check_clock(options.clock.stamp(now()))?;
+        }
+        if let Some(socket) = &route.socket {
+            udp::set_marks(socket, spec.settings.dscp, SENT_TTL).cannot("set the DSCP")?;
+        }
+        let modes = spec.settings.sender.ladder(true);
+        let open = |ports: &mut Self, mode| ports.open_output(route, spec, token, mode, options.flows, notify);
+        let (output, mut setup) = self.in_first_mode(Some(&route.egress), Role::Sending, modes, open)?;
+
+        let (sender, handle) = Sender::new(spec.clone(), options.clock, options.trigger);
+        let (worker, queue) = match output {
+            Output::Queue(queue, frames) => {
+                lock(&self.interface(&route.egress).port).add_sender(&queue, sender, frames);
+                (queue.worker.clone(), Some(queue))
+            }
+            Output::Socket(worker, output) => {
+                worker.add(SendTask { sender, output });
+                (worker, None)
+            }
+        };
+        setup.cpu = Some(worker.cpu);
+        setup.port = Some(route.local.port());
+        setup.cuts_batches = (setup.mode == Mode::Offload).then(|| route.egress.cuts_gso_batches());
+        Ok(Outbound {
+            handle,
+            worker,
+            queue,
+            setup,
+            spec: spec.clone(),
+            token,
+            sent: Sent::default(),
+            is_finished: false,
+        })
+    }
+
+    fn open_output(
+        &mut self,
+        route: &Route,
+        spec: &FlowSpec,
+        token: u32,
+        mode: Mode,
+        flows: usize,
+        notify: Notify<'_>,
+    ) -> Result<Output> {
+        let cpus = self.cpus(&route.egress, spec.pattern.is_echo())?;
+        if mode.engine() == Engine::Kernel {
+            let output =
+                SocketOutput::new(route.copy_socket()?, mode, Probes, token, spec).cannot("set up a socket")?;
+            return Ok(Output::Socket(self.datapath.pool.lease(&cpus)?, output));
+        }
+        let (interface, need) = (self.interface(&route.egress), self.need(&route.egress, mode, &cpus, flows));
+        let mut port = lock(&interface.port);
+        self.enable(&mut port, &need, true, notify)?;
+        let addressing = route.addressing(spec.settings.dscp)?;
+        let template = FrameTemplate::with_probe_at(spec.probe_at(), &addressing, token, spec.payload_bytes as usize)?;
+        let frames = FlowFrames::new(template)?;
+        Ok(Output::Queue(port.take_send_queue(&need, spec.payload_bytes - spec.probe_at() as u32)?, frames))
+    }
+}
+
+impl Outbound {
+    pub fn setup(&self) -> &EndSetup {
+        &self.setup
+    }
+
+    /// Only Wirepace's own crates use it.
+    #[doc(hidden)]
+    pub fn worker(&self) -> Arc<Worker> {
+        self.worker.worker.clone()
+    }
+
+    fn order(&mut self, order: Order) {
+        // The queue fills only with path checks for a worker that is stuck, and those are repeated.
+        let _ = self.handle.orders.push(order);
+        self.worker.wake();
+    }
+
+    /// Sends a few full-size probes that don't count.
+    pub fn check(&mut self) {
+        self.order(Order::Check);
+    }
+
+    /// Sends a full-size probe past the engine, which tells a mute sender from a deaf receiver.
+    pub fn check_by_socket(&self, route: &Route) {
+        let Some(socket) = &route.socket else { return };
+        let probe = Probe { token: self.token, kind: Kind::SOCKET_CHECK, sequence: 0, sent: Stamp(0) };
+        let mut payload = match Framer::new(&self.spec) {
+            Some(mut framer) => framer.head(&probe).to_vec(),
+            None => probe.to_bytes().to_vec(),
+        };
+        payload.extend(&pattern()[PROBE_BYTES..][..self.spec.payload_bytes as usize - payload.len()]);
+        // What counts is whether the probe arrives.
+        let _ = socket.send_with_flags(&payload, libc::MSG_DONTWAIT);
+    }
+
+    /// The first packet is due at this time.
+    pub fn start(&mut self, at: Mono) {
+        self.order(Order::Start(at));
+    }
+
+    /// Ends the flow before its limit.
+    pub fn stop(&mut self) {
+        self.order(Order::Stop);
+    }
+
+    /// The totals as of the last `poll`.
+    pub fn sent(&self) -> Sent {
+        self.sent
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    /// Fails if the flow's worker has died.
+    pub fn check_alive(&self) -> Result<()> {
+        self.worker.check_alive()
+    }
+
+    /// Takes in the worker's reports. Once, when the sender has finished, returns whether all went well.
+    pub fn poll(&mut self) -> Option<Result<()>> {
+        while let Ok(report) = self.handle.reports.pop() {
+            match report {
+                Report::Progress(sent) => self.sent = sent,
+                Report::Finished(sent, error) => {
+                    self.sent = sent;
+                    self.is_finished = true;
+                    return Some(match error {
+                        Some(error) => Err(error).cannot("go on sending"),
+                        None => self.queue.as_ref().map_or(Ok(()), QueueUse::check_all_valid),
+                    });
+                }
+            }
+        }
+        let died = self.check_alive().err().filter(|_| !self.is_finished)?;
+        self.is_finished = true;
+        Some(Err(died))
+    }
+}

@@ -1,0 +1,7 @@
+//! The one sending loop. A [`Sender`] keeps a flow's schedule, and an engine's [`Transmit`] takes the packets.
+
+mod sender;
+mod transmit;
+
+pub use sender::{Handle, LONGEST_BLOCKAGE_NS, MOST_IN_BATCH, Order, Report, Sender, Trigger};
+pub use transmit::Transmit;

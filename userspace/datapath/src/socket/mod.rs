@@ -1,0 +1,8 @@
+//! The kernel engine: a UDP socket for each flow.
+
+mod input;
+mod output;
+
+pub(crate) use input::{RECEIVE_BUFFER_BYTES, SocketInput, most_merged};
+pub use output::{Payload, send_from_this_thread};
+pub(crate) use output::{Probes, SendTask, SocketOutput};

@@ -1,0 +1,356 @@
+//! The one owner of an interface's AF_XDP sockets and XDP program. A queue takes one UMEM, so all flows share these.
+//!
+//! A socket is bound only to a queue that a flow uses. The NIC chooses the queue that a flow arrives on, so a receiver
+//! is registered first, and placed once a path check has shown its queue.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use wirepace_core::{Context, Failure, Result};
+use wirepace_sys::ebpf::{Delivery, RINGS, Rule, SLOTS, slot_of};
+use wirepace_sys::xsk::{self, Options, SINGLE_BUFFER_PAYLOAD};
+
+use super::diagnosis;
+use super::lane::{Command, LaneHandle, QueueSender};
+use super::queue::FlowFrames;
+use super::setup::{Attached, Need, check_usable, frames_in_queue, open_queue, open_ring};
+use crate::nic::Nic;
+use crate::receive::Receiver;
+use crate::send::Sender;
+use crate::support::random;
+use crate::worker::{Lease, Pool};
+
+/// Queues that stay bound with no flow, for an experiment's next trials. Binding takes time, and resets some links.
+const MOST_IDLE_QUEUES: usize = 4;
+
+/// Counts the users of something: each holds a clone.
+#[derive(Clone, Default)]
+struct Users(Arc<()>);
+
+impl Users {
+    /// Not counting the original.
+    fn count(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}
+
+struct BoundQueue {
+    /// Of the worker that polls it.
+    cpu: usize,
+    socket: Arc<xsk::Socket>,
+    options: Options,
+    flows: Users,
+    senders: Users,
+    /// If not, it was bound only to show that the mode works.
+    has_had_flow: bool,
+}
+
+pub struct Port {
+    pool: Arc<Pool>,
+    /// The MTU that the queues were bound at.
+    mtu: u32,
+    queues: BTreeMap<u32, BoundQueue>,
+    /// By CPU.
+    lanes: BTreeMap<usize, LaneHandle>,
+    attached: Option<Arc<Attached>>,
+    /// The XDP program's slots that are taken, each for as long as its rule lives.
+    slots: BTreeMap<usize, Users>,
+    /// While there is any flow, the program stays as it is.
+    flows: Users,
+    /// Receivers that will need a socket, and have yet to learn on which queue.
+    unplaced: Users,
+}
+
+impl Port {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        let (queues, lanes, slots, flows, unplaced) = Default::default();
+        Self { pool, mtu: 0, queues, lanes, attached: None, slots, flows, unplaced }
+    }
+
+    /// Attaches the program that the mode needs, if any. `announce` hears of anything that will take a while.
+    pub fn attach(&mut self, need: &Need, announce: &dyn Fn(String)) -> Result<()> {
+        check_usable(need)?;
+        self.forget_dead_workers();
+        let native = need.native();
+        let is_wrong = self.attached.as_ref().zip(native).is_some_and(|(attached, native)| attached.native != native);
+        if is_wrong && self.flows.count() > 0 {
+            return Err(in_another_mode(&need.nic));
+        }
+        if is_wrong || self.mtu != need.nic.port.mtu && self.flows.count() == 0 {
+            self.close_all();
+            self.mtu = need.nic.port.mtu;
+        }
+        self.attached.take_if(|_| is_wrong);
+        if let Some(native) = native.filter(|_| self.attached.is_none()) {
+            self.attached = Some(Arc::new(Attached::new(need, native, announce)?));
+        }
+        Ok(())
+    }
+
+    /// Makes sure that a socket is bound in the mode needed, which shows that the mode works. Returns its options.
+    pub fn bind_any(&mut self, need: &Need) -> Result<Options> {
+        if self.queues.values().any(|queue| queue.options.zero_copy != need.is_zero_copy()) {
+            if self.unplaced.count() > 0 || self.queues.values().any(|queue| queue.flows.count() > 0) {
+                return Err(in_another_mode(&need.nic));
+            }
+            self.close_queues(|_| true);
+        }
+        if let Some(queue) = self.queues.values().next() {
+            return Ok(queue.options);
+        }
+        let worker = self.pool.lease(&need.cpus)?;
+        self.bind(need, 0, &worker)
+    }
+
+    /// How many whole frames of this size a flow's queue will hold, or why it can't receive them.
+    pub fn frame_capacity(&mut self, need: &Need, frame_bytes: u32) -> Result<usize> {
+        frames_in_queue(&self.bind_any(need)?, frame_bytes)
+    }
+
+    /// Detaches unless flows need the program. Left on, it would slow the kernel's receive path and switch off GRO.
+    pub fn stand_aside(&mut self, nic: &Nic, announce: &dyn Fn(String)) {
+        let Some(attached) = self.attached.take_if(|_| self.flows.count() == 0) else { return };
+        if attached.native && nic.native_attach_resets() {
+            announce(format!("detaching from {}, whose link may drop for a while", nic.port.name));
+        }
+        self.close_all();
+    }
+
+    /// Has the XDP program take a flow's packets, under a random token whose slot is free. They go nowhere yet.
+    pub fn register(&mut self, rule: Rule, needs_socket: bool) -> Result<FlowRule> {
+        self.slots.retain(|_, users| users.count() > 0);
+        if self.slots.len() == SLOTS {
+            return Err(Failure::new(format!("the interface is already receiving {SLOTS} flows")));
+        }
+        let token = loop {
+            let token = u32::from_ne_bytes(random()?);
+            if !self.slots.contains_key(&slot_of(token)) {
+                break token;
+            }
+        };
+        let registered = FlowRule {
+            attached: Arc::downgrade(self.attached()?),
+            rule: Rule { token, ..rule },
+            unplaced: needs_socket.then(|| self.unplaced.clone()),
+            _slot: self.slots.entry(slot_of(token)).or_default().clone(),
+            _flow: self.flows.clone(),
+        };
+        registered.deliver(Delivery::Nowhere)?;
+        Ok(registered)
+    }
+
+    /// Puts a flow that takes heads on the least loaded worker.
+    pub fn place_on_ring(&mut self, need: &Need, rule: &FlowRule) -> Result<(Lease, usize)> {
+        let worker = self.pool.lease(&need.cpus)?;
+        let (ring, capacity) = self.ring_of(need, &worker)?;
+        rule.deliver(Delivery::Heads { ring })?;
+        Ok((worker, capacity as usize))
+    }
+
+    /// Puts a flow on the worker of the queue that it arrives on, with a socket there.
+    pub fn place_on_queue(&mut self, need: &Need, rule: &mut FlowRule, number: u32, whole: bool) -> Result<QueueUse> {
+        let queue = self.use_queue(need, number)?;
+        self.attached()?.serve_queue(number, &queue.socket)?;
+        let (ring, _) = self.ring_of(need, &queue.worker)?;
+        rule.deliver(if whole { Delivery::Socket { queue: number, ring } } else { Delivery::Heads { ring } })?;
+        rule.unplaced = None;
+        self.close_idle_queues();
+        Ok(queue)
+    }
+
+    /// Starts a placed flow's receiver.
+    pub fn add_receiver(&mut self, worker: &Lease, receiver: Receiver) {
+        self.lane(worker).tell(Command::AddReceiver(Box::new(receiver)));
+    }
+
+    /// Takes the send queue with the fewest senders, or fails if it can't send payloads of this size.
+    pub fn take_send_queue(&mut self, need: &Need, payload_bytes: u32) -> Result<QueueUse> {
+        let has_multi_buffer = self.bind_any(need)?.multi_buffer;
+        if payload_bytes as usize > SINGLE_BUFFER_PAYLOAD && !has_multi_buffer {
+            return Err(diagnosis::no_multi_buffer(true));
+        }
+        let senders = |number: &u32| self.queues.get(number).map_or(0, |queue| queue.senders.count());
+        let number = (0..need.send_queues()).min_by_key(senders).ok_or_else(|| Failure::new("no queue can send"))?;
+        let mut queue = self.use_queue(need, number)?;
+        queue.users.extend(self.queues.get(&number).map(|bound| bound.senders.clone()));
+        Ok(queue)
+    }
+
+    pub fn add_sender(&mut self, queue: &QueueUse, sender: Sender, frames: FlowFrames) {
+        let sender = QueueSender { queue: queue.number, sender, frames };
+        self.lane(&queue.worker).tell(Command::AddSender(Box::new(sender)));
+    }
+
+    fn attached(&self) -> Result<&Arc<Attached>> {
+        self.attached.as_ref().ok_or_else(not_attached)
+    }
+
+    fn lane(&mut self, worker: &Lease) -> &mut LaneHandle {
+        self.forget_dead_workers();
+        self.lanes.entry(worker.cpu).or_insert_with(|| LaneHandle::start(worker.worker.clone()))
+    }
+
+    /// The index and the capacity of the worker's ring buffer, which is made when first needed.
+    fn ring_of(&mut self, need: &Need, worker: &Lease) -> Result<(u32, u32)> {
+        if let Some(known) = self.lane(worker).ring {
+            return Ok(known);
+        }
+        let is_free = |index: &u32| self.lanes.values().all(|lane| lane.ring.is_none_or(|(taken, _)| taken != *index));
+        let too_many = || Failure::new(format!("an interface has at most {RINGS} receiving workers"));
+        let index = (0..RINGS as u32).find(is_free).ok_or_else(too_many)?;
+        let ring = open_ring(need, self.attached()?, index)?;
+        let (capacity, lane) = (ring.capacity(), self.lane(worker));
+        lane.tell(Command::AddRing(ring));
+        Ok(*lane.ring.insert((index, capacity)))
+    }
+
+    fn bind(&mut self, need: &Need, number: u32, worker: &Lease) -> Result<Options> {
+        let (queue, options) = open_queue(need, number)?;
+        let socket = Arc::new(queue.kernel.try_clone().cannot("copy a socket")?);
+        self.lane(worker).tell(Command::AddQueue(number, Box::new(queue.into())));
+        let (flows, senders) = Default::default();
+        self.queues
+            .insert(number, BoundQueue { cpu: worker.cpu, socket, options, flows, senders, has_had_flow: false });
+        Ok(options)
+    }
+
+    /// A queue that has flows stays with its worker. Any other goes to the least loaded one.
+    fn use_queue(&mut self, need: &Need, number: u32) -> Result<QueueUse> {
+        self.forget_dead_workers();
+        let bound_on = self.queues.get(&number).map(|queue| (queue.cpu, queue.flows.count() > 0));
+        let worker = match bound_on {
+            Some((cpu, true)) => self.pool.lease(&[cpu])?,
+            _ => self.pool.lease(&need.cpus)?,
+        };
+        match bound_on {
+            None => self.bind(need, number, &worker).map(drop)?,
+            Some((cpu, _)) if cpu != worker.cpu => self.move_queue(number, cpu, &worker),
+            Some(_) => {}
+        }
+        let gone = || Failure::new(format!("queue {number} was lost with its worker")).hint("try again");
+        let queue = self.queues.get_mut(&number).ok_or_else(gone)?;
+        queue.has_had_flow = true;
+        let invalid_before = queue.socket.invalid_descriptors().cannot("read an AF_XDP socket's statistics")?;
+        let (socket, users) = (queue.socket.clone(), vec![queue.flows.clone(), self.flows.clone()]);
+        Ok(QueueUse { number, worker, socket, invalid_before, users })
+    }
+
+    fn move_queue(&mut self, number: u32, from_cpu: usize, to: &Lease) {
+        let Some(queue) = self.lanes.get(&from_cpu).and_then(|lane| lane.take_queue(number)) else {
+            self.queues.remove(&number);
+            return;
+        };
+        self.lane(to).tell(Command::AddQueue(number, queue));
+        self.queues.entry(number).and_modify(|queue| queue.cpu = to.cpu);
+    }
+
+    fn forget_dead_workers(&mut self) {
+        self.lanes.retain(|_, lane| lane.worker.is_alive());
+        self.queues.retain(|_, queue| self.lanes.contains_key(&queue.cpu));
+    }
+
+    fn close_idle_queues(&mut self) {
+        // A receiver that has yet to be placed may turn out to need any of them.
+        if self.unplaced.count() > 0 {
+            return;
+        }
+        let mut kept = 0;
+        self.close_queues(|queue| {
+            let is_idle = queue.flows.count() == 0;
+            kept += usize::from(is_idle && queue.has_had_flow);
+            is_idle && (!queue.has_had_flow || kept > MOST_IDLE_QUEUES)
+        });
+    }
+
+    fn close_queues(&mut self, mut is_unwanted: impl FnMut(&BoundQueue) -> bool) {
+        for (number, queue) in self.queues.extract_if(.., |_, queue| is_unwanted(queue)) {
+            drop(self.lanes.get(&queue.cpu).and_then(|lane| lane.take_queue(number)));
+        }
+    }
+
+    fn close_all(&mut self) {
+        self.close_queues(|_| true);
+        self.lanes.clear();
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.close_all();
+    }
+}
+
+fn in_another_mode(nic: &Nic) -> Failure {
+    Failure::new(format!("other flows are using {} in another mode", nic.port.name))
+}
+
+fn not_attached() -> Failure {
+    Failure::new("no XDP program is attached")
+}
+
+/// A flow's rule in the XDP program, for as long as this lives.
+pub struct FlowRule {
+    attached: Weak<Attached>,
+    rule: Rule,
+    unplaced: Option<Users>,
+    _slot: Users,
+    _flow: Users,
+}
+
+impl FlowRule {
+    pub fn token(&self) -> u32 {
+        self.rule.token
+    }
+
+    fn attached(&self) -> Result<Arc<Attached>> {
+        self.attached.upgrade().ok_or_else(not_attached)
+    }
+
+    /// Only before the load, since it clears the counters.
+    fn deliver(&self, delivery: Delivery) -> Result<()> {
+        self.attached()?.program.set_rule(self.rule, delivery).cannot("register a flow with the XDP program")
+    }
+
+    /// The queue on which the latest path check arrived.
+    pub fn checked_queue(&self) -> Result<Option<u32>> {
+        self.attached()?.program.checked_queue(self.token()).cannot("read the XDP program's counters")
+    }
+
+    /// The flow's packets on each queue, as the XDP program counted them.
+    pub fn packets(&self) -> Result<Vec<u64>> {
+        self.attached()?.program.packets(self.token()).cannot("read the XDP program's counters")
+    }
+}
+
+impl Drop for FlowRule {
+    fn drop(&mut self) {
+        // An array map's update can't fail for a valid key.
+        let _ = self.attached().map(|attached| attached.program.remove_rule(self.rule.token));
+    }
+}
+
+/// A flow's use of a bound queue, for as long as this lives.
+pub struct QueueUse {
+    pub number: u32,
+    pub worker: Lease,
+    socket: Arc<xsk::Socket>,
+    invalid_before: u64,
+    users: Vec<Users>,
+}
+
+impl QueueUse {
+    /// Older kernels give a socket its driver context only with the first packet.
+    pub fn can_busy_poll(&self) -> bool {
+        self.socket.has_napi()
+    }
+
+    /// The kernel drops an invalid descriptor without a word, which would read as loss on the path.
+    pub fn check_all_valid(&self) -> Result<()> {
+        if self.socket.invalid_descriptors().is_ok_and(|invalid| invalid > self.invalid_before) {
+            return Err(
+                Failure::new("the kernel rejected AF_XDP descriptors as invalid").hint("use --tx-engine kernel")
+            );
+        }
+        Ok(())
+    }
+}

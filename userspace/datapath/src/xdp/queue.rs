@@ -1,0 +1,166 @@
+//! One queue of an interface, which several flows send on and receive from.
+
+use std::io;
+
+use wirepace_core::frame::FrameTemplate;
+use wirepace_core::probe::{Kind, Probe};
+use wirepace_core::time::{Mono, Stamp};
+use wirepace_core::vdif::Framer;
+use wirepace_core::{Failure, Result};
+use wirepace_sys::xsk::{Flushed, Kick, Layout, Queue, Socket};
+
+use super::parser::{BUDGET, Parser};
+use crate::receive::{DatagramSink, Receive, Sink};
+use crate::send::Transmit;
+
+pub struct SharedQueue<K = Socket> {
+    pub queue: Queue<K>,
+    /// A flow's frames wait in the TX ring. Copy mode doesn't say which frame it dropped, so other flows keep out until
+    /// these have gone.
+    is_reserved: bool,
+    /// Another flow has been kept out.
+    is_wanted: bool,
+    parser: Parser,
+}
+
+impl<K> From<Queue<K>> for SharedQueue<K> {
+    fn from(queue: Queue<K>) -> Self {
+        Self::reading(queue, 0)
+    }
+}
+
+impl<K> SharedQueue<K> {
+    /// For a sink that reads so many of each frame's first bytes.
+    pub(crate) fn reading(queue: Queue<K>, frame_bytes: usize) -> Self {
+        Self { queue, is_reserved: false, is_wanted: false, parser: Parser::new(frame_bytes) }
+    }
+}
+
+impl<K: Kick> SharedQueue<K> {
+    /// As [`Receive::receive`], for a batch of at most `budget` descriptors.
+    #[inline]
+    pub(super) fn read(&mut self, budget: u32, now: Mono, sink: &mut impl DatagramSink) -> Mono {
+        let (mut batch, mut run) = self.parser.begin();
+        let drained = self.queue.inbox.receive(
+            &self.queue.kernel,
+            budget,
+            #[inline(always)]
+            |frame| batch.add(&mut run, frame, sink),
+        );
+        batch.end(run, drained, now, sink)
+    }
+}
+
+impl<K: Kick> Receive for SharedQueue<K> {
+    #[inline]
+    fn receive(&mut self, now: Mono, sink: &mut impl Sink) -> Mono {
+        self.read(BUDGET, now, sink)
+    }
+}
+
+/// How one flow's frames are made, and its place in the queue's turns.
+pub struct FlowFrames {
+    template: FrameTemplate,
+    layout: Layout,
+    turn: Turn,
+}
+
+#[derive(Default)]
+struct Turn {
+    /// Where the flow's last frame ends in the ring, until the kernel has taken that.
+    queued_until: Option<u32>,
+    /// The flow has kept another out, so it sits out one round.
+    gives_way: bool,
+}
+
+impl FlowFrames {
+    pub fn new(template: FrameTemplate) -> Result<Self> {
+        let layout = Layout::new(template.header_bytes(), template.payload_bytes());
+        let layout = layout.ok_or_else(|| Failure::new("the frame is too large for AF_XDP"))?;
+        Ok(Self { template, layout, turn: Turn::default() })
+    }
+}
+
+/// One flow's turn on a queue.
+pub struct QueueOut<'a, K> {
+    pub shared: &'a mut SharedQueue<K>,
+    pub frames: &'a mut FlowFrames,
+}
+
+impl<K> SharedQueue<K> {
+    /// `write` is given each frame's prefix and sequence number.
+    #[inline]
+    fn push<const BYTES: usize>(
+        &mut self,
+        (layout, turn): (&Layout, &mut Turn),
+        first: u64,
+        packets: usize,
+        mut write: impl FnMut(&mut [u8; BYTES], u64),
+    ) -> usize {
+        // A frame that waited in the ring would also carry a stale send time.
+        if self.is_reserved || turn.gives_way {
+            self.is_wanted |= self.is_reserved && turn.queued_until.is_none();
+            turn.gives_way = false;
+            return 0;
+        }
+        let (outbox, mut sequence) = (&mut self.queue.outbox, first);
+        let queued = outbox.push(layout, packets, |prefix| {
+            write(prefix, sequence);
+            sequence += 1;
+        });
+        self.is_reserved = !outbox.is_zero_copy();
+        turn.queued_until = Some(outbox.queued());
+        queued
+    }
+}
+
+impl<K: Kick> Transmit for QueueOut<'_, K> {
+    #[inline]
+    fn send(&mut self, kind: Kind, first: u64, packets: usize, sent: Stamp) -> io::Result<usize> {
+        let FlowFrames { template, layout, turn } = &mut *self.frames;
+        let batch = template.batch(kind, sent);
+        Ok(self.shared.push((layout, turn), first, packets, |prefix, sequence| batch.write(prefix, sequence)))
+    }
+
+    fn send_vdif(
+        &mut self,
+        mut framer: Framer,
+        kind: Kind,
+        first: u64,
+        packets: usize,
+        sent: Stamp,
+    ) -> io::Result<usize> {
+        let FlowFrames { template, layout, turn } = &mut *self.frames;
+        Ok(self.shared.push((layout, turn), first, packets, |prefix, sequence| {
+            let probe = Probe { token: template.token(), kind, sequence, sent };
+            template.write_vdif(prefix, &framer.lead(sequence), &probe);
+        }))
+    }
+
+    #[inline]
+    fn flush(&mut self) -> io::Result<Flushed> {
+        let Some(until) = self.frames.turn.queued_until else { return Ok(Flushed { dropped: 0, drained: true }) };
+        let SharedQueue { queue, is_reserved, is_wanted, .. } = &mut *self.shared;
+        let Flushed { dropped, .. } = queue.outbox.flush(&queue.kernel)?;
+        // In zero-copy mode, other flows' frames may wait behind these.
+        let drained = until.wrapping_sub(queue.outbox.taken()).cast_signed() <= 0;
+        if drained {
+            *is_reserved = false;
+            self.frames.turn = Turn { queued_until: None, gives_way: std::mem::take(is_wanted) };
+        }
+        Ok(Flushed { dropped, drained })
+    }
+
+    #[inline]
+    fn progress(&self) -> u32 {
+        self.shared.queue.outbox.taken()
+    }
+
+    fn abandon(&mut self) -> u64 {
+        if self.frames.turn.queued_until.take().is_none() {
+            return 0;
+        }
+        self.shared.is_reserved = false;
+        self.shared.queue.outbox.waiting(&self.frames.template.token().to_be_bytes())
+    }
+}

@@ -1,0 +1,169 @@
+//! The steps of setting an interface up, in the order that drivers want: attach, fill, bind, enter in the map.
+
+use std::os::fd::AsFd;
+use std::thread;
+
+use wirepace_core::probe::pattern;
+use wirepace_core::trial::Mode;
+use wirepace_core::{Context, Failure, Result};
+use wirepace_sys::ebpf::QUEUES;
+use wirepace_sys::head_ring::HeadRing;
+use wirepace_sys::link::Link;
+use wirepace_sys::program::{Attachment, Program};
+use wirepace_sys::xsk::{self, CHUNK, Options, Queue, Stage};
+use wirepace_sys::{cpu, ethtool};
+
+use super::diagnosis;
+use crate::nic::Nic;
+
+/// What the kernel leaves of a chunk for a received frame, at worst and in copy mode.
+const ZERO_COPY_BUFFER: u32 = 3456;
+const COPY_BUFFER: u32 = CHUNK as u32 - 256;
+/// Receive memory for a trial's queues: 128 MiB, shared out within these bounds.
+const RECEIVE_CHUNKS: u32 = 32_768;
+const QUEUE_CHUNKS: (u32, u32) = (1024, 8192);
+const SEND_CHUNKS: u32 = 1024;
+/// A worker's ring buffer of 4 MiB holds this many heads, which is 2 ms of the smallest frames at 10 Gbit/s.
+const RING_HEADS: u32 = 30_000;
+
+/// What a flow asks of an interface.
+#[derive(Clone)]
+pub struct Need {
+    pub nic: Nic,
+    pub mode: Mode,
+    pub may_reset: bool,
+    pub busy_poll: bool,
+    /// The user's choice of receive buffers for each queue.
+    pub ring: Option<u32>,
+    /// Where to run, best first.
+    pub cpus: Vec<usize>,
+    /// How many flows are being set up together. No more queues than that will be bound for them.
+    pub flows: usize,
+}
+
+impl Need {
+    /// Whether the mode's XDP program is native. `None` if it needs no program.
+    pub fn native(&self) -> Option<bool> {
+        match self.mode {
+            Mode::ZeroCopy | Mode::Native => Some(true),
+            Mode::Generic => Some(false),
+            _ => None,
+        }
+    }
+
+    pub fn is_zero_copy(&self) -> bool {
+        self.mode == Mode::ZeroCopy
+    }
+
+    /// Heads need no socket, unless it is there to give the NIC its buffers or to poll the driver.
+    pub fn binds_for_heads(&self) -> bool {
+        self.is_zero_copy() || self.busy_poll
+    }
+
+    /// The queues that can send. More than there are workers would gain nothing.
+    pub fn send_queues(&self) -> u32 {
+        let (receiving, sending) = self.nic.queues();
+        sending.min(receiving).min(self.cpus.len() as u32)
+    }
+}
+
+/// Whether the interface, and this process's privileges, allow the mode at all.
+pub fn check_usable(need: &Need) -> Result<()> {
+    let name = &need.nic.port.name;
+    diagnosis::check_interface(&need.nic)?;
+    if need.is_zero_copy() && need.nic.driver_name() == "veth" {
+        return Err(Failure::new("veth has no zero-copy").hint("use --xdp-mode auto"));
+    }
+    diagnosis::check_privileges(need.native().is_some())?;
+    if need.nic.queues().0 as usize > QUEUES {
+        return Err(Failure::new(format!("{name} has more than {QUEUES} queues"))
+            .hint(format!("use fewer: ethtool -L {name} combined 16")));
+    }
+    Ok(())
+}
+
+/// Our XDP program on an interface, for as long as this lives.
+pub struct Attached {
+    _attachment: Attachment,
+    pub program: Program,
+    pub native: bool,
+}
+
+impl Attached {
+    /// `announce` hears if the link may drop.
+    pub fn new(need: &Need, native: bool, announce: &dyn Fn(String)) -> Result<Self> {
+        let (nic, interface) = (&need.nic, need.nic.port.index);
+        if let Some(id) = Link::by_index(interface).cannot(format!("read {}", nic.port.name))?.xdp_program {
+            return Err(diagnosis::other_program(nic, id));
+        }
+        if native && nic.native_attach_resets() {
+            if !need.may_reset {
+                return Err(diagnosis::would_reset(nic));
+            }
+            announce(format!("attaching to {}, whose link may drop for a while", nic.port.name));
+        }
+        // A sender loads the stamping variant too, since a later flow may receive. A path check shows if stamps come.
+        let can_stamp = native && ethtool::stamping_clock(&nic.port.name).is_some();
+        let stamping = can_stamp.then(|| Program::load(Some(interface)).ok()).flatten();
+        let program =
+            stamping.map_or_else(|| Program::load(None), Ok).map_err(|error| diagnosis::load_failed(&error))?;
+        let attachment =
+            program.attach(interface, native).map_err(|error| diagnosis::attach_failed(nic, native, &error))?;
+        Ok(Self { _attachment: attachment, program, native })
+    }
+
+    /// Lets the program redirect the queue's frames to `socket`.
+    pub fn serve_queue(&self, number: u32, socket: &xsk::Socket) -> Result<()> {
+        self.program.serve_queue(number, socket.as_fd()).cannot("enter an AF_XDP socket in the XDP program's map")
+    }
+}
+
+/// Runs `work` on the workers' CPUs, so that the memory that it touches first lands on their NUMA node.
+fn near_workers<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
+    let confined = || cpu::confine(cpus).map(|()| work());
+    thread::scope(|scope| scope.spawn(confined).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Binds a socket to one queue.
+pub fn open_queue(need: &Need, number: u32) -> Result<(Queue, Options)> {
+    let queues_in_use = need.nic.queues().0.min(need.flows as u32).max(1);
+    let usual_chunks = 1 << (RECEIVE_CHUNKS / queues_in_use).clamp(QUEUE_CHUNKS.0, QUEUE_CHUNKS.1).ilog2();
+    let zero_copy = need.is_zero_copy();
+    let mut options = Options {
+        interface: need.nic.port.index,
+        queue: number,
+        zero_copy,
+        // Zero-copy drivers without multi-buffer refuse the flag, even for small frames.
+        multi_buffer: !zero_copy || need.nic.largest_frame() > ZERO_COPY_BUFFER,
+        receive_chunks: need.ring.unwrap_or(usual_chunks),
+        send_chunks: if number < need.nic.queues().1 { SEND_CHUNKS } else { 0 },
+        busy_poll: need.busy_poll,
+    };
+    let open = |options: Options| {
+        near_workers(&need.cpus, || Queue::open(&options, pattern()))
+            .unwrap_or_else(|error| Err((Stage::Memory, error)))
+    };
+    let opened = match open(options) {
+        // Kernels before 6.6 don't know the flag for multi-buffer.
+        Err((Stage::Bind, error)) if !zero_copy && error.raw_os_error() == Some(libc::EINVAL) => {
+            options.multi_buffer = false;
+            open(options)
+        }
+        opened => opened,
+    };
+    let queue = opened.map_err(|failure| diagnosis::open_failed(&need.nic, &options, queues_in_use, failure))?;
+    Ok((queue, options))
+}
+
+pub fn open_ring(need: &Need, attached: &Attached, index: u32) -> Result<HeadRing> {
+    let add = || attached.program.add_ring(index, need.ring.unwrap_or(RING_HEADS));
+    near_workers(&need.cpus, add).and_then(|ring| ring).cannot("make a ring buffer for heads")
+}
+
+/// How many whole frames of this size a queue holds, or why it can't receive them.
+pub fn frames_in_queue(options: &Options, frame_bytes: u32) -> Result<usize> {
+    if frame_bytes > COPY_BUFFER && !options.multi_buffer {
+        return Err(diagnosis::no_multi_buffer(false));
+    }
+    Ok((options.receive_chunks / frame_bytes.div_ceil(ZERO_COPY_BUFFER)) as usize)
+}

@@ -1,0 +1,81 @@
+//! What the host's shared counters did under a trial's load: CPU time, interrupts and drops.
+
+use std::sync::Arc;
+
+use wirepace_core::Result;
+use wirepace_core::result::Usage;
+use wirepace_core::time::SECOND;
+use wirepace_datapath::Nic;
+use wirepace_datapath::internal::{DropCounters, EffortSample, Worker};
+
+use crate::agent::context::Context;
+use crate::control::message::{HostAccount, RoleAccount};
+
+/// The counters of the host as a sender, or as a receiver.
+pub struct RoleCounters {
+    workers: Vec<Arc<Worker>>,
+    pub drops: DropCounters,
+    effort: EffortSample,
+    usage: Usage,
+}
+
+impl RoleCounters {
+    pub fn start(nic: &Nic, mut workers: Vec<Arc<Worker>>) -> Result<Self> {
+        workers.sort_by_key(|worker| worker.cpu);
+        workers.dedup_by_key(|worker| worker.cpu);
+        let (drops, effort) = (DropCounters::start(nic)?, EffortSample::take(&workers, nic));
+        Ok(Self { workers, drops, effort, usage: Usage::default() })
+    }
+
+    fn cpus(&self) -> Vec<usize> {
+        self.workers.iter().map(|worker| worker.cpu).collect()
+    }
+
+    fn sample_effort(&self) -> EffortSample {
+        EffortSample::take(&self.workers, self.drops.nic())
+    }
+}
+
+pub struct HostCounters {
+    pub sending: Option<RoleCounters>,
+    pub receiving: Option<RoleCounters>,
+    /// The CPUs of the other agent's workers, if it runs under the same kernel.
+    pub peer_cpus: Vec<usize>,
+}
+
+impl HostCounters {
+    fn roles(&mut self) -> impl Iterator<Item = &mut RoleCounters> {
+        self.sending.iter_mut().chain(&mut self.receiving)
+    }
+
+    /// A soak's stint is armed well before its time, and the wait must not dilute its shares of the CPU.
+    pub fn begin_load(&mut self) {
+        for role in self.roles().filter(|role| role.effort.age_ns() > SECOND) {
+            role.effort = role.sample_effort();
+        }
+    }
+
+    /// Effort is counted until the last sender finishes, so that the drain doesn't dilute it.
+    pub fn end_load(&mut self) {
+        let mut all_cpus: Vec<_> = self.roles().flat_map(|role| role.cpus()).collect();
+        all_cpus.extend(&self.peer_cpus);
+        for role in self.roles() {
+            role.usage = role.effort.usage(&role.sample_effort(), &role.cpus(), &all_cpus);
+        }
+    }
+
+    /// `known_send_drops` are already on their flows' own ledgers.
+    pub fn finish(&self, known_send_drops: u64, context: &Context<'_>) -> Result<HostAccount> {
+        for role in self.sending.iter().chain(&self.receiving) {
+            role.drops.link_change()?.map_or(Ok(()), |text| context.warn(text))?;
+        }
+        let mut account = HostAccount::default();
+        if let Some(RoleCounters { drops, usage, .. }) = &self.sending {
+            account.sending = RoleAccount { usage: *usage, drops: drops.sending(known_send_drops)? };
+        }
+        if let Some(RoleCounters { drops, usage, .. }) = &self.receiving {
+            account.receiving = RoleAccount { usage: *usage, drops: drops.receiving()? };
+        }
+        Ok(account)
+    }
+}

@@ -1,0 +1,230 @@
+//! The legs of a trial that this agent receives.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use wirepace_core::outcome::{Drained, Fates};
+use wirepace_core::record::Interval;
+use wirepace_core::result::{ClockBasis, EndSetup};
+use wirepace_core::spread::{IntervalMerger, IntervalReport};
+use wirepace_core::trial::{Capture, Timestamp, TimestampChoice};
+use wirepace_core::{Failure, Result, show};
+use wirepace_datapath::internal::{DropCounters, Worker, moderation_warning};
+use wirepace_datapath::{Inbound, InboundReport, Nic, ReceiveOptions, Route};
+
+use crate::agent::context::{Context, notifier};
+use crate::control::message::{Event, Leg};
+
+const TRACE_ROWS_IN_MESSAGE: usize = 4096;
+
+pub struct ReceivingLeg {
+    pub leg: Leg,
+    pub route: Route,
+    pub inbound: Inbound,
+    /// Its place among its flow's sub-flows.
+    subflow: usize,
+    fates: Fates,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Measuring,
+    /// The last interval is in, and the trace may still have rows to pass on.
+    Measured,
+    Reported,
+}
+
+impl ReceivingLeg {
+    pub fn wire_bits(&self) -> f64 {
+        self.route.encapsulation(&self.route.ingress).wire_bits(self.leg.spec.payload_bytes)
+    }
+
+    pub fn timestamp(&self) -> Timestamp {
+        self.inbound.setup().timestamp.unwrap_or(Timestamp::Kernel)
+    }
+
+    fn checked_event(&self, leg: usize, by_socket: bool) -> Event {
+        let EndSetup { capture, cpu, .. } = *self.inbound.setup();
+        let (capture, cpu) = (capture.unwrap_or(Capture::Head), cpu.unwrap_or_default());
+        Event::Checked { leg, by_socket, capture, timestamp: self.timestamp(), cpu }
+    }
+
+    fn pass_on_trace(&mut self, leg: usize, context: &Context<'_>) -> Result<()> {
+        while self.inbound.has_trace_rows() && context.link.has_room() {
+            let rows = self.inbound.take_trace(TRACE_ROWS_IN_MESSAGE);
+            let was_all = rows.len() < TRACE_ROWS_IN_MESSAGE;
+            context.link.send(Event::Trace { leg, rows })?;
+            if was_all {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the user asked for the NIC's timestamps, and warns of what the others include.
+    fn check_timestamps(&self, context: &Context<'_>) -> Result<()> {
+        if self.timestamp() == Timestamp::Hardware {
+            return Ok(());
+        }
+        let (nic, spec, mode) = (&self.route.ingress, &self.leg.spec, self.inbound.setup().mode);
+        let unstamped = format!("{} gave the packets no hardware timestamps in {mode} mode", nic.port.name);
+        match spec.settings.timestamp {
+            Some(TimestampChoice::Hardware) => {
+                return Err(Failure::new(unstamped).hint("try --rx-engine kernel, or --timestamps auto"));
+            }
+            None if context.ports.nic_clock(nic).is_some() => {
+                context.warn(format!("{unstamped}, so {} timestamps are used.", self.timestamp()))?;
+            }
+            _ => {}
+        }
+        moderation_warning(nic, spec.pattern.peak_gap_ns().unwrap_or(0.0)).map_or(Ok(()), |text| context.warn(text))
+    }
+
+    /// Books the leg's drops, warns of what its measurement lacks, and sends its totals.
+    pub fn report(
+        &mut self,
+        leg: usize,
+        basis: ClockBasis,
+        drops: &mut DropCounters,
+        context: &Context<'_>,
+    ) -> Result<()> {
+        self.phase = Phase::Reported;
+        let totals = self.inbound.totals().unwrap_or_default();
+        let missed = self.inbound.missed(&self.route)?;
+        let name = &self.leg.spec.name;
+        if totals.unstamped > 0 {
+            let (packets, source) = (show::counted(totals.unstamped, "packet"), self.timestamp());
+            context.warn(format!("{packets} of {name} had no {source} timestamp, and got a later one in software."))?;
+        }
+        if let Some(rows) = totals.trace_cut_at {
+            let rows = show::counted(rows, "row");
+            context.warn(format!("The trace of {name} could not keep up, and ends after {rows}."))?;
+        }
+        if let heads @ 1.. = self.inbound.heads_from_other_queues(&missed) {
+            let packets = show::counted(heads, "packet");
+            let verified = if self.leg.spec.settings.verify { " and verified" } else { "" };
+            context.warn(format!(
+                "{packets} of {name} arrived on another queue, so only their heads were measured{verified}."
+            ))?;
+        }
+        let dropped = drops.add_received(totals.delivered, &missed);
+        let drained =
+            Drained { dropped, queues: missed.queues, basis, busy_ns: totals.busy_ns, subflows: vec![self.fates] };
+        context.link.send(Event::Drained { leg, drained })
+    }
+}
+
+/// One received flow. Its intervals are reported under the number of its first leg.
+struct Flow {
+    first_leg: usize,
+    intervals: IntervalMerger,
+}
+
+#[derive(Default)]
+pub struct Receivers {
+    /// By the legs' numbers.
+    pub legs: BTreeMap<usize, ReceivingLeg>,
+    /// By the flows' numbers.
+    flows: BTreeMap<usize, Flow>,
+}
+
+impl Receivers {
+    /// Returns the leg's token and its set-up. A flow's legs are added in the order of its sub-flows.
+    pub fn add(
+        &mut self,
+        context: &mut Context<'_>,
+        number: usize,
+        (leg, route): (Leg, Route),
+        options: ReceiveOptions,
+    ) -> Result<(u32, EndSetup)> {
+        let inbound = context.ports.receive(&route, &leg.spec, options, &notifier(context.link))?;
+        let prepared = (inbound.token(), inbound.setup().clone());
+        let subflow = self.legs.values().filter(|earlier| earlier.leg.flow == leg.flow).count();
+        let first_leg = self.flows.get(&leg.flow).map_or(number, |flow| flow.first_leg);
+        self.flows.insert(leg.flow, Flow { first_leg, intervals: IntervalMerger::new(subflow + 1) });
+        let (fates, phase) = (Fates::default(), Phase::Measuring);
+        self.legs.insert(number, ReceivingLeg { leg, route, inbound, subflow, fates, phase });
+        Ok(prepared)
+    }
+
+    pub fn nic(&self) -> Option<&Nic> {
+        self.legs.values().next().map(|receiving| &receiving.route.ingress)
+    }
+
+    pub fn workers(&self) -> Vec<Arc<Worker>> {
+        self.legs.values().filter_map(|receiving| receiving.inbound.worker()).collect()
+    }
+
+    /// Warns of whatever in the proven set-up bears on the figures.
+    pub fn check_setup(&self, context: &Context<'_>) -> Result<()> {
+        self.legs.values().try_for_each(|receiving| receiving.check_timestamps(context))?;
+        let busy_poll = context.agent.datapath.options().busy_poll;
+        if busy_poll && self.legs.values().any(|receiving| !receiving.inbound.can_busy_poll()) {
+            let text = "--busy-poll has no driver to poll in this mode, so packets are received by interrupt.";
+            context.warn(text.into())?;
+        }
+        self.flows.keys().filter_map(|flow| self.one_queue_warning(*flow)).try_for_each(|text| context.warn(text))
+    }
+
+    fn one_queue_warning(&self, flow: usize) -> Option<String> {
+        let subflows: Vec<_> = self.legs.values().filter(|receiving| receiving.leg.flow == flow).collect();
+        let used = subflows.iter().map(|receiving| receiving.inbound.queue()).collect::<Option<BTreeSet<_>>>()?;
+        let first = subflows.first()?;
+        let (flow, nic) = (&first.leg.spec.name, &first.route.ingress);
+        let (name, queues) = (&nic.port.name, nic.queues().0);
+        (subflows.len() > 1 && used.len() == 1 && queues > 1).then(|| {
+            format!(
+                "All sub-flows of {flow} arrive on one of the {queues} queues of {name}. If it doesn't hash UDP ports, \
+                 `ethtool -N {name} rx-flow-hash udp4 sdfn` makes it."
+            )
+        })
+    }
+
+    /// Passes on what the workers have reported. Returns the legs that have just become ready for `report`.
+    pub fn poll(&mut self, context: &Context<'_>) -> Result<Vec<usize>> {
+        let mut finished = Vec::new();
+        for (&number, receiving) in &mut self.legs {
+            let Some(flow) = self.flows.get_mut(&receiving.leg.flow) else { continue };
+            while let Some(report) = receiving.inbound.poll()? {
+                match report {
+                    InboundReport::Checked { by_socket } => {
+                        context.link.send(receiving.checked_event(number, by_socket))?
+                    }
+                    InboundReport::Interval(interval) => {
+                        receiving.fates.add(&interval.tally.counts);
+                        flow.intervals.add(receiving.subflow, *interval);
+                    }
+                }
+            }
+            if receiving.phase == Phase::Measuring && receiving.inbound.totals().is_some() {
+                receiving.phase = Phase::Measured;
+                flow.intervals.finish_one();
+            }
+            while let Some(interval) = flow.intervals.take() {
+                pass_on_interval(interval, flow.first_leg, receiving, context)?;
+            }
+            receiving.pass_on_trace(number, context)?;
+            if receiving.phase == Phase::Measured && !receiving.inbound.has_trace_rows() {
+                finished.push(number);
+            }
+        }
+        Ok(finished)
+    }
+}
+
+/// `receiving` is any of the flow's legs.
+fn pass_on_interval(
+    interval: IntervalReport,
+    leg: usize,
+    receiving: &ReceivingLeg,
+    context: &Context<'_>,
+) -> Result<()> {
+    let (IntervalReport { range_ns, tally, stretch }, spec) = (interval, &receiving.leg.spec);
+    // A round trip is no one-way delay, and a warm-up is no measurement.
+    let is_one_way_test = !spec.pattern.is_echo() && !spec.settings.warm_up;
+    if let Some(witness) = context.agent.witness.as_ref().filter(|_| is_one_way_test) {
+        witness(&Interval::new(0, spec, receiving.wire_bits(), range_ns, &tally), receiving.route.peer.ip());
+    }
+    context.link.send(Event::Interval { leg, range_ns, tally: Box::new(tally), stretch })
+}

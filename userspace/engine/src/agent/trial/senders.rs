@@ -1,0 +1,147 @@
+//! The legs of a trial that this agent sends.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use wirepace_core::result::{EndSetup, per_second};
+use wirepace_core::time::{MILLISECOND, Mono, SECOND};
+use wirepace_core::trial::Pattern;
+use wirepace_core::{Result, show};
+use wirepace_datapath::internal::Worker;
+use wirepace_datapath::{Nic, Outbound, Route, SendOptions};
+
+use crate::agent::context::{Context, notifier};
+use crate::control::message::{Event, Leg};
+
+/// The most that one flow's start is put off, to keep its packets apart from the other flows'.
+const LONGEST_STAGGER_NS: f64 = (10 * MILLISECOND) as f64;
+
+pub struct SendingLeg {
+    pub leg: Leg,
+    pub route: Route,
+    pub outbound: Outbound,
+}
+
+impl SendingLeg {
+    pub fn wire_bits(&self) -> f64 {
+        self.route.encapsulation(&self.route.egress).wire_bits(self.leg.spec.payload_bytes)
+    }
+
+    fn is_reply(&self) -> bool {
+        self.leg.spec.pattern == Pattern::Reply
+    }
+}
+
+#[derive(Default)]
+pub struct Senders {
+    /// By the legs' numbers.
+    pub legs: BTreeMap<usize, SendingLeg>,
+}
+
+impl Senders {
+    pub fn add(
+        &mut self,
+        context: &mut Context<'_>,
+        number: usize,
+        (leg, route): (Leg, Route),
+        token: u32,
+        options: SendOptions,
+    ) -> Result<EndSetup> {
+        let outbound = context.ports.send(&route, &leg.spec, token, options, &notifier(context.link))?;
+        let setup = outbound.setup().clone();
+        self.legs.insert(number, SendingLeg { leg, route, outbound });
+        Ok(setup)
+    }
+
+    pub fn nic(&self) -> Option<&Nic> {
+        self.legs.values().next().map(|sending| &sending.route.egress)
+    }
+
+    pub fn workers(&self) -> Vec<Arc<Worker>> {
+        self.legs.values().map(|sending| sending.outbound.worker()).collect()
+    }
+
+    pub fn check(&mut self, numbers: &[usize], by_socket: bool) {
+        for (_, SendingLeg { route, outbound, .. }) in
+            self.legs.iter_mut().filter(|(number, _)| numbers.contains(number))
+        {
+            if by_socket { outbound.check_by_socket(route) } else { outbound.check() }
+        }
+    }
+
+    /// A warning if more is asked of the port than its link carries.
+    pub fn overload(&self) -> Option<String> {
+        let bps = |sending: &SendingLeg| Some(sending.wire_bits() * 1e9 / sending.leg.spec.pattern.mean_gap_ns()?);
+        let asked: f64 = self.legs.values().filter_map(bps).sum();
+        let nic = self.nic()?;
+        let speed = nic.real_speed_bps().filter(|speed| asked > speed * 1.0001)?;
+        let (asked, name, speed) = (show::bps(asked), &nic.port.name, show::bps(speed));
+        Some(format!(
+            "{asked} was asked of {name}, which runs at {speed}; the excess queues in the sender and adds to delay."
+        ))
+    }
+
+    pub fn start_replies(&mut self, at: Mono) {
+        self.legs.values_mut().filter(|sending| sending.is_reply()).for_each(|sending| sending.outbound.start(at));
+    }
+
+    pub fn stop_replies_of(&mut self, flow: usize) {
+        let replies = self.legs.values_mut().filter(|sending| sending.is_reply() && sending.leg.flow == flow);
+        replies.for_each(|sending| sending.outbound.stop());
+    }
+
+    /// Starts all but the replies. Flows are staggered within one gap, so that their packets aren't all due at once,
+    /// and each of a flow's sub-flows starts one gap after the last.
+    pub fn start(&mut self, at: Mono) {
+        let mut scheduled: Vec<_> = self.legs.values_mut().filter(|sending| !sending.is_reply()).collect();
+        let flows: Vec<_> = scheduled.chunk_by_mut(|one, other| one.leg.flow == other.leg.flow).collect();
+        let flow_count = flows.len() as f64;
+        for (index, subflows) in flows.into_iter().enumerate() {
+            let gap_ns = subflows[0].leg.spec.pattern.peak_gap_ns().unwrap_or(0.0) / subflows.len() as f64;
+            let stagger_ns = gap_ns.min(LONGEST_STAGGER_NS) * index as f64 / flow_count;
+            for (subflow, sending) in subflows.iter_mut().enumerate() {
+                sending.outbound.start(at + (stagger_ns + gap_ns * subflow as f64) as i64);
+            }
+        }
+    }
+
+    /// Replies go on until their requests' leg is drained.
+    pub fn stop(&mut self) {
+        self.legs.values_mut().filter(|sending| !sending.is_reply()).for_each(|sending| sending.outbound.stop());
+    }
+
+    /// The wire rate that round trips have reached, which isn't known beforehand.
+    pub fn round_trip_bps(&self) -> f64 {
+        let bps = |sending: &SendingLeg| {
+            let sent = sending.outbound.sent();
+            Some(per_second(sent.packets, sent.span_ns.max(SECOND / 10))? * sending.wire_bits())
+        };
+        let running = self.legs.values().filter(|sending| !sending.outbound.is_finished());
+        running.filter(|sending| sending.leg.spec.pattern.is_echo()).filter_map(bps).sum()
+    }
+
+    /// The drops that the senders know to be their own.
+    pub fn known_drops(&self) -> u64 {
+        self.legs.values().map(|sending| sending.outbound.sent().dropped).sum()
+    }
+
+    /// Passes on what the workers have reported. Returns how many senders have just finished.
+    pub fn poll(&mut self, context: &Context<'_>, progress_is_due: bool) -> Result<usize> {
+        let mut finished = 0;
+        for (&leg, SendingLeg { outbound, .. }) in &mut self.legs {
+            if outbound.is_finished() {
+                continue;
+            }
+            // A dead worker's totals are lost, so its trial can't be wound up.
+            outbound.check_alive()?;
+            if let Some(outcome) = outbound.poll() {
+                finished += 1;
+                outcome.or_else(|failure| context.link.send(Event::Error(failure)))?;
+                context.link.send(Event::SenderFinished { leg, sent: outbound.sent() })?;
+            } else if progress_is_due {
+                context.link.send(Event::Progress { leg, sent: outbound.sent() })?;
+            }
+        }
+        Ok(finished)
+    }
+}

@@ -1,0 +1,156 @@
+//! Settles `--spread auto` and `--capture auto` before a trial's timing starts, by warm-up trials where need be.
+
+use wirepace_core::outcome::TrialOutcome;
+use wirepace_core::record::{Record, TraceRow};
+use wirepace_core::result::{EndSetup, TrialResult};
+use wirepace_core::spread::{Choice, Decision, Options, Search, is_light, warm_up_flow, worker_load};
+use wirepace_core::trial::{Capture, Engine, FlowSpec, MOST_SUBFLOWS, MOST_SUBFLOWS_IN_TRIAL, Mode, TrialSpec};
+use wirepace_core::verdict::Verdict;
+use wirepace_core::{Failure, Result, show};
+
+use super::ends::{End, interrupted};
+use super::{Coordinator, Observer, load};
+
+/// Passes on only the notes, since a warm-up is no measurement.
+struct NotesOnly<'a>(&'a mut dyn Observer);
+
+impl Observer for NotesOnly<'_> {
+    fn record(&mut self, record: Record) {
+        if matches!(record, Record::Note { .. }) {
+            self.0.record(record);
+        }
+    }
+
+    fn trace(&mut self, _: usize, _: &[TraceRow]) {}
+
+    fn is_interrupted(&self) -> bool {
+        self.0.is_interrupted()
+    }
+}
+
+fn may_capture_heads(flow: &FlowSpec) -> bool {
+    let modes = flow.settings.receiver.ladder(false);
+    flow.settings.may_capture_heads() && modes.iter().any(|mode| matches!(mode, Mode::Native | Mode::Generic))
+}
+
+fn apply(choice: Choice, flow: &FlowSpec) -> FlowSpec {
+    let mut flow = flow.clone();
+    if choice.subflows > 1 {
+        flow.settings.spread = Some(choice.subflows);
+    }
+    if choice.heads && may_capture_heads(&flow) {
+        flow.settings.capture = Some(Capture::Head);
+    }
+    flow
+}
+
+/// The share of its time that the busiest worker needs. Sub-flows beyond the number of workers double up.
+fn busiest_load(outcome: &TrialOutcome, result: &TrialResult, workers: u32) -> f64 {
+    let load = |(flow, result)| {
+        let load = worker_load(flow, result)?;
+        let same_way = outcome.flows.iter().filter(|other| other.spec.direction == flow.spec.direction);
+        let subflows: u32 = same_way.map(|other| other.spec.subflows()).sum();
+        Some(load * f64::from(subflows.div_ceil(workers.max(1))))
+    };
+    outcome.flows.iter().zip(&result.flows).filter_map(load).fold(0.0, f64::max)
+}
+
+impl Coordinator {
+    /// The trial with each `auto` that needed a warm-up replaced by what that showed.
+    pub(super) fn settle_auto(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialSpec> {
+        if let Some(end) = End::BOTH.into_iter().find(|end| self.sides[*end as usize].cpus.is_none()) {
+            if spec.flows.iter().any(|flow| flow.subflows() > 1) {
+                let message = self.ends.at(end, "the server is too old to spread a flow".into());
+                return Err(Failure::new(message).hint("upgrade it, or leave out --spread"));
+            }
+            return Ok(spec.clone());
+        }
+        let has_choice = self.most_subflows(spec, None) > 1 || spec.flows.iter().any(may_capture_heads);
+        if !has_choice || is_light(&spec.flows) {
+            return Ok(spec.clone());
+        }
+        let choice =
+            match self.warm_ups.find(&spec.flows).filter(|choice| choice.subflows <= self.most_subflows(spec, None)) {
+                Some(known) => known,
+                None => self.choose(spec, observer)?,
+            };
+        Ok(TrialSpec { flows: spec.flows.iter().map(|flow| apply(choice, flow)).collect(), ..*spec })
+    }
+
+    fn choose(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<Choice> {
+        let (mut search, mut subflows, mut first_load) = (Search::default(), 1, None);
+        let choice = loop {
+            let (outcome, result) = self.warm_up(spec, subflows, observer)?;
+            let load = busiest_load(&outcome, &result, self.workers(Some(&outcome)));
+            first_load.get_or_insert(load);
+            let copies_frames = |setup: &EndSetup| setup.mode != Mode::ZeroCopy && setup.engine == Engine::Xdp;
+            let options = Options {
+                most_subflows: self.most_subflows(spec, Some(&outcome)),
+                may_capture_heads: spec.flows.iter().any(may_capture_heads)
+                    && outcome.flows.iter().filter_map(|flow| flow.receiver.as_ref()).any(copies_frames),
+            };
+            match search.step(subflows, load, options) {
+                Decision::Try(more) => subflows = more,
+                Decision::Take(choice) => break choice,
+            }
+        };
+        self.warm_ups.add(&spec.flows, choice);
+        if choice.subflows > 1 {
+            let (subflows, load) = (choice.subflows, show::percent(first_load.unwrap_or_default()));
+            let text = format!("spread over {subflows} sub-flows, since one needs {load} of a core for this rate");
+            observer.record(Record::Note { text });
+        }
+        if choice.heads {
+            observer.record(Record::Note { text: "only heads are captured: whole frames can't reach the rate".into() });
+        }
+        Ok(choice)
+    }
+
+    fn warm_up(
+        &mut self,
+        spec: &TrialSpec,
+        subflows: u32,
+        observer: &mut dyn Observer,
+    ) -> Result<(TrialOutcome, TrialResult)> {
+        let (choice, round_trip_ns) = (Choice { subflows, heads: false }, self.round_trip_ns());
+        let flows = spec.flows.iter().map(|flow| warm_up_flow(&apply(choice, flow), round_trip_ns)).collect();
+        let ready = self.prepare(&TrialSpec { flows, trace: false, ..*spec }, observer)?;
+        let (outcome, result) = load::run(&mut self.ends, self.trials, ready, &mut NotesOnly(observer));
+        self.check(&result)?;
+        if result.verdict == Verdict::Interrupted {
+            return Err(interrupted());
+        }
+        Ok((outcome, result))
+    }
+
+    /// How many workers the better equipped end can put on the flows. AF_XDP has at most one for each queue, and a
+    /// warm-up's outcome shows which ends use it.
+    fn workers(&self, outcome: Option<&TrialOutcome>) -> u32 {
+        let at = |end: End| {
+            let side = &self.sides[end as usize];
+            let flow = outcome.and_then(|outcome| outcome.flows.first());
+            let setup = flow.and_then(|flow| {
+                if End::sending(flow.spec.direction) == end { flow.sender.as_ref() } else { flow.receiver.as_ref() }
+            });
+            let queues = side.egress.queues.filter(|_| setup.is_some_and(|setup| setup.engine == Engine::Xdp));
+            side.cpus.unwrap_or(1).min(queues.unwrap_or(u32::MAX))
+        };
+        at(End::Near).max(at(End::Far))
+    }
+
+    /// The most sub-flows that `auto` may give each flow.
+    fn most_subflows(&self, spec: &TrialSpec, outcome: Option<&TrialOutcome>) -> u32 {
+        let workers = self.workers(outcome);
+        let for_flow = |flow: &FlowSpec| {
+            let packets = warm_up_flow(flow, 0).expected_packets().filter(|_| flow.pattern.peak_gap_ns().is_some());
+            let is_open = flow.settings.spread.is_none() && flow.why_not_spread().is_none() && !spec.trace;
+            let same_way = spec.flows.iter().filter(|other| other.direction == flow.direction).count() as u32;
+            match packets.filter(|_| is_open) {
+                Some(packets) => (workers / same_way).min(packets.try_into().unwrap_or(u32::MAX)),
+                None => 1,
+            }
+        };
+        let limit = MOST_SUBFLOWS.min(MOST_SUBFLOWS_IN_TRIAL / spec.flows.len().max(1) as u32);
+        spec.flows.iter().map(for_flow).fold(limit, u32::min).max(1)
+    }
+}
