@@ -1,4 +1,4 @@
-//! Read-only questions to a driver. Whatever it doesn't answer is `None`.
+//! A driver's settings and counters, by the ethtool ioctl. Whatever the driver doesn't answer is `None`.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,6 +17,7 @@ const GSTRINGS: u32 = 0x1b;
 const GSTATS: u32 = 0x1d;
 const GSSET_INFO: u32 = 0x37;
 const GFEATURES: u32 = 0x3a;
+const SFEATURES: u32 = 0x3b;
 const GCHANNELS: u32 = 0x3c;
 const GET_TS_INFO: u32 = 0x41;
 const STATISTICS_NAMES: u32 = 1;
@@ -109,6 +110,33 @@ pub fn active_features(interface: &str) -> Option<Vec<String>> {
             .map(|(_, name)| name)
             .collect(),
     )
+}
+
+/// Switches an offload on or off, by the kernel's name for it, such as `rx-lro`. Some drivers reset the link for this.
+///
+/// # Errors
+/// If the kernel has no such feature, the caller lacks `CAP_NET_ADMIN`, or the change did not take effect.
+pub fn set_feature(interface: &str, feature: &str, on: bool) -> io::Result<()> {
+    let unreadable = || io::Error::new(io::ErrorKind::NotFound, format!("the features of {interface} can't be read"));
+    let count = ask_with(interface, &[GSSET_INFO, 0, 1 << FEATURE_NAMES, 0]).ok_or_else(unreadable)?[4] as usize;
+    let names = names(interface, FEATURE_NAMES, count).ok_or_else(unreadable)?;
+    let Some(bit) = names.iter().position(|name| name == feature) else {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("this kernel has no feature {feature}")));
+    };
+    let (blocks, mask) = (count.div_ceil(32), 1 << (bit % 32));
+    let mut request = vec![SFEATURES, blocks as u32];
+    for block in 0..blocks {
+        let valid = if block == bit / 32 { mask } else { 0 };
+        request.extend([valid, if on { valid } else { 0 }]);
+    }
+    // SAFETY: this is an `ethtool_sfeatures` with as many blocks as it declares, and the kernel only reads it.
+    unsafe { interface_ioctl(interface, libc::SIOCETHTOOL, &mut request) }?;
+    let active = active_features(interface).ok_or_else(unreadable)?;
+    if active.iter().any(|name| name == feature) != on {
+        let kept = if on { "off" } else { "on" };
+        return Err(io::Error::new(io::ErrorKind::Unsupported, format!("{interface} keeps {feature} {kept}")));
+    }
+    Ok(())
 }
 
 /// How the NIC holds back receive interrupts.
