@@ -1,5 +1,7 @@
 //! A driver's settings and counters, by the ethtool ioctl. Whatever the driver doesn't answer is `None`.
 
+mod uapi;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -7,52 +9,44 @@ use std::os::fd::AsRawFd;
 use socket2::{Domain, Socket, Type};
 
 use crate::checked;
+use uapi::{FEATURE_BLOCKS, FEATURE_NAMES, GSTATS, GSTRINGS, NAME_BYTES, Request, STATISTICS_NAMES};
 
-const GSET: u32 = 0x01;
-const GDRVINFO: u32 = 0x03;
-const GCOALESCE: u32 = 0x0e;
-const GRINGPARAM: u32 = 0x10;
-const GPAUSEPARAM: u32 = 0x12;
-const GSTRINGS: u32 = 0x1b;
-const GSTATS: u32 = 0x1d;
-const GSSET_INFO: u32 = 0x37;
-const GFEATURES: u32 = 0x3a;
-const SFEATURES: u32 = 0x3b;
-const GCHANNELS: u32 = 0x3c;
-const GET_TS_INFO: u32 = 0x41;
-const STATISTICS_NAMES: u32 = 1;
-const FEATURE_NAMES: u32 = 4;
-const NAME_BYTES: usize = 32;
-
-/// An interface ioctl whose `ifreq` points at `words`.
+/// An interface ioctl whose `ifreq` points at `data`.
 ///
 /// # Safety
-/// `words` must be at least as long as what the kernel reads and writes for this request.
-pub(crate) unsafe fn interface_ioctl(interface: &str, request: libc::c_ulong, words: &mut [u32]) -> io::Result<()> {
-    let mut name = [0; libc::IFNAMSIZ];
-    name.iter_mut().zip(interface.bytes().take(libc::IFNAMSIZ - 1)).for_each(|(to, from)| *to = from as libc::c_char);
-    let mut ifreq =
-        libc::ifreq { ifr_name: name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() } };
+/// `data` must be at least as long as what the kernel reads and writes for this request, and any bytes must be valid.
+pub(crate) unsafe fn interface_ioctl<T: ?Sized>(
+    interface: &str,
+    request: libc::c_ulong,
+    data: &mut T,
+) -> io::Result<()> {
+    // Cut short, the name could be another interface's.
+    if interface.len() >= libc::IFNAMSIZ {
+        return Err(io::Error::from_raw_os_error(libc::ENODEV));
+    }
+    let mut ifr_name = [0; libc::IFNAMSIZ];
+    ifr_name.iter_mut().zip(interface.bytes()).for_each(|(to, from)| *to = from as libc::c_char);
+    let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_data: std::ptr::from_mut(data).cast() };
+    let mut ifreq = libc::ifreq { ifr_name, ifr_ifru };
     let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
     // SAFETY: `ifreq` is valid, and the caller vouches for the buffer that it points at.
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), request, &mut ifreq) }).map(drop)
 }
 
-fn ask(interface: &str, command: u32) -> Option<[u32; 64]> {
-    ask_with(interface, &[command])
+fn exchange<T: Request>(interface: &str, mut request: T) -> io::Result<T> {
+    // SAFETY: a `Request` is plain, and large enough for its command. No caller declares more than `FEATURE_BLOCKS`.
+    unsafe { interface_ioctl(interface, libc::SIOCETHTOOL, &mut request) }?;
+    Ok(request)
 }
 
-/// For the commands of this file whose answers have a fixed size, which is at most 49 words.
-fn ask_with(interface: &str, question: &[u32]) -> Option<[u32; 64]> {
-    let mut words = [0; 64];
-    words[..question.len()].copy_from_slice(question);
-    // SAFETY: see above.
-    unsafe { interface_ioctl(interface, libc::SIOCETHTOOL, &mut words) }.ok().map(|()| words)
+fn ask<T: Request>(interface: &str) -> Option<T> {
+    exchange(interface, T::new()).ok()
 }
 
-fn text(words: &[u32]) -> String {
-    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).take_while(|byte| *byte != 0).collect();
-    String::from_utf8_lossy(&bytes).into_owned()
+/// A C string, which has no NUL if it fills its field.
+fn text(field: &[u8]) -> String {
+    let length = field.iter().position(|byte| *byte == 0).unwrap_or(field.len());
+    String::from_utf8_lossy(&field[..length]).into_owned()
 }
 
 #[derive(Clone, Debug)]
@@ -64,52 +58,69 @@ pub struct Driver {
 }
 
 pub fn driver(interface: &str) -> Option<Driver> {
-    let info = ask(interface, GDRVINFO)?;
+    let info: uapi::DriverInfo = ask(interface)?;
     Some(Driver {
-        name: text(&info[1..9]),
-        firmware: text(&info[17..25]),
-        bus_address: text(&info[25..33]),
-        statistics: info[45] as usize,
+        name: text(&info.driver),
+        firmware: text(&info.fw_version),
+        bus_address: text(&info.bus_info),
+        statistics: info.n_stats as usize,
     })
 }
 
 pub fn speed_bps(interface: &str) -> Option<f64> {
-    let settings = ask(interface, GSET)?;
-    let first_half = |word: u32| u32::from(u16::from_ne_bytes([word.to_ne_bytes()[0], word.to_ne_bytes()[1]]));
-    let megabits = first_half(settings[7]) << 16 | first_half(settings[3]);
-    (![0, 0xffff, u32::MAX].contains(&megabits)).then(|| f64::from(megabits) * 1e6)
+    const UNKNOWN: [u32; 3] = [0, 0xffff, u32::MAX];
+    let settings: uapi::LinkSettings = ask(interface)?;
+    let megabits = u32::from(settings.speed_hi) << 16 | u32::from(settings.speed);
+    (!UNKNOWN.contains(&megabits)).then(|| f64::from(megabits) * 1e6)
 }
 
 /// The queues in use for receiving, and for sending.
 pub fn queues(interface: &str) -> Option<(u32, u32)> {
-    let channels = ask(interface, GCHANNELS)?;
-    Some((channels[5] + channels[8], channels[6] + channels[8])).filter(|(receive, send)| *receive > 0 && *send > 0)
+    let channels: uapi::Channels = ask(interface)?;
+    let receive = channels.rx_count + channels.combined_count;
+    let send = channels.tx_count + channels.combined_count;
+    (receive > 0 && send > 0).then_some((receive, send))
 }
 
 /// The receive and the send ring: each one's size, and the most that it could be.
 pub fn rings(interface: &str) -> Option<[(u32, u32); 2]> {
-    ask(interface, GRINGPARAM).map(|rings| [(rings[5], rings[1]), (rings[8], rings[4])])
+    let rings: uapi::Rings = ask(interface)?;
+    Some([(rings.rx_pending, rings.rx_max_pending), (rings.tx_pending, rings.tx_max_pending)])
 }
 
 /// Whether it obeys pause frames, and whether it sends them.
 pub fn pause(interface: &str) -> Option<(bool, bool)> {
-    ask(interface, GPAUSEPARAM).map(|pause| (pause[2] != 0, pause[3] != 0))
+    let pause: uapi::Pause = ask(interface)?;
+    Some((pause.rx_pause != 0, pause.tx_pause != 0))
+}
+
+/// One offload, as `ethtool -k` shows it.
+struct Feature {
+    name: String,
+    is_requested: bool,
+    is_active: bool,
+}
+
+/// In the order of the kernel's bits.
+fn features(interface: &str) -> io::Result<Vec<Feature>> {
+    let sets = exchange(interface, uapi::StringSetInfo { sset_mask: 1 << FEATURE_NAMES, ..Request::new() })?;
+    let [count, ..] = sets._counts;
+    let names = names(interface, FEATURE_NAMES, count as usize)
+        .ok_or_else(|| io::Error::other(format!("the names of the features of {interface} can't be read")))?;
+    let states = exchange(interface, uapi::GetFeatures { size: FEATURE_BLOCKS as u32, ..Request::new() })?;
+    let bits = states._blocks.into_iter().flat_map(|block| (0..32).map(move |bit| (block, 1_u32 << bit)));
+    let feature = |(name, (block, mask)): (String, (uapi::FeatureStates, u32))| Feature {
+        name,
+        is_requested: block.requested & mask != 0,
+        is_active: block.active & mask != 0,
+    };
+    Ok(names.into_iter().zip(bits).map(feature).collect())
 }
 
 /// The offloads that are on, by the kernel's names.
 pub fn active_features(interface: &str) -> Option<Vec<String>> {
-    let count = ask_with(interface, &[GSSET_INFO, 0, 1 << FEATURE_NAMES, 0])?[4] as usize;
-    // Four words describe 32 features, and the third says which are active.
-    let blocks = ask_with(interface, &[GFEATURES, 8])?;
-    let is_active = |bit: &usize| blocks.get(2 + bit / 32 * 4 + 2).is_some_and(|active| active >> (bit % 32) & 1 == 1);
-    Some(
-        names(interface, FEATURE_NAMES, count)?
-            .into_iter()
-            .enumerate()
-            .filter(|(bit, _)| is_active(bit))
-            .map(|(_, name)| name)
-            .collect(),
-    )
+    let active = features(interface).ok()?.into_iter().filter(|feature| feature.is_active);
+    Some(active.map(|feature| feature.name).collect())
 }
 
 /// Switches an offload on or off, by the kernel's name for it, such as `rx-lro`. Some drivers reset the link for this.
@@ -117,26 +128,24 @@ pub fn active_features(interface: &str) -> Option<Vec<String>> {
 /// # Errors
 /// If the kernel has no such feature, the caller lacks `CAP_NET_ADMIN`, or the change did not take effect.
 pub fn set_feature(interface: &str, feature: &str, on: bool) -> io::Result<()> {
-    let unreadable = || io::Error::new(io::ErrorKind::NotFound, format!("the features of {interface} can't be read"));
-    let count = ask_with(interface, &[GSSET_INFO, 0, 1 << FEATURE_NAMES, 0]).ok_or_else(unreadable)?[4] as usize;
-    let names = names(interface, FEATURE_NAMES, count).ok_or_else(unreadable)?;
-    let Some(bit) = names.iter().position(|name| name == feature) else {
+    let earlier = features(interface)?;
+    let Some(bit) = earlier.iter().position(|known| known.name == feature) else {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("this kernel has no feature {feature}")));
     };
-    let (blocks, mask) = (count.div_ceil(32), 1 << (bit % 32));
-    let mut request = vec![SFEATURES, blocks as u32];
-    for block in 0..blocks {
-        let valid = if block == bit / 32 { mask } else { 0 };
-        request.extend([valid, if on { valid } else { 0 }]);
+    let request = |on: bool| {
+        let mut request = uapi::SetFeatures { size: earlier.len().div_ceil(32) as u32, ..Request::new() };
+        let valid = 1 << (bit % 32);
+        request._blocks[bit / 32] = uapi::FeatureChanges { valid, requested: if on { valid } else { 0 } };
+        exchange(interface, request)
+    };
+    request(on)?;
+    if features(interface)?.get(bit).is_some_and(|now| now.is_active == on) {
+        return Ok(());
     }
-    // SAFETY: this is an `ethtool_sfeatures` with as many blocks as it declares, and the kernel only reads it.
-    unsafe { interface_ioctl(interface, libc::SIOCETHTOOL, &mut request) }?;
-    let active = active_features(interface).ok_or_else(unreadable)?;
-    if active.iter().any(|name| name == feature) != on {
-        let kept = if on { "off" } else { "on" };
-        return Err(io::Error::new(io::ErrorKind::Unsupported, format!("{interface} keeps {feature} {kept}")));
-    }
-    Ok(())
+    // The kernel remembers a request that it can't meet, and would carry it out when some other setting changes.
+    request(earlier[bit].is_requested)?;
+    let kept = if on { "off" } else { "on" };
+    Err(io::Error::new(io::ErrorKind::Unsupported, format!("{interface} keeps {feature} {kept}")))
 }
 
 /// How the NIC holds back receive interrupts.
@@ -147,14 +156,17 @@ pub struct Moderation {
 }
 
 pub fn moderation(interface: &str) -> Option<Moderation> {
-    ask(interface, GCOALESCE).map(|coalesce| Moderation { microseconds: coalesce[1], adaptive: coalesce[10] != 0 })
+    let coalesce: uapi::Coalesce = ask(interface)?;
+    Some(Moderation { microseconds: coalesce.rx_coalesce_usecs, adaptive: coalesce.use_adaptive_rx_coalesce != 0 })
 }
 
 /// The number of the NIC's clock, if the NIC can stamp every packet that it receives.
 pub fn stamping_clock(interface: &str) -> Option<u32> {
-    let info = ask(interface, GET_TS_INFO)?;
-    let stamps_all = info[1] & libc::SOF_TIMESTAMPING_RX_HARDWARE != 0 && info[7] >> libc::HWTSTAMP_FILTER_ALL & 1 == 1;
-    (stamps_all && info[2] as i32 >= 0).then_some(info[2])
+    let info: uapi::TimestampInfo = ask(interface)?;
+    let stamps = info.so_timestamping & libc::SOF_TIMESTAMPING_RX_HARDWARE != 0;
+    let takes_all = info.rx_filters & 1 << libc::HWTSTAMP_FILTER_ALL != 0;
+    // A NIC with no clock gives -1.
+    u32::try_from(info.phc_index).ok().filter(|_| stamps && takes_all)
 }
 
 /// For the commands that answer with a list. The last word of `head` is its length, and each entry is `width` words.
@@ -165,17 +177,14 @@ fn ask_for_list(interface: &str, head: &[u32], width: usize) -> Option<Vec<u32>>
     let mut words = vec![0; head.len() + (count + SPARE) * width];
     words[..head.len()].copy_from_slice(head);
     // SAFETY: the buffer has room for the driver's count of entries and for far more than any driver has.
-    unsafe { interface_ioctl(interface, libc::SIOCETHTOOL, &mut words) }.ok()?;
+    unsafe { interface_ioctl(interface, libc::SIOCETHTOOL, words.as_mut_slice()) }.ok()?;
     (words[..head.len()] == *head).then(|| words[head.len()..][..count * width].to_vec())
 }
 
 fn names(interface: &str, set: u32, count: usize) -> Option<Vec<String>> {
-    Some(
-        ask_for_list(interface, &[GSTRINGS, set, count as u32], NAME_BYTES / 4)?
-            .chunks(NAME_BYTES / 4)
-            .map(text)
-            .collect(),
-    )
+    let words = ask_for_list(interface, &[GSTRINGS, set, count as u32], NAME_BYTES / 4)?;
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+    Some(bytes.chunks(NAME_BYTES).map(text).collect())
 }
 
 /// What `ethtool -S` shows.

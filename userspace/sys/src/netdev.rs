@@ -1,19 +1,25 @@
 //! What a driver advertises of XDP, from the `netdev` family of generic netlink (Linux 6.3).
 
-use netlink_sys::Socket;
+use netlink_packet_core::{
+    DecodeError, DefaultNla, Emitable, NlasIterator, ParseableParametrized, parse_u32, parse_u64,
+};
+use netlink_packet_generic::ctrl::nlas::GenlCtrlAttrs;
+use netlink_packet_generic::ctrl::{GenlCtrl, GenlCtrlCmd};
+use netlink_packet_generic::{GenlFamily, GenlHeader, GenlMessage};
 use netlink_sys::protocols::NETLINK_GENERIC;
 
-const CONTROLLER: u16 = 0x10;
-const GET_FAMILY: u8 = 3;
-const FAMILY_ID: u16 = 1;
-const FAMILY_NAME: u16 = 2;
-const GET_DEVICE: u8 = 1;
-const INTERFACE: u16 = 1;
-const FEATURES: u16 = 3;
-const ZERO_COPY_SEGMENTS: u16 = 4;
-const METADATA_FEATURES: u16 = 5;
-/// The netlink header and the generic one.
-const HEADERS: usize = 20;
+use crate::netlink::exchange;
+
+// From `linux/netdev.h`.
+const CMD_DEV_GET: u8 = 1;
+const A_DEV_IFINDEX: u16 = 1;
+const A_DEV_XDP_FEATURES: u16 = 3;
+const A_DEV_XDP_ZC_MAX_SEGS: u16 = 4;
+const A_DEV_XDP_RX_METADATA_FEATURES: u16 = 5;
+const XDP_ACT_REDIRECT: u64 = 2;
+const XDP_ACT_XSK_ZEROCOPY: u64 = 8;
+const XDP_ACT_RX_SG: u64 = 32;
+const XDP_RX_METADATA_TIMESTAMP: u64 = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct XdpFeatures {
@@ -24,50 +30,84 @@ pub struct XdpFeatures {
     pub timestamps: bool,
 }
 
-/// One request with one attribute. Returns the answer's attributes that are integers.
-fn ask(family: u16, command: u8, attribute: u16, value: &[u8]) -> Option<Vec<(u16, u64)>> {
-    let length = HEADERS + 4 + value.len().next_multiple_of(4);
-    let header = [
-        &(length as u32).to_ne_bytes()[..],
-        &family.to_ne_bytes(),
-        &(libc::NLM_F_REQUEST as u16).to_ne_bytes(),
-        &[0; 8],
-        &[command, 1, 0, 0],
-    ];
-    let mut request =
-        [&header.concat()[..], &(4 + value.len() as u16).to_ne_bytes(), &attribute.to_ne_bytes(), value].concat();
-    request.resize(length, 0);
-    let socket = Socket::new(NETLINK_GENERIC).ok()?;
-    socket.send(&request, 0).ok()?;
-    let (answer, _) = socket.recv_from_full().ok()?;
+/// The request for one device, and its answer. Older kernels leave out the later attributes.
+#[derive(Debug, Default)]
+struct Device {
+    index: u32,
+    xdp_features: Option<u64>,
+    zc_max_segs: Option<u32>,
+    rx_metadata_features: Option<u64>,
+}
 
-    let half = |bytes: &[u8], at: usize| Some(u16::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
-    let mut rest = answer.get(HEADERS..).filter(|_| half(&answer, 4) == Some(family))?;
-    let mut attributes = Vec::new();
-    while let Some((length, kind)) = half(rest, 0).map(usize::from).zip(half(rest, 2)) {
-        let value = rest.get(4..length)?;
-        let number =
-            value.try_into().map(u64::from_ne_bytes).or(value.try_into().map(u32::from_ne_bytes).map(u64::from));
-        attributes.extend(
-            number.or(value.try_into().map(u16::from_ne_bytes).map(u64::from)).ok().map(|number| (kind, number)),
-        );
-        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+impl Device {
+    fn index_attribute(&self) -> DefaultNla {
+        DefaultNla::new(A_DEV_IFINDEX, self.index.to_ne_bytes().into())
     }
-    Some(attributes)
+}
+
+impl GenlFamily for Device {
+    fn family_name() -> &'static str {
+        "netdev"
+    }
+
+    fn command(&self) -> u8 {
+        CMD_DEV_GET
+    }
+
+    fn version(&self) -> u8 {
+        1
+    }
+}
+
+impl Emitable for Device {
+    fn buffer_len(&self) -> usize {
+        self.index_attribute().buffer_len()
+    }
+
+    fn emit(&self, buffer: &mut [u8]) {
+        self.index_attribute().emit(buffer);
+    }
+}
+
+impl ParseableParametrized<[u8], GenlHeader> for Device {
+    fn parse_with_param(attributes: &[u8], _: GenlHeader) -> Result<Self, DecodeError> {
+        let mut device = Self::default();
+        for attribute in NlasIterator::new(attributes) {
+            let attribute = attribute?;
+            let value = attribute.value();
+            match attribute.kind() {
+                A_DEV_IFINDEX => device.index = parse_u32(value)?,
+                A_DEV_XDP_FEATURES => device.xdp_features = Some(parse_u64(value)?),
+                A_DEV_XDP_ZC_MAX_SEGS => device.zc_max_segs = Some(parse_u32(value)?),
+                A_DEV_XDP_RX_METADATA_FEATURES => device.rx_metadata_features = Some(parse_u64(value)?),
+                _ => {}
+            }
+        }
+        Ok(device)
+    }
+}
+
+/// The kernel numbers a family when it is registered.
+fn family_id() -> Option<u16> {
+    let nlas = vec![GenlCtrlAttrs::FamilyName(Device::family_name().into())];
+    let request = GenlMessage::from_payload(GenlCtrl { cmd: GenlCtrlCmd::GetFamily, nlas });
+    let family = exchange(NETLINK_GENERIC, request, 0).ok()?.pop()?.payload;
+    family.nlas.into_iter().find_map(|attribute| match attribute {
+        GenlCtrlAttrs::FamilyId(id) => Some(id),
+        _ => None,
+    })
 }
 
 pub fn xdp_features(interface: u32) -> Option<XdpFeatures> {
-    let find = |attributes: &[(u16, u64)], kind| {
-        attributes.iter().find(|attribute| attribute.0 == kind).map(|attribute| attribute.1)
-    };
-    let family = find(&ask(CONTROLLER, GET_FAMILY, FAMILY_NAME, b"netdev\0")?, FAMILY_ID)?;
-    let device = ask(family as u16, GET_DEVICE, INTERFACE, &interface.to_ne_bytes())?;
-    let features = find(&device, FEATURES)?;
+    let mut request = GenlMessage::from_payload(Device { index: interface, ..Device::default() });
+    request.set_resolved_family_id(family_id()?);
+    let device = exchange(NETLINK_GENERIC, request, 0).ok()?.pop()?.payload;
+    let features = device.xdp_features?;
     Some(XdpFeatures {
-        redirect: features & 2 != 0,
-        zero_copy: features & 8 != 0,
-        multi_buffer: features & 32 != 0,
-        zero_copy_segments: find(&device, ZERO_COPY_SEGMENTS).unwrap_or(0),
-        timestamps: find(&device, METADATA_FEATURES).is_some_and(|metadata| metadata & 1 != 0),
+        redirect: features & XDP_ACT_REDIRECT != 0,
+        zero_copy: features & XDP_ACT_XSK_ZEROCOPY != 0,
+        multi_buffer: features & XDP_ACT_RX_SG != 0,
+        zero_copy_segments: device.zc_max_segs.map_or(0, u64::from),
+        timestamps: device.rx_metadata_features.is_some_and(|metadata| metadata & XDP_RX_METADATA_TIMESTAMP != 0),
     })
 }

@@ -4,11 +4,15 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
+use libc::hwtstamp_config;
+
 use crate::ethtool::interface_ioctl;
 use crate::sockopt::{Plain, plain};
 use crate::{checked, clock};
 
-plain!(libc::ptp_sys_offset_extended);
+plain!(libc::ptp_sys_offset_extended, hwtstamp_config);
+
+const STAMP_ALL: libc::c_int = libc::HWTSTAMP_FILTER_ALL as libc::c_int;
 
 /// A reading of the NIC's clock between two of the monotonic one.
 #[derive(Clone, Copy, Debug)]
@@ -53,24 +57,24 @@ impl NicClock {
 /// Keeps receive stamping on, and puts the device's setting back when dropped. ptp4l may share the setting.
 pub struct Stamping {
     interface: String,
-    earlier: Option<[u32; 3]>,
+    earlier: Option<hwtstamp_config>,
 }
 
-fn configure(interface: &str, request: libc::c_ulong, mut config: [u32; 3]) -> io::Result<[u32; 3]> {
-    // SAFETY: hwtstamp_config is three words: flags, the transmit type and the receive filter.
+fn configure(interface: &str, request: libc::c_ulong, mut config: hwtstamp_config) -> io::Result<hwtstamp_config> {
+    // SAFETY: this file makes only the two requests that take a `hwtstamp_config`.
     unsafe { interface_ioctl(interface, request, &mut config) }.map(|()| config)
 }
 
 impl Stamping {
     /// `None` if stamping is off and `may_change` is false.
     pub fn ensure(interface: &str, may_change: bool) -> io::Result<Option<Self>> {
-        let earlier @ [flags, transmit, filter] = configure(interface, libc::SIOCGHWTSTAMP, [0; 3])?;
+        let earlier = configure(interface, libc::SIOCGHWTSTAMP, Plain::zeroed())?;
         let mut stamping = Self { interface: interface.into(), earlier: None };
-        if filter != libc::HWTSTAMP_FILTER_ALL {
+        if earlier.rx_filter != STAMP_ALL {
             if !may_change {
                 return Ok(None);
             }
-            configure(interface, libc::SIOCSHWTSTAMP, [flags, transmit, libc::HWTSTAMP_FILTER_ALL])?;
+            configure(interface, libc::SIOCSHWTSTAMP, hwtstamp_config { rx_filter: STAMP_ALL, ..earlier })?;
             stamping.earlier = Some(earlier);
         }
         Ok(Some(stamping))

@@ -1,5 +1,7 @@
 //! Socket options that no crate wraps.
 
+pub(crate) mod kernel_struct;
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 

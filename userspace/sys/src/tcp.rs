@@ -1,5 +1,7 @@
 //! What a TCP test needs beyond the standard library.
 
+mod uapi;
+
 use std::fs::File;
 use std::io::{self, Write};
 
@@ -7,9 +9,7 @@ use libc::{IPPROTO_TCP, SOL_SOCKET, c_int};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use socket2::Socket;
 
-use crate::sockopt::{self, plain};
-
-plain!([u32; 48]);
+use crate::sockopt;
 
 /// Part of the kernel's `tcp_info`.
 #[derive(Clone, Copy, Debug)]
@@ -26,19 +26,16 @@ pub struct Info {
 }
 
 pub fn info(socket: &Socket) -> io::Result<Info> {
-    let words: [u32; 48] = sockopt::get(socket, IPPROTO_TCP, libc::TCP_INFO)?;
-    let long = |at: usize| crate::long_of(&words[at..]);
-    let scales = words[1].to_ne_bytes()[2];
-    let receive_scale = if cfg!(target_endian = "little") { scales >> 4 } else { scales & 15 };
+    let info: uapi::TcpInfo = sockopt::get(socket, IPPROTO_TCP, libc::TCP_INFO)?;
     Ok(Info {
-        largest_window: 0xffff << receive_scale,
-        segment_bytes: words[4],
-        rtt_us: words[17],
-        cwnd_segments: words[20],
-        retransmits: words[25],
-        min_rtt_us: words[37],
-        window_limited_us: long(44),
-        buffer_limited_us: long(46),
+        largest_window: 0xffff << info.rcv_wscale(),
+        segment_bytes: info.tcpi_snd_mss,
+        rtt_us: info.tcpi_rtt,
+        cwnd_segments: info.tcpi_snd_cwnd,
+        retransmits: info.tcpi_total_retrans,
+        min_rtt_us: info.tcpi_min_rtt,
+        window_limited_us: info.tcpi_rwnd_limited,
+        buffer_limited_us: info.tcpi_sndbuf_limited,
     })
 }
 

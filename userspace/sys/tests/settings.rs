@@ -1,0 +1,93 @@
+//! A veth's settings and a TCP connection's state, with `ethtool` and `ss` as the oracles. Needs root.
+
+#![allow(clippy::unwrap_used)]
+
+use std::io::ErrorKind;
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+
+use wirepace_sys::namespace::Namespace;
+use wirepace_sys::{ethtool, netdev, tcp};
+
+fn sh(script: &str) -> String {
+    let output = Command::new("sh").args(["-ec", script]).output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Runs `test` in a namespace of its own, whose `va` has the index 77.
+fn with_veth(test: impl FnOnce() + Send) {
+    let namespace = Namespace::create().expect("a namespace needs root; `cargo xtask test` arranges that");
+    let work = || {
+        sh("ip link add va index 77 numrxqueues 3 numtxqueues 2 type veth peer vb numrxqueues 2 numtxqueues 3
+            ip link set lo up");
+        test();
+    };
+    namespace.run(work).unwrap();
+}
+
+#[test]
+fn a_feature_is_switched_and_nothing_else_is() {
+    with_veth(|| {
+        let before = sh("ethtool -k va");
+        ethtool::set_feature("va", "tx-udp-segmentation", false).unwrap();
+        assert!(before.contains("tx-udp-segmentation: on\n"), "{before}");
+        assert_eq!(sh("ethtool -k va"), before.replace("tx-udp-segmentation: on\n", "tx-udp-segmentation: off\n"));
+        ethtool::set_feature("va", "tx-udp-segmentation", true).unwrap();
+        assert_eq!(sh("ethtool -k va"), before);
+    });
+}
+
+#[test]
+fn a_change_that_has_no_effect_is_an_error_and_is_not_left_pending() {
+    with_veth(|| {
+        // TCP segmentation needs scatter-gather.
+        sh("ethtool -K va sg off tso off");
+        let before = sh("ethtool -k va");
+        let failure = |interface, feature| ethtool::set_feature(interface, feature, true).unwrap_err();
+        assert_eq!(failure("va", "rx-lro").to_string(), "va keeps rx-lro off");
+        assert_eq!(failure("va", "tx-tcp-segmentation").kind(), ErrorKind::Unsupported);
+        assert_eq!(failure("va", "lro").kind(), ErrorKind::InvalidInput);
+        assert_eq!(failure("vc", "rx-gro").raw_os_error(), Some(libc::ENODEV));
+        assert_eq!(sh("ethtool -k va"), before);
+    });
+}
+
+#[test]
+fn a_veth_reads_as_it_was_made() {
+    with_veth(|| {
+        assert_eq!(ethtool::driver("va").unwrap().name, "veth");
+        assert_eq!(ethtool::queues("va"), Some((3, 2)));
+        assert!(sh("ethtool va").contains(&format!("Speed: {}Mb/s", ethtool::speed_bps("va").unwrap() / 1e6)));
+        assert_eq!((ethtool::rings("va"), ethtool::stamping_clock("va")), (None, None));
+        let (ours, theirs) = (ethtool::statistics("va").unwrap(), sh("ethtool -S va"));
+        assert_eq!(ours.len(), theirs.lines().count() - 1);
+        ours.iter().for_each(|(name, value)| assert!(theirs.contains(&format!(" {name}: {value}\n")), "{name}"));
+        // As `veth_set_xdp_features` sets them.
+        let xdp = netdev::xdp_features(77).unwrap();
+        assert_eq!((xdp.redirect, xdp.multi_buffer, xdp.zero_copy), (true, true, false));
+        assert!(netdev::xdp_features(78).is_none());
+    });
+}
+
+#[test]
+fn a_connection_reads_as_ss_reads_it() {
+    with_veth(|| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        // The two ends then have different window scales.
+        socket2::SockRef::from(&listener).set_recv_buffer_size(4096).unwrap();
+        let address = listener.local_addr().unwrap();
+        let client = socket2::Socket::from(TcpStream::connect(address).unwrap());
+        let (ours, theirs) = (tcp::info(&client).unwrap(), sh(&format!("ss -tinH dst {address}")));
+        let scale = (ours.largest_window / 0xffff).ilog2();
+        for phrase in [
+            format!(" wscale:0,{scale} "),
+            format!(" mss:{} ", ours.segment_bytes),
+            format!(" cwnd:{} ", ours.cwnd_segments),
+            format!(" rtt:{}/", f64::from(ours.rtt_us) / 1e3),
+            format!(" minrtt:{}", f64::from(ours.min_rtt_us) / 1e3),
+        ] {
+            assert!(theirs.contains(&phrase), "{phrase:?} is not in {theirs}");
+        }
+    });
+}
