@@ -5,7 +5,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wirepace_sys::xsk::model::{Model, Outcome, Shape};
-use wirepace_sys::xsk::{Flushed, Layout, PREFIX_BYTES, Queue};
+use wirepace_sys::xsk::{Flushed, Layout, PREFIX_BYTES, Queue, SINGLE_BUFFER_PAYLOAD};
 
 const HEADER: usize = 42;
 
@@ -86,6 +86,18 @@ proptest! {
         // Every chunk is back, and a driver that had run dry has been kicked.
         prop_assert!((0..64).all(|_| queue.kernel.state().deliver(&filler[..60], &[])));
     }
+}
+
+#[test]
+fn waiting_frames_are_matched_only_within_their_own_payload() {
+    let mut queue = queue(0, true);
+    assert_eq!([push(&mut queue, 100, 1, 2), push(&mut queue, 8972, 2, 3)], [2, 3]);
+    let payload = |mark, bytes| [&[mark; 18], &filler()[18..bytes]].concat();
+    assert_eq!([1, 2, 3].map(|mark| queue.outbox.waiting(&[mark; 4])), [2, 3, 0]);
+    assert_eq!([100, 101].map(|bytes| queue.outbox.waiting(&payload(1, bytes))), [2, 0]);
+    // These are the very bytes in memory, from the payload's start into the next chunk.
+    let into_the_next_chunk = [payload(1, SINGLE_BUFFER_PAYLOAD), vec![0; 8]].concat();
+    assert_eq!(queue.outbox.waiting(&into_the_next_chunk), 0);
 }
 
 #[test]

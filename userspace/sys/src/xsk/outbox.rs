@@ -197,11 +197,16 @@ impl Outbox {
     }
 
     /// How many of the frames that the kernel has yet to take have a payload that starts with `start`.
+    /// Only a frame's first descriptor is looked at, so a `start` that is longer than the payload there never matches.
     pub fn waiting(&mut self, start: &[u8]) -> u64 {
         let umem = self.umem.view();
-        let heads = self.send.untaken().map(|piece| piece.address as usize / CHUNK).filter(|chunk| *chunk >= TAILS);
-        // SAFETY: the kernel only reads a chunk on the TX ring.
-        heads.filter(|chunk| unsafe { umem.bytes((chunk * CHUNK + PAYLOAD_AT) as u64, start.len()) } == start).count()
-            as u64
+        let payload = |head: Descriptor| {
+            let end = head.address + u64::from(head.length);
+            let address = head.address - head.address % CHUNK as u64 + PAYLOAD_AT as u64;
+            // SAFETY: the range lies within a descriptor on the TX ring, which the kernel only reads.
+            unsafe { umem.bytes(address, end.saturating_sub(address) as usize) }
+        };
+        let heads = self.send.untaken().filter(|piece| piece.address as usize / CHUNK >= TAILS);
+        heads.map(payload).filter(|payload| payload.starts_with(start)).count() as u64
     }
 }
