@@ -114,7 +114,7 @@ impl Model {
 
 impl Kernel {
     fn read(&self, pieces: &[Descriptor]) -> Vec<u8> {
-        // SAFETY: the model and the code under test take turns on one thread.
+        // SAFETY: the pieces came off the TX ring and are not yet completed, so the other side leaves them alone.
         pieces
             .iter()
             .flat_map(|piece| unsafe { self.umem.view().bytes(piece.address, piece.length as usize) })

@@ -38,9 +38,21 @@ impl<T: Plain> Ring<T> {
     }
 
     #[inline]
-    fn words(&self) -> [&AtomicU32; 3] {
-        // SAFETY: they are aligned words of the mapping, and both sides access them only atomically.
-        unsafe { [&*self.producer, &*self.consumer, &*self.flags] }
+    fn producer(&self) -> &AtomicU32 {
+        // SAFETY: it is an aligned word of the mapping, and both sides access it only atomically.
+        unsafe { &*self.producer }
+    }
+
+    #[inline]
+    fn consumer(&self) -> &AtomicU32 {
+        // SAFETY: as for the producer's index.
+        unsafe { &*self.consumer }
+    }
+
+    #[inline]
+    fn flags(&self) -> &AtomicU32 {
+        // SAFETY: as for the producer's index.
+        unsafe { &*self.flags }
     }
 }
 
@@ -50,7 +62,8 @@ pub(super) fn in_memory<T: Plain + Copy>(size: u32, start: u32) -> io::Result<(P
     let layout = libc::xdp_ring_offset { producer: 0, consumer: 128, flags: 256, desc: 384 };
     // SAFETY: the memory is as large as this layout and size need.
     let ring = unsafe { Ring::new(Mapping::anonymous(Ring::<T>::bytes(&layout, size))?, &layout, size) };
-    ring.words()[..2].iter().for_each(|index| index.store(start, Ordering::Relaxed));
+    ring.producer().store(start, Ordering::Relaxed);
+    ring.consumer().store(start, Ordering::Relaxed);
     Ok((Producer::new(ring.clone()), Consumer::new(ring)))
 }
 
@@ -63,14 +76,14 @@ pub(super) struct Producer<T> {
 
 impl<T: Plain + Copy> Producer<T> {
     pub(super) fn new(ring: Ring<T>) -> Self {
-        let head = ring.words()[0].load(Ordering::Relaxed);
+        let head = ring.producer().load(Ordering::Relaxed);
         Self { ring, head, tail: head }
     }
 
     /// Slots that the consumer has yet to take.
     #[inline]
     pub(super) fn waiting(&mut self) -> u32 {
-        self.tail = self.ring.words()[1].load(Ordering::Acquire);
+        self.tail = self.ring.consumer().load(Ordering::Acquire);
         self.head.wrapping_sub(self.tail)
     }
 
@@ -116,13 +129,13 @@ impl<T: Plain + Copy> Producer<T> {
 
     #[inline]
     pub(super) fn publish(&mut self) {
-        self.ring.words()[0].store(self.head, Ordering::Release);
+        self.ring.producer().store(self.head, Ordering::Release);
     }
 
     /// Whether the kernel has stopped watching the ring until it is kicked.
     #[inline]
     pub(super) fn needs_kick(&self) -> bool {
-        self.ring.words()[2].load(Ordering::Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
+        self.ring.flags().load(Ordering::Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
     }
 }
 
@@ -159,7 +172,7 @@ pub(super) struct Consumer<T> {
 
 impl<T: Plain + Copy> Consumer<T> {
     pub(super) fn new(ring: Ring<T>) -> Self {
-        let tail = ring.words()[1].load(Ordering::Relaxed);
+        let tail = ring.consumer().load(Ordering::Relaxed);
         Self { ring, tail, head: tail }
     }
 
@@ -176,7 +189,7 @@ impl<T: Plain + Copy> Consumer<T> {
     /// Looks for new slots, and returns how many `pop` will now give.
     #[inline]
     pub(super) fn refresh(&mut self) -> u32 {
-        self.head = self.ring.words()[0].load(Ordering::Acquire);
+        self.head = self.ring.producer().load(Ordering::Acquire);
         self.head.wrapping_sub(self.tail)
     }
 
@@ -198,11 +211,11 @@ impl<T: Plain + Copy> Consumer<T> {
 
     #[inline]
     pub(super) fn release(&mut self) {
-        self.ring.words()[1].store(self.tail, Ordering::Release);
+        self.ring.consumer().store(self.tail, Ordering::Release);
     }
 
     /// The kernel's side of `Producer::needs_kick`.
     pub(super) fn ask_for_kick(&self, wanted: bool) {
-        self.ring.words()[2].store(if wanted { libc::XDP_RING_NEED_WAKEUP } else { 0 }, Ordering::Relaxed);
+        self.ring.flags().store(if wanted { libc::XDP_RING_NEED_WAKEUP } else { 0 }, Ordering::Relaxed);
     }
 }
