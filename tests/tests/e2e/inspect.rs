@@ -116,7 +116,13 @@ fn a_narrow_link_is_found_however_the_dump_was_sent() {
     let utf_16: Vec<u8> = format!("\u{feff}{dump}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let quoted =
         format!("Hello, here it is:\r\n{}", dump.lines().map(|line| format!("> {line} \r\n")).collect::<String>());
-    for other in [utf_16, quoted.into(), dump.to_uppercase().into(), lspci(&dump, "-D -vvv -xxxx").into()] {
+    for other in [
+        utf_16,
+        quoted.into(),
+        dump.replace('\n', "\r").into(),
+        dump.to_uppercase().into(),
+        lspci(&dump, "-D -vvv -xxxx").into(),
+    ] {
         let again = inspect(other, "--line-rate 10G");
         assert_eq!((&again["findings"], &again["ceilings"]), (&found["findings"], &found["ceilings"]));
     }
@@ -155,6 +161,143 @@ fn a_damaged_dump_gets_a_message() {
         json!({"devices.0.pcie": null, "devices.0.problems": []}),
     );
     Host::default().run("inspect --pci-dump /etc/passwd").assert_refused(2, &["lspci -xxxx"]);
+}
+
+/// Every port type, speed, size and ASPM state, each error flag that `lspci` names, and PCI-X.
+fn varied_devices() -> String {
+    let express = (0..).zip([0, 1, 4, 5, 6, 7, 8, 9, 10]).map(|(n, port_type)| {
+        let device = if (4..=8).contains(&port_type) { Config::card().bridge_to(n + 2) } else { Config::card() };
+        device.express(port_type, [5, n % 5 + 1], [16, 1 << (n % 5)], [5, n % 6], 5 - n % 6).put(0x70, n % 4, 2)
+    });
+    let logged = |at, bit: u32| {
+        Config::card().express(0, [3, 3], [8, 8], [1, 1], 2).put(0x100, 0x0001_0001, 4).put(at, 1 << bit, 4)
+    };
+    let uncorrectable = [4, 5].into_iter().chain(12..=21).map(|bit| logged(0x104, bit));
+    let correctable = [0, 6, 7, 8, 12, 13].map(|bit| logged(0x110, bit));
+    let pcix = (0..)
+        .zip([0, 3 << 16, 1 << 30, 1 << 31])
+        .map(|(code, status)| Config::card().put(0x60, 7, 2).put(0x62, code << 2, 2).put(0x64, 3 << 21 | status, 4));
+    let all = express.chain(uncorrectable).chain(correctable).chain(pcix);
+    all.enumerate().map(|(bus, config)| config.dump(&format!("{:02x}:00.0", bus + 1))).collect()
+}
+
+#[test]
+fn decoded_text_reads_as_the_bytes_do() {
+    let without = |mut found: Value, keys: &[&str]| {
+        for device in found["devices"].as_array_mut().unwrap() {
+            keys.iter().for_each(|key| device[key] = Value::Null);
+        }
+        found
+    };
+    let dump = varied_devices();
+    let from_bytes = inspect(&dump, "--line-rate 25G");
+    assert_eq!(from_bytes["devices"].as_array().unwrap().len(), 31);
+    let text = lspci(&dump, "-vv");
+    // As a mail program would, but for the lines with the addresses.
+    let wrap = |line: &str| if line.starts_with('\t') { line.replace(' ', "\r\n>\u{a0}") } else { line.to_owned() };
+    let mailed: String = text.lines().map(|line| format!("> {}\r\n", wrap(line))).collect();
+    let coloured = text.replace("Lnk", "\x1b[01;31m\x1b[KLnk\x1b[m\x1b[K");
+    let from_the_web = text.replace(' ', "\u{a0}");
+    for text in [text.replace('\t', ""), text.to_uppercase(), mailed, coloured, from_the_web, text] {
+        let keys = ["name", "id"];
+        assert_eq!(without(inspect(text, "--line-rate 25G"), &keys), without(from_bytes.clone(), &keys));
+    }
+    for options in ["-vvv -nn -D", "-vv -n", "-vvx", "-vvxxx"] {
+        let from_text = inspect(lspci(&dump, options), "--line-rate 25G");
+        assert_eq!(without(from_text, &["name"]), without(from_bytes.clone(), &["name"]), "{options}");
+    }
+}
+
+#[test]
+fn older_and_newer_wordings_are_read() {
+    let oldest = "05:00.0 Class 0200: 14c1:0008
+        Capabilities: [5c] Express Endpoint IRQ 0
+            Device: Supported: MaxPayload 2048 bytes, PhantFunc 0, ExtTag-
+            Device: MaxPayload 256 bytes, MaxReadReq 1024 bytes
+            Link: Supported Speed 2.5Gb/s, Width x8, ASPM L0s L1, Port 0
+            Link: ASPM L0s Enabled RCB 64 bytes CommClk- ExtSynch-
+            Link: Speed 2.5Gb/s, Width x4";
+    expect(
+        &inspect(oldest, "")["devices"][0],
+        json!({"is_network": true, "id": "14c1:0008", "pcie.speed_gts": 2.5, "pcie.width": 4, "pcie.max_width": 8,
+            "pcie.mps": 256, "pcie.max_mps": 2048, "pcie.mrrs": 1024, "pcie.aspm": ["L0s"]}),
+    );
+    let newest = "05:00.0 Infiniband controller: A card
+        Capabilities: [60] Express (v2) Endpoint, IntMsgNum 0
+            DevCap: MaxPayload 512 bytes, PhantFunc 0
+            DevCtl: CorrErr+ NonFatalErr+ FatalErr+ UnsupReq-
+                MaxPayload 512 bytes, MaxReadReq 4096 bytes
+            LnkCap: Port #0, Speed 32GT/s, Width x16, ASPM not supported
+            LnkCtl: ASPM Disabled; RCB 64 bytes, LnkDisable- CommClk+
+            LnkSta: Speed 16GT/s (downgraded), Width x16 (ok)
+            LnkCtl2: Target Link Speed: 32GT/s, EnterCompliance- SpeedDis-
+        Capabilities: [100 v2] Advanced Error Reporting
+            UESta: DLP- SDES- TLP- FCP- CmpltTO- CmpltAbrt- UnxCmplt- RxOF- MalfTLP-
+                ECRC- UnsupReq+ ACSViol- UncorrIntErr+ BlockedTLP-
+            UEMsk: DLP+
+            CESta: RxErr- BadTLP+ BadDLLP- Rollover- Timeout- AdvNonFatalErr+";
+    expect(
+        &inspect(newest, "")["devices"][0],
+        json!({"is_network": true, "pcie.speed_gts": 16.0, "pcie.max_speed_gts": 32.0, "pcie.width": 16, "pcie.mrrs": 4096,
+            "aer_flags": ["bad TLP", "uncorrectable 0x400000"]}),
+    );
+    let problems = |text: &str| inspect(text, "")["devices"][0]["problems"].to_string();
+    assert!(problems(&newest.replace("16GT/s", "unknown")).contains("too old to name its speed"));
+    let codes = "02:01.0 Ethernet controller: A card
+        Control: I/O+ Mem+
+        Capabilities: [e4] PCI-X non-bridge device.
+            Command: DPERE- ERO+ RBC=0 OST=0
+            Status: Bus=0 Dev=0 Func=0 64bit- 133MHz- SCD- USC-, DC=simple, DMMRBC=0";
+    assert!(problems(codes).contains("mmrbc"));
+}
+
+#[test]
+fn an_excerpt_gives_what_it_holds_and_says_what_it_lacks() {
+    let text = lspci(&narrow_card(), "-vv");
+    let (_, card) = text.split_once("\n\n").unwrap();
+    let grep = |text: &str, words: &[&str]| -> String {
+        let wanted = text.lines().filter(|line| words.iter().any(|word| line.contains(word)));
+        wanted.map(|line| format!("{line}\n")).collect()
+    };
+    let has_problem = |found: &Value, problem| found["devices"][0]["problems"].to_string().contains(problem);
+
+    let alone = inspect(card, "--line-rate 10G");
+    assert_eq!(kinds(&alone), ["link-downgraded", "below-line-rate", "link-errors", "small-mps"]);
+    assert!(has_problem(&alone, "the bridge above it"), "{alone}");
+
+    let link = inspect(grep(card, &["LnkCap:", "LnkSta:"]), "");
+    expect(
+        &link,
+        json!({"devices.0.address": "unknown", "devices.0.pcie.width": 2, "devices.0.pcie.mps": null, "ceilings": []}),
+    );
+    assert_eq!(kinds(&link), ["link-downgraded"]);
+    assert!(["address", "MPS and MRRS", "ASPM"].iter().all(|problem| has_problem(&link, problem)), "{link}");
+
+    let sizes = inspect(grep(card, &["LnkSta:", "MaxReadReq"]), "--line-rate 10G");
+    assert_eq!(sizes["ceilings"][0]["sizes"], alone["ceilings"][0]["sizes"]);
+    assert!(has_problem(&sizes, "LnkCap"), "{sizes}");
+
+    // The root port runs below its best too, which is no fault of its own.
+    let both = inspect(grep(&text, &[".0 ", "LnkCap:", "LnkSta:"]), "");
+    expect(&both, json!({"findings.0.subject": "0000:03:00.0", "findings.1": null}));
+    assert!(has_problem(&both, "which end of its link"), "{both}");
+
+    let cut = format!("{}\n{}", text.split_once("\n\n").unwrap().0, grep(card, &[".0 ", "Control:"]));
+    assert!(inspect(cut, "")["devices"][1]["problems"].to_string().contains("no PCIe or PCI-X capability"));
+
+    // Without root, only the first 64 bytes can be read.
+    let header_only = narrow_card().lines().take(5).collect::<Vec<_>>().join("\n") + "\n";
+    for (text, cause) in [
+        (grep(&text, &["LnkCap:", "LnkSta:"]), "several devices"),
+        (lspci(&header_only, "-vv"), "without root"),
+        (lspci(&narrow_card(), ""), "no configuration space"),
+        (lspci(&narrow_card(), "-v"), "no configuration space"),
+    ] {
+        let scratch = Scratch::default();
+        std::fs::write(scratch.path("dump"), text).unwrap();
+        let refused = Host::default().run(&format!("inspect --pci-dump {}", scratch.path("dump")));
+        refused.assert_refused(2, &[cause, "sudo lspci -vv"]);
+    }
 }
 
 #[test]

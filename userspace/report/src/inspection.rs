@@ -96,13 +96,23 @@ pub(crate) fn device_rows(device: &Device) -> Vec<(&'static str, String)> {
             link_name(pcie.speed_gts, pcie.width),
             link_name(pcie.max_speed_gts, pcie.max_width)
         );
-        rows.push(("PCIe link", if pcie.max_width.is_some() { link } else { "none".into() }));
-        rows.extend(
-            pcie.mps
-                .zip(pcie.max_mps)
-                .zip(pcie.mrrs)
-                .map(|((mps, max), mrrs)| ("sizes", format!("MPS {mps} of {max}, MRRS {mrrs}"))),
-        );
+        let has_link = pcie.max_width.or(pcie.width).is_some();
+        let is_known = device.problems.is_empty();
+        rows.push((
+            "PCIe link",
+            if has_link {
+                link
+            } else if is_known {
+                "none".into()
+            } else {
+                "-".into()
+            },
+        ));
+        let sizes = [pcie.mps, pcie.max_mps, pcie.mrrs];
+        if sizes.iter().any(Option::is_some) {
+            let [mps, max, mrrs] = sizes.map(|size| size.map_or("?".into(), |bytes| bytes.to_string()));
+            rows.push(("sizes", format!("MPS {mps} of {max}, MRRS {mrrs}")));
+        }
         rows.extend(
             pcie.aspm.as_ref().map(|states| ("ASPM", listed(states.iter().map(|state| (true, state.as_str()))))),
         );
@@ -203,7 +213,13 @@ fn finding(finding: &Finding) -> [String; 3] {
 }
 
 pub fn lines(inspection: &Inspection) -> Vec<String> {
-    let title = if inspection.findings.is_empty() { "No findings." } else { "Findings, worst first" };
+    let title = if !inspection.findings.is_empty() {
+        "Findings, worst first"
+    } else if inspection.devices.iter().any(|device| !device.problems.is_empty()) {
+        "No findings in what could be read."
+    } else {
+        "No findings."
+    };
     (inspection.interfaces.iter().flat_map(nic))
         .chain(inspection.devices.iter().flat_map(device))
         .chain(inspection.ceilings.iter().flat_map(ceilings))

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use anstream::adapter::strip_str;
 use clap::Args;
 use wirepace_core::Result;
 use wirepace_core::host::inspection::Inspection;
@@ -24,7 +25,7 @@ const LARGEST_DUMP: u64 = 64 << 20;
 pub struct Arguments {
     /// [default: every Ethernet port]
     interface: Option<String>,
-    /// Read the output of `lspci -xxx` or `-xxxx`, in place of this host; - is standard input
+    /// Read the output of `lspci -vv`, `-xxx` or `-xxxx`, in place of this host; - is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "interface")]
     pci_dump: Option<PathBuf>,
     /// The speed of the dump's network ports, to hold their slots against
@@ -38,7 +39,8 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let of_dump = |path: &Path| {
         let devices = read_text(path, LARGEST_DUMP)
-            .and_then(|text| pci_dump::parse(&text))
+            // A terminal's log, or `grep --color=always`, leaves colour codes in the text.
+            .and_then(|text| pci_dump::parse(&strip_str(&text).to_string()))
             .map_err(|why| why.at(path.display()))?;
         Ok(Inspection::of_dump(devices, arguments.line_rate))
     };

@@ -7,6 +7,8 @@ pub mod inspection;
 pub mod pci;
 pub mod pci_dump;
 pub mod pci_findings;
+mod pci_text;
+mod pci_title;
 pub mod pcie_model;
 
 use std::collections::BTreeMap;

@@ -11,6 +11,8 @@ const PCIX: u16 = 0x07;
 const PCIE: u16 = 0x10;
 const AER: u16 = 0x01;
 const NETWORK_CLASS: u8 = 2;
+/// In the order of their codes, from 1.
+pub(super) const SPEEDS_GTS: [f64; 6] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -112,7 +114,7 @@ impl Space<'_> {
     }
 
     fn pcie(&self, at: usize) -> Option<Pcie> {
-        let speed = |code: u32| [2.5, 5.0, 8.0, 16.0, 32.0, 64.0].get((code as usize).checked_sub(1)?).copied();
+        let speed = |code: u32| SPEEDS_GTS.get((code as usize).checked_sub(1)?).copied();
         let role = match self.bits(at + 2, 4, 4)? {
             4 | 6 | 8 => Role::Upper,
             9 | 10 => Role::Integrated,
@@ -124,7 +126,7 @@ impl Space<'_> {
         let aspm = link(at + 0x10, 0, 2)?.map(|bits| {
             (0..).zip(["L0s", "L1"]).filter(|(bit, _)| bits >> bit & 1 == 1).map(|(_, name)| name.into()).collect()
         });
-        let mut pcie = Pcie {
+        let pcie = Pcie {
             role: Some(role),
             speed_gts: link(at + 0x12, 0, 4)?.and_then(speed),
             width: link(at + 0x12, 4, 6)?.filter(|width| *width > 0),
@@ -136,9 +138,7 @@ impl Space<'_> {
             aspm,
             tlp_bps: None,
         };
-        pcie.tlp_bps =
-            pcie.speed_gts.zip(pcie.width).zip(pcie.mps).and_then(|((speed, width), mps)| tlp_bps(speed, width, mps));
-        Some(pcie)
+        Some(pcie.with_tlp_bps())
     }
 
     fn pcix(&self, at: usize) -> Option<PciX> {
@@ -154,16 +154,26 @@ impl Space<'_> {
         })
     }
 
-    /// Advisory errors are left out: probing for devices sets that flag on healthy links.
     fn aer_flags(&self, at: usize) -> Option<Vec<String>> {
-        const CORRECTABLE: [(u32, &str); 5] =
-            [(0, "receiver error"), (6, "bad TLP"), (7, "bad DLLP"), (8, "replay rollover"), (12, "replay timeout")];
-        const UNSUPPORTED_REQUEST: u32 = 1 << 20;
-        let (uncorrectable, correctable) =
-            (self.bits(at + 4, 0, 32)? & !UNSUPPORTED_REQUEST, self.bits(at + 0x10, 0, 32)?);
-        let flags =
-            CORRECTABLE.into_iter().filter(|(bit, _)| correctable >> bit & 1 == 1).map(|(_, name)| name.to_owned());
-        Some(flags.chain((uncorrectable != 0).then(|| format!("uncorrectable {uncorrectable:#x}"))).collect())
+        Some(error_flags(self.bits(at + 4, 0, 32)?, self.bits(at + 0x10, 0, 32)?))
+    }
+}
+
+/// Names what the two status registers of Advanced Error Reporting hold.
+/// Advisory errors and unsupported requests are left out, since probing for devices sets them on healthy links.
+pub(super) fn error_flags(uncorrectable: u32, correctable: u32) -> Vec<String> {
+    const CORRECTABLE: [(u32, &str); 5] =
+        [(0, "receiver error"), (6, "bad TLP"), (7, "bad DLLP"), (8, "replay rollover"), (12, "replay timeout")];
+    const UNSUPPORTED_REQUEST: u32 = 1 << 20;
+    let uncorrectable = uncorrectable & !UNSUPPORTED_REQUEST;
+    let flags = CORRECTABLE.into_iter().filter(|(bit, _)| correctable >> bit & 1 == 1).map(|(_, name)| name.to_owned());
+    flags.chain((uncorrectable != 0).then(|| format!("uncorrectable {uncorrectable:#x}"))).collect()
+}
+
+impl Pcie {
+    pub(super) fn with_tlp_bps(self) -> Self {
+        let rate = || tlp_bps(self.speed_gts?, self.width?, self.mps?);
+        Self { tlp_bps: rate(), ..self }
     }
 }
 

@@ -3,6 +3,7 @@
 use super::findings::Severity::{Limit, Note, Warning};
 use super::findings::{Finding, finding};
 use super::pci::{Device, Pcie, Role};
+use super::pci_title;
 use super::pcie_model::{Slot, tlp_bps};
 use crate::show;
 
@@ -135,6 +136,10 @@ pub fn of_device(device: &Device, above: Option<&Device>) -> Vec<Finding> {
     else {
         return all;
     };
+    // An excerpt may not show that a bridge is a slot, whose link rightly runs no faster than the card in it.
+    if pcie.role.is_none() && device.name.as_deref().is_some_and(pci_title::is_bridge) {
+        return all;
+    }
     if let Some(states) = pcie.aspm.as_ref().filter(|states| !states.is_empty()) {
         let cost = "Waking the link after an idle moment takes microseconds, which adds jitter and can overflow the NIC's buffer.";
         add(
