@@ -10,22 +10,24 @@ use anyhow::{Context, Result, anyhow, ensure};
 use wirepace_core::frame::{Addressing, FrameTemplate};
 use wirepace_core::probe::{Kind, pattern};
 use wirepace_core::time::Stamp;
-use wirepace_core::trial::XdpMode;
+use wirepace_core::trial::{Capture, XdpMode};
 use wirepace_sys::clock::monotonic;
 use wirepace_sys::program::Redirector;
 use wirepace_sys::xsk::{Layout, Options, Queue};
-use wirepace_sys::{cpu, ethtool};
+use wirepace_sys::{cpu, ethtool, kernel};
 use wirepace_tests::{A, B};
 
-use crate::link::{End, Link};
+use crate::link::{Cores, End, Link};
 
 pub const PORT: u16 = 7231;
+const SETUP_TIME: Duration = Duration::from_secs(60);
 const MOST_GAPS: usize = 1 << 20;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Setup {
     pub mode: XdpMode,
-    pub trim: bool,
+    /// For heads, the bare loop trims each frame and still passes it through its socket.
+    pub capture: Capture,
 }
 
 #[derive(Default)]
@@ -38,6 +40,20 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
+    /// Those of two receivers together. Their gaps are no longer those of one stream.
+    fn join(self, other: Self) -> Self {
+        match (self.packets, other.packets) {
+            (_, 0) => self,
+            (0, _) => other,
+            (own, others) => Self {
+                packets: own + others,
+                first_ns: self.first_ns.min(other.first_ns),
+                last_ns: self.last_ns.max(other.last_ns),
+                gaps_ns: Vec::new(),
+            },
+        }
+    }
+
     pub fn per_second(&self) -> Result<f64> {
         ensure!(self.packets > 1, "nothing arrived");
         Ok((self.packets - 1) as f64 * 1e9 / (self.last_ns - self.first_ns) as f64)
@@ -52,35 +68,75 @@ fn open(end: &End, queue: u32, mode: XdpMode, send_chunks: u32) -> Result<Queue>
     Queue::open(&options, pattern()).map_err(|(stage, error)| anyhow!("{stage:?}: {error}"))
 }
 
+/// Runs `work` on each of the end's CPUs at once, in its namespace, with the CPU's place in the list.
+fn on_each_cpu<T: Send>(end: &End, cores: Cores, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let pinned = |place: usize, cpu: usize| {
+        end.host.inside(|| {
+            cpu::become_worker(cpu)?;
+            work(place)
+        })
+    };
+    thread::scope(|scope| {
+        let cpus = end.cpus(cores).iter().enumerate();
+        let threads: Vec<_> = cpus.map(|(place, cpu)| scope.spawn(move || pinned(place, *cpu))).collect();
+        threads.into_iter().map(|thread| thread.join().map_err(|_| anyhow!("a bare loop failed"))?).collect()
+    })
+}
+
+/// Packets received a second, flat out.
+pub fn rate(link: &Link, cores: Cores, setup: Setup, payload_bytes: u32, time: Duration) -> Result<f64> {
+    let run = |time| receive(link, cores, setup, || send(link, cores, setup.mode, payload_bytes, 0, time));
+    if setup.capture == Capture::Head && payload_bytes > 1472 {
+        // Some kernels leak a page or two for each large frame that is trimmed, so a few frames go first.
+        ensure!(!link.is_real() && !kernel::is_known_to_check_pages(), "trimming large frames may harm this kernel");
+        run(Duration::from_micros(100))?;
+        ensure!(!kernel::has_seen_bad_page(), "trimming large frames harms this kernel");
+    }
+    run(time)?.per_second()
+}
+
 /// What arrives while `send` runs.
-pub fn receive(link: &Link, setup: Setup, send: impl FnOnce() -> Result<()>) -> Result<Arrivals> {
-    let (end, is_over, (ready, readiness)) = (&link.receiver, AtomicBool::new(false), std::sync::mpsc::channel());
-    let listen = |ready: std::sync::mpsc::Sender<()>| {
-        cpu::become_worker(end.cpu)?;
-        let program = Redirector::bare(setup.trim)?;
-        let _attachment = program.attach(end.interface()?.index, setup.mode != XdpMode::Generic)?;
-        let queues = ethtool::queues(&end.port).map_or(1, |(receiving, _)| receiving);
-        let mut queues = (0..queues).map(|queue| open(end, queue, setup.mode, 0)).collect::<Result<Vec<_>>>()?;
-        (0..).zip(&queues).try_for_each(|(number, queue)| program.serve_queue(number, queue.kernel.as_fd()))?;
+pub fn receive(link: &Link, cores: Cores, setup: Setup, send: impl FnOnce() -> Result<()>) -> Result<Arrivals> {
+    let (end, is_over) = (&link.receiver, AtomicBool::new(false));
+    let (program, interface) = (Redirector::bare(setup.capture == Capture::Head)?, end.interface()?.index);
+    let _attachment = end.host.inside(|| program.attach(interface, setup.mode != XdpMode::Generic))?;
+    let (workers, (ready, readiness)) = (end.cpus(cores).len(), std::sync::mpsc::channel());
+    let open_queues = |place: usize| {
+        let numbers = (place as u32..ethtool::queues(&end.port).map_or(1, |(receiving, _)| receiving)).step_by(workers);
+        let open_one = |number| {
+            let queue = open(end, number, setup.mode, 0)?;
+            program.serve_queue(number, queue.kernel.as_fd())?;
+            Ok(queue)
+        };
+        numbers.map(open_one).collect::<Result<Vec<_>>>()
+    };
+    let listen = |place: usize| {
+        let queues = open_queues(place);
+        // Filling it once has the kernel give it pages before the timing starts.
         let mut arrivals = Arrivals { gaps_ns: vec![1; MOST_GAPS], ..Arrivals::default() };
         arrivals.gaps_ns.clear();
         ready.send(())?;
+        let mut queues = queues?;
+        // Spinning on the ring would pull its cache lines away from the sender. Each wake-up interrupts a sender that
+        // shares the core, so there the nap is as long as the ring allows.
+        let nap = Duration::from_micros(if cores == Cores::One { 50 } else { 1000 });
         while !is_over.load(Ordering::Relaxed) {
-            // Spinning on the ring would pull its cache lines away from the sender.
             if drain(&mut queues, &mut arrivals) {
-                thread::sleep(Duration::from_micros(50));
+                thread::sleep(nap);
             }
         }
         Ok(arrivals)
     };
     thread::scope(|scope| {
-        let receiver = scope.spawn(|| end.host.inside(|| listen(ready)));
-        let sent = readiness.recv().map_or(Ok(()), |()| {
-            link.await_carrier();
-            send()
-        });
+        let receivers = scope.spawn(|| on_each_cpu(end, cores, listen));
+        let sent =
+            (0..workers).try_for_each(|_| readiness.recv_timeout(SETUP_TIME)).map_err(Into::into).and_then(|()| {
+                link.await_carrier();
+                send()
+            });
         is_over.store(true, Ordering::Relaxed);
-        sent.and(receiver.join().map_err(|_| anyhow!("the bare receiver failed"))?)
+        let arrivals = receivers.join().map_err(|_| anyhow!("the bare receiver failed"))??;
+        sent.map(|()| arrivals.into_iter().fold(Arrivals::default(), Arrivals::join))
     })
 }
 
@@ -105,25 +161,23 @@ fn drain(queues: &mut [Queue], arrivals: &mut Arrivals) -> bool {
     took_all
 }
 
-/// A `gap_ns` of 0 is flat out.
-pub fn send(link: &Link, mode: XdpMode, payload_bytes: u32, gap_ns: i64, time: Duration) -> Result<()> {
-    let end = &link.sender;
-    let [source_mac, next_hop_mac] =
-        [end.interface()?.mac, link.receiver.interface()?.mac].map(Option::unwrap_or_default);
-    let [source, destination] = [A, B].map(|address| format!("{address}:{PORT}").parse());
-    let addressing =
-        Addressing { source_mac, next_hop_mac, vlan: None, source: source?, destination: destination?, dscp: 0 };
-    let template = FrameTemplate::new(&addressing, 0, payload_bytes as usize)?;
-    let layout = Layout::new(template.header_bytes(), template.payload_bytes()).context("the frame is too large")?;
-    let mut prefix = [0; wirepace_core::frame::PREFIX_BYTES];
-    template.batch(Kind::DATA, Stamp(0)).write(&mut prefix, 0);
-    end.host.inside(|| {
-        cpu::become_worker(end.cpu)?;
-        // Zero-copy needs a program even to send.
-        let program = (mode == XdpMode::ZeroCopy).then(|| Redirector::bare(false)).transpose()?;
-        let _attachment =
-            program.as_ref().map(|program| anyhow::Ok(program.attach(end.interface()?.index, true)?)).transpose()?;
-        let Queue { mut outbox, kernel, .. } = open(end, 0, mode, 1024)?;
+/// Each core sends on a queue of its own, from a port of its own. A `gap_ns` of 0 is flat out.
+pub fn send(link: &Link, cores: Cores, mode: XdpMode, payload_bytes: u32, gap_ns: i64, time: Duration) -> Result<()> {
+    let (end, interface) = (&link.sender, link.sender.interface()?);
+    let [source_mac, next_hop_mac] = [interface.mac, link.receiver.interface()?.mac].map(Option::unwrap_or_default);
+    // Zero-copy needs a program even to send.
+    let program = (mode == XdpMode::ZeroCopy).then(|| Redirector::bare(false)).transpose()?;
+    let _attachment =
+        end.host.inside(|| program.as_ref().map(|program| program.attach(interface.index, true)).transpose())?;
+    let send_on = |place: usize| {
+        let (source, destination) = (format!("{A}:{}", PORT + place as u16).parse()?, format!("{B}:{PORT}").parse()?);
+        let addressing = Addressing { source_mac, next_hop_mac, vlan: None, source, destination, dscp: 0 };
+        let template = FrameTemplate::new(&addressing, 0, payload_bytes as usize)?;
+        let layout =
+            Layout::new(template.header_bytes(), template.payload_bytes()).context("the frame is too large")?;
+        let mut prefix = [0; wirepace_core::frame::PREFIX_BYTES];
+        template.batch(Kind::DATA, Stamp(0)).write(&mut prefix, 0);
+        let Queue { mut outbox, kernel, .. } = open(end, place as u32, mode, 1024)?;
         link.await_carrier();
         let batch = if gap_ns > 0 { 1 } else { (128 << 10) / payload_bytes as usize }.min(64);
         let (mut due, end) = (monotonic(), monotonic() + time.as_nanos() as i64);
@@ -134,5 +188,6 @@ pub fn send(link: &Link, mode: XdpMode, payload_bytes: u32, gap_ns: i64, time: D
             }
         }
         Ok(())
-    })
+    };
+    on_each_cpu(end, cores, send_on).map(drop)
 }

@@ -3,14 +3,25 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use wirepace_core::show;
 use wirepace_sys::link::Link as Interface;
 use wirepace_sys::{ethtool, privileges};
 use wirepace_tests::{A, B, Host, Process};
 
+/// How many cores send. Either way the ends have two between them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cores {
+    /// One sends, and the other receives.
+    One,
+    /// Each sends, and receives what the other sends.
+    Two,
+}
+
 pub struct End {
     pub host: Host,
     pub port: String,
-    pub cpu: usize,
+    /// Its own, and then the other end's.
+    cpus: [usize; 2],
 }
 
 pub struct Link {
@@ -25,9 +36,17 @@ impl End {
         self.host.link(&self.port).with_context(|| format!("{} has gone", self.port))
     }
 
-    /// On this end's CPU.
+    pub fn cpus(&self, cores: Cores) -> &[usize] {
+        if cores == Cores::One { &self.cpus[..1] } else { &self.cpus }
+    }
+
+    /// On this end's own CPU.
     pub fn spawn(&self, command: &str) -> Process {
-        self.host.spawn(&format!("exec taskset -c {} {command}", self.cpu))
+        self.spawn_on(self.cpus(Cores::One), command)
+    }
+
+    pub fn spawn_on(&self, cpus: &[usize], command: &str) -> Process {
+        self.host.spawn(&format!("exec taskset -c {} {command}", show::cpus(cpus)))
     }
 }
 
@@ -48,11 +67,14 @@ impl Link {
         let (out, input) =
             ports.unwrap_or("va,vb").split_once(',').context("--loop takes two ports, like eth2,eth3")?;
         let borrowed = ports.map(|_| Ok::<_, anyhow::Error>([check_free(out)?, check_free(input)?])).transpose()?;
-        let [sender, receiver] =
-            [(out, cpus[0]), (input, cpus[1])].map(|(port, cpu)| End { host: Host::default(), port: port.into(), cpu });
+        let [sender, receiver] = [(out, cpus), (input, [cpus[1], cpus[0]])].map(|(port, cpus)| End {
+            host: Host::default(),
+            port: port.into(),
+            cpus,
+        });
         let link = Self { sender, receiver, borrowed };
         if borrowed.is_none() {
-            link.sender.host.cable(out, &link.receiver.host, input, 1);
+            link.sender.host.cable(out, &link.receiver.host, input, 2);
         }
         for (End { host, port, .. }, address) in link.ends().into_iter().zip([A, B]) {
             if borrowed.is_some() {
@@ -98,7 +120,7 @@ impl Link {
             .lines()
             .find_map(|line| line.strip_prefix("model name"))
             .map_or("?", |name| name.trim_start_matches(['\t', ' ', ':']));
-        let [from, to] = self.ends().map(|End { host, port, cpu }| {
+        let [from, to] = self.ends().map(|End { host, port, cpus: [cpu, _] }| {
             format!(
                 "{port} ({}) on CPU {cpu}",
                 host.inside(|| ethtool::driver(port)).map_or("?".into(), |driver| driver.name)

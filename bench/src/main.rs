@@ -2,6 +2,7 @@
 //! within one run. `docs/performance.md` has the method.
 
 mod bare;
+mod demo;
 mod figures;
 mod instructions;
 mod link;
@@ -20,6 +21,8 @@ use link::Link;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
+    /// How often the demo reaches 10 Gbit/s
+    Demo,
     /// Packets received a second, flat out
     Rates,
     /// Gaps, round trips and the noise floor
@@ -47,6 +50,9 @@ struct Arguments {
     /// The sender's CPU and the receiver's
     #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "0,1")]
     cpus: Vec<usize>,
+    /// An earlier build of wirepace, to hold this one's rate and gaps against
+    #[arg(long, value_name = "BINARY")]
+    baseline: Option<String>,
     /// What callgrind runs
     #[arg(long, hide = true)]
     counted: Option<rings::Loop>,
@@ -59,14 +65,17 @@ fn run(arguments: &Arguments) -> Result<()> {
     let cpus = arguments.cpus[..].try_into().map_err(|_| anyhow::anyhow!("--cpus takes two, like 2,4"))?;
     let (wants, rounds) =
         (|part| arguments.parts.is_empty() || arguments.parts.contains(&part), arguments.rounds.into());
+    if wants(Part::Demo) {
+        demo::run()?;
+    }
     if wants(Part::Rates) || wants(Part::Timing) {
         let link = Link::new(arguments.ports.as_deref(), cpus)?;
         println!("{}", link.describe());
         if wants(Part::Rates) {
-            rates::compare(&link, &arguments.frames, rounds)?;
+            rates::compare(&link, &arguments.frames, rounds, arguments.baseline.as_deref())?;
         }
         if wants(Part::Timing) {
-            timing::compare(&link, rounds)?;
+            timing::compare(&link, rounds, arguments.baseline.as_deref())?;
         }
     }
     if wants(Part::Rings) {

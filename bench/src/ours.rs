@@ -4,11 +4,20 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use wirepace_tests::{A, B};
 
-use crate::link::{End, Link};
+use crate::link::{Cores, End, Link};
+
+/// As the shell finds the build under test.
+pub const BINARY: &str = "$WIREPACE";
 
 /// The first flow of `wirepace COMMAND`, from the link's sender to its receiver.
 pub fn flow(link: &Link, command: &str) -> Result<Value> {
-    let run = |end: &End, words: &str| end.spawn(&format!("\"$WIREPACE\" {words} --interface {}", end.port));
+    flow_of(BINARY, link, Cores::One, command)
+}
+
+pub fn flow_of(binary: &str, link: &Link, cores: Cores, command: &str) -> Result<Value> {
+    let run = |end: &End, words: &str| {
+        end.spawn_on(end.cpus(cores), &format!("\"{binary}\" {words} --interface {}", end.port))
+    };
     let (client, server, address) = if command.contains("--reverse") {
         (&link.receiver, &link.sender, A)
     } else {

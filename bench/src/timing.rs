@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use wirepace_core::trial::XdpMode;
+use wirepace_core::trial::{Capture, XdpMode};
 use wirepace_tests::Scratch;
 
 use crate::bare::{self, Setup};
 use crate::figures::{Rounds, print_table};
-use crate::link::Link;
+use crate::link::{Cores, Link};
 use crate::{ours, peers};
 
 const GAP_NS: i64 = 10_000;
@@ -43,14 +43,16 @@ impl Gaps {
     }
 }
 
-fn our_gaps(link: &Link) -> Result<Vec<i64>> {
+fn our_gaps(binary: &str, link: &Link) -> Result<Vec<i64>> {
     let scratch = Scratch::default();
     // In reverse, so that the trace is written on the receiver's CPU.
     let trace = scratch.path("trace.csv");
-    ours::flow(
+    ours::flow_of(
+        binary,
         link,
+        Cores::One,
         &format!(
-            "run --reverse --engine xdp --timestamps software --size {PAYLOAD_BYTES} --spacing {GAP_NS}ns --time 1s --trace {trace}"
+            "run --reverse --engine xdp --capture full --timestamps software --size {PAYLOAD_BYTES} --spacing {GAP_NS}ns --time 1s --trace {trace}"
         ),
     )?;
     let times: Vec<i64> =
@@ -58,15 +60,19 @@ fn our_gaps(link: &Link) -> Result<Vec<i64>> {
     Ok(times.windows(2).map(|pair| pair[1] - pair[0]).collect())
 }
 
-fn gaps(link: &Link, rounds: usize) -> Result<()> {
+fn gaps(link: &Link, rounds: usize, baseline: Option<&str>) -> Result<()> {
     link.fit(1518)?;
-    let ([mut ours, mut bare, mut iperf2], setup) =
-        (<[Gaps; 3]>::default(), Setup { mode: XdpMode::Native, trim: true });
-    let received = |send: &dyn Fn() -> Result<()>| bare::receive(link, setup, send).map(|arrivals| arrivals.gaps_ns);
+    let ([mut ours, mut earlier, mut bare, mut iperf2], setup) =
+        (<[Gaps; 4]>::default(), Setup { mode: XdpMode::Native, capture: Capture::Full });
+    let received =
+        |send: &dyn Fn() -> Result<()>| bare::receive(link, Cores::One, setup, send).map(|arrivals| arrivals.gaps_ns);
     for _ in 0..rounds {
-        ours.measure("Wirepace", || our_gaps(link));
+        ours.measure("Wirepace", || our_gaps(ours::BINARY, link));
+        if let Some(binary) = baseline {
+            earlier.measure("the baseline", || our_gaps(binary, link));
+        }
         bare.measure("the bare loop", || {
-            received(&|| bare::send(link, setup.mode, PAYLOAD_BYTES, GAP_NS, Duration::from_secs(1)))
+            received(&|| bare::send(link, Cores::One, setup.mode, PAYLOAD_BYTES, GAP_NS, Duration::from_secs(1)))
         });
         iperf2.measure("iperf 2", || received(&|| peers::iperf2_paced(link, PAYLOAD_BYTES, GAP_NS, 1)));
     }
@@ -78,7 +84,10 @@ fn gaps(link: &Link, rounds: usize) -> Result<()> {
     print_table(
         "Gaps between 1518-byte frames sent 10 µs apart",
         &["Sender", "Median error, ns", "Wirepace's ÷ this", "Within 64 ns", "256 ns", "1024 ns"],
-        [("Wirepace", &ours), ("Bare loop", &bare), ("iperf 2", &iperf2)].map(row),
+        [("Wirepace", &ours), ("Baseline", &earlier), ("Bare loop", &bare), ("iperf 2", &iperf2)]
+            .into_iter()
+            .filter(|(name, _)| *name != "Baseline" || baseline.is_some())
+            .map(row),
     );
     Ok(())
 }
@@ -101,8 +110,8 @@ fn round_trips(link: &Link, rounds: usize) {
 fn noise_floor(link: &Link, rounds: usize) -> Result<()> {
     link.fit(9018)?;
     let cases = [
-        "--engine xdp --rate 10G",
         "--engine xdp --rate 10G --capture full",
+        "--engine xdp --rate 10G --capture head",
         "--engine xdp --rate 100M",
         "--engine kernel --rate 10G",
     ];
@@ -129,8 +138,8 @@ fn noise_floor(link: &Link, rounds: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn compare(link: &Link, rounds: usize) -> Result<()> {
-    gaps(link, rounds)?;
+pub fn compare(link: &Link, rounds: usize, baseline: Option<&str>) -> Result<()> {
+    gaps(link, rounds, baseline)?;
     round_trips(link, rounds);
     noise_floor(link, rounds)
 }

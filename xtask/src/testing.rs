@@ -23,7 +23,7 @@ pub struct Executable {
 
 /// The binary and every test. One build has one set of features, so nothing is compiled twice.
 pub fn build_all() -> Result<Vec<Executable>> {
-    let options = "build --locked --workspace --exclude xtask --bins --tests --features wirepace-tests/vm";
+    let options = "build --locked --workspace --exclude xtask --bins --examples --tests --features wirepace-tests/vm";
     let executable = |message: Value| {
         let manifest = Path::new(message["manifest_path"].as_str()?);
         Some(Executable {

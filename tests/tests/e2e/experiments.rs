@@ -219,7 +219,8 @@ fn every_experiment_runs_on_a_loop_and_in_the_lab() {
         let compared = summary(&host, &format!("compare {target} --size 1000 --count 300 --repeats 1"));
         let modes: Vec<_> =
             compared["contenders"].as_array().unwrap().iter().map(|one| one["mode"].as_str().unwrap()).collect();
-        assert_eq!(modes, ["plain", "batched", "offload", "generic", "native"]);
+        assert_eq!(modes, ["plain", "batched", "offload", "generic", "generic", "native", "native"]);
+        expect(&compared, json!({"contenders.5.capture": "full", "contenders.6.capture": "head"}));
         expect(&compared, json!({"unavailable.0.mode": "zero-copy", "contenders.2.loss_ratio.median": 0.0}));
     }
 }

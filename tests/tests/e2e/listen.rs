@@ -122,6 +122,28 @@ fn short_counters_wrap_and_may_lie_anywhere() {
 }
 
 #[test]
+fn several_workers_share_the_sources_and_one_timeline() {
+    let rig = rig(4);
+    for engine in ENGINES {
+        let scratch = Scratch::default();
+        let options = format!("{B}:2630 --engine {engine} --cpus 0,1 --time 60s --output {}", scratch.path("result"));
+        let listener = listen(&rig, &options);
+        let sources: Vec<_> =
+            (5000..5008).map(|port| socket(&rig, &format!("{A}:{port}"), "198.18.0.2:2630")).collect();
+        sources.iter().for_each(|source| send(source, faulty(0).map(vtp)));
+        listener.signal("INT");
+        let flows = listener.finish().document(130)["trials"][0]["flows"].take();
+        for (flow, port) in flows.as_array().unwrap().iter().zip(5000..) {
+            expect_faults(flow);
+            expect(flow, json!({"name": format!("{A}:{port}"), "receiver.cpus": [0, 1]}));
+        }
+        assert_eq!(flows.as_array().unwrap().len(), 8);
+        let intervals = scratch.records("result", "interval");
+        assert_eq!(intervals.iter().filter(|interval| interval["start_ns"] == 0).count(), 1, "{intervals:?}");
+    }
+}
+
+#[test]
 fn threads_with_no_prefix_and_two_sources_are_kept_apart() {
     let rig = rig(1);
     rig.b.sh("ip link set dev vb mtu 1500");

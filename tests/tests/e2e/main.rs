@@ -17,6 +17,7 @@ mod pscheduler;
 mod refusals;
 mod reports;
 mod soaks;
+mod spreading;
 mod stamp;
 mod targets;
 mod udpmon;

@@ -52,6 +52,18 @@ fn events<'a>(document: &'a Value, kind: &str) -> Vec<&'a Value> {
 }
 
 #[test]
+fn a_spread_flow_is_one_flow_of_the_soak() {
+    let sites = Sites::new(Rig::faulty(Faults { drop: vec![100, 101], ..Faults::default() }));
+    let plan = sites.plan("duration = '2s'", &["one"]);
+    std::fs::write(&plan, std::fs::read_to_string(&plan).unwrap() + "spread = 4\n").unwrap();
+    let live = sites.rig.a.run(&format!("soak {plan} --output {}", sites.scratch.path("run"))).document(0);
+    let flow = &live["trials"][0]["flows"][0];
+    expect(flow, json!({"lost.path": 8, "lost.total": 8, "reordered": 0, "subflows.3.lost": 2}));
+    assert_eq!(sites.sum("one", "received"), number(flow, "receiver.packets"));
+    assert_eq!(events(&live, "loss").iter().map(|event| number(event, "packets")).sum::<f64>(), 8.0);
+}
+
+#[test]
 fn every_injected_fault_is_on_the_timeline() {
     let late = vec![(500, std::time::Duration::from_millis(600))];
     let sites = Sites::new(Rig::faulty(Faults { drop: vec![0, 300, 301, 302, 1000], late, ..Faults::default() }));

@@ -18,7 +18,7 @@ fn is_restored(host: &Host) -> bool {
 #[test]
 fn the_lab_runs_jumbo_frames_over_af_xdp_and_leaves_nothing() {
     let host = Host::default();
-    let flow = host.run("run --lab --count 2000").flow();
+    let flow = host.run("run --lab --count 2000 --capture head").flow();
     expect(
         &flow,
         json!({"frame_bytes": 9018, "sender.requested_wire_bps": 1e10, "sender.engine": "xdp", "receiver.mode": "native"}),

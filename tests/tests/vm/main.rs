@@ -383,14 +383,30 @@ fn veth_lab() {
     assert_kernel_is_unharmed();
 }
 
-/// Last by its name, since it may taint the kernel.
 #[test]
-fn without_its_configuration_a_kernel_is_tried_and_not_left_to_leak() {
-    let host = Host::default();
-    host.sh("rm /boot/config-*");
-    let flow = host.run(&format!("run --lab {GENTLE}")).flow();
-    let bad_pages: u32 = host.sh("dmesg | grep -c 'Bad page state' || true").trim().parse().unwrap();
-    // Each of the flow's own packets would add two, up to the 60 that the kernel logs in a minute.
-    assert!(bad_pages < 40, "{bad_pages}");
-    expect(&flow, json!({"receiver.packets": 300, "receiver.capture": if bad_pages > 0 { "full" } else { "head" }}));
+fn heads_of_jumbo_frames_harm_no_kernel() {
+    for mode in ["native", "generic"] {
+        let flow =
+            Host::default().run(&format!("run --lab {GENTLE} --capture head --xdp-mode {mode} --tx-engine kernel"));
+        assert_clean(&flow.flow(), "batched", mode);
+        expect(&flow.flow(), json!({"payload_bytes": 8972, "receiver.capture": "head"}));
+    }
+    for ports in [IGB, VIRTIO] {
+        with_cable(ports, 9000, |cable| {
+            let _server = cable.serve();
+            let flow = cable.run("--capture head").flow();
+            expect(&flow, json!({"receiver.packets": 300, "receiver.engine": "xdp", "receiver.capture": "head"}));
+        });
+    }
+}
+
+#[test]
+fn igb_spread_flow() {
+    with_cable(IGB, 1500, |cable| {
+        cable.b.sh("ethtool -N eth1 rx-flow-hash udp4 sdfn");
+        let _server = cable.serve();
+        let flow = cable.run("--spread 30 --verify").flow();
+        expect(&flow, json!({"receiver.packets": 300, "corrupt": 0, "reordered": 0, "subflows.29.received": 10}));
+        expect(&flow, json!({"sender.cpus": [0, 1], "receiver.cpus": [0, 1], "receiver.queues.1.queue": 1}));
+    });
 }

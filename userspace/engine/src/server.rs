@@ -170,3 +170,74 @@ fn bind_failure(local: SocketAddr, error: &io::Error) -> Failure {
         _ => "choose another --port; those below 1024 need privileges",
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use wirepace_core::record::{Record, TraceRow};
+    use wirepace_core::trial::{Direction, EndChoice, Engine, FlowSettings, FlowSpec, Limit, Pattern, TrialSpec};
+    use wirepace_core::verdict::Verdict;
+    use wirepace_datapath::Wake;
+    use wirepace_datapath::internal::Task;
+
+    use super::*;
+    use crate::coordinator::{Coordinator, Observer, Target};
+
+    struct Fault;
+
+    impl Task for Fault {
+        fn poll(&mut self, _: &mut Wake) -> u64 {
+            panic!("a fault that the test injected")
+        }
+
+        fn is_finished(&self) -> bool {
+            false
+        }
+    }
+
+    /// Calls its function when a trial's load starts.
+    struct AtStart<F>(F);
+
+    impl<F: FnMut()> Observer for AtStart<F> {
+        fn record(&mut self, record: Record) {
+            if matches!(record, Record::Start { .. }) {
+                self.0();
+            }
+        }
+
+        fn trace(&mut self, _: usize, _: &[TraceRow]) {}
+
+        fn is_interrupted(&self) -> bool {
+            false
+        }
+    }
+
+    #[test]
+    fn a_servers_dead_worker_fails_the_trial_and_the_next_client_is_served() -> Result<()> {
+        let (cpu, loopback) = (wirepace_sys::cpu::allowed().cannot("list CPUs")?[0], IpAddr::from(Ipv4Addr::LOCALHOST));
+        let port = TcpListener::bind((loopback, 0)).and_then(|free| free.local_addr()).cannot("find a port")?.port();
+        let options = HostOptions { cpus: Some(vec![cpu]), ..HostOptions::default() };
+        let server = Server::bind(Some(loopback), port, None, Duties::default(), options)?;
+        let (datapath, stop) = (server.agent.datapath.clone(), Arc::new(AtomicBool::new(false)));
+        let is_stopped = stop.clone();
+        thread::spawn(move || server.run(|| is_stopped.load(Ordering::Relaxed)));
+
+        let run = |direction, count, observer: &mut dyn Observer| {
+            let target = Target::Host { name: loopback.to_string(), port, key: None, data_address: None };
+            let kernel = EndChoice { engine: Some(Engine::Kernel), ..EndChoice::default() };
+            let settings = FlowSettings { sender: kernel, receiver: kernel, ..FlowSettings::default() };
+            let flow = FlowSpec::new(direction, 100, Pattern::Paced { gap_ns: 1e6 }, Limit::Count(count), settings);
+            Coordinator::open(target, HostOptions::default(), None, observer)?.run(&TrialSpec::of(flow), observer)
+        };
+        for direction in [Direction::Forward, Direction::Reverse] {
+            let failed = run(direction, 3_600_000, &mut AtStart(|| drop(datapath.add_task(cpu, Fault))))?;
+            assert_eq!(failed.verdict, Verdict::Failed);
+            assert!(failed.reason.contains(&format!("the worker on CPU {cpu} died")), "{}", failed.reason);
+            assert_eq!(run(direction, 20, &mut AtStart(|| {}))?.flows[0].receiver.packets, 20);
+        }
+        stop.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+}

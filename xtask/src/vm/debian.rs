@@ -27,7 +27,6 @@ pub const SERIES: [Series; 3] = [
 pub struct Kernel {
     pub release: String,
     pub image: PathBuf,
-    pub config: PathBuf,
     pub modules: PathBuf,
 }
 
@@ -141,7 +140,7 @@ impl Debian {
         };
         Ok(Kernel {
             image: first([format!("boot/vmlinuz-{release}"), format!("usr/lib/modules/{release}/vmlinuz")])?,
-            config: first([format!("boot/config-{release}"), format!("usr/lib/modules/{release}/config")])?,
+
             modules: first([format!("usr/lib/modules/{release}"), format!("lib/modules/{release}")])?,
             release,
         })

@@ -72,7 +72,6 @@ pub fn make(folder: &Path, busybox: &Path, kernel: &Kernel, wirepace: &Path, tes
     add_program(&root, wirepace, "wirepace")?;
     add_program(&root, tests, "vm")?;
     add_modules(&root, kernel)?;
-    copy(&kernel.config, &root.join(format!("boot/config-{}", kernel.release)))?;
     fs::write(root.join("init"), INIT)?;
     fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
     run(Command::new("sh")

@@ -20,7 +20,7 @@ use wirepace_sys::clock;
 
 use super::{Observer, Remote};
 pub use collector::check_access;
-use preparation::Prepared;
+use preparation::{Prepared, Purpose};
 
 use runner::Runner;
 
@@ -122,15 +122,17 @@ fn in_parallel<I: Send, T: Send>(
 
 /// Sets every flow up, all at once and with no load.
 pub fn check(plan: &Plan, routes: &[Route], observer: &mut dyn Observer) -> Result<Findings> {
-    preparation::all(plan, routes, observer).map(|(_, findings)| findings)
+    preparation::all(plan, routes, Purpose::Check, observer).map(|(_, findings)| findings)
 }
 
 /// A host that can't be reached joins later. Any other fault refuses the plan, while someone is there to mend it.
 pub fn begin(mut plan: Plan, routes: &[Route], observer: &mut dyn Observer) -> Result<Conclusion> {
-    let (mut prepared, findings) = preparation::all(&plan, routes, observer)?;
+    let starts_later = plan.start_utc_ns.is_some_and(|start_ns| start_ns - clock::wall() > runner::FIRST_LEAD_NS);
+    let purpose = if starts_later { Purpose::Check } else { Purpose::FirstRun };
+    let (mut prepared, findings) = preparation::all(&plan, routes, purpose, observer)?;
     findings.allow_start()?;
-    let start_ns = *plan.start_utc_ns.get_or_insert_with(clock::wall);
-    if start_ns - clock::wall() > runner::FIRST_LEAD_NS {
+    plan.start_utc_ns.get_or_insert_with(clock::wall);
+    if starts_later {
         prepared.fill_with(|| None);
     }
     observer.record(Record::Plan(Box::new(plan.clone())));

@@ -14,6 +14,15 @@ use crate::control::stint::Entrust;
 use crate::coordinator::ends::{End, interrupted};
 use crate::coordinator::{Coordinator, Observer, Remote, Target};
 
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
+    /// Only to see that it can run, so with no warm-up.
+    Check,
+    FirstRun,
+    /// The flow keeps its earlier size, pace and sub-flows, whatever the path would now allow.
+    Repeat(&'a FlowSpec),
+}
+
 /// A flow whose agents are armed. Dropping it lets them go.
 pub struct Prepared {
     coordinator: Coordinator,
@@ -23,10 +32,9 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// A flow that has run before keeps its `earlier` size, pace and sub-flows, whatever the path would now allow.
     pub(super) fn new(
         (flow, route): (&PlannedFlow, &Route),
-        earlier: Option<&FlowSpec>,
+        purpose: Purpose<'_>,
         [duration_ns, interval_ns]: [i64; 2],
         voice: &mut Voice<'_>,
     ) -> Result<Self> {
@@ -34,11 +42,12 @@ impl Prepared {
             Coordinator::open(Target::Between(Box::new(route.clone())), HostOptions::default(), None, voice)?;
         let path = coordinator.path(Direction::Forward, voice)?;
         let trial = |spec| TrialSpec { interval_ns, ..TrialSpec::of(spec) };
-        let ready = match earlier {
-            Some(spec) => {
+        let ready = match purpose {
+            Purpose::Repeat(spec) => {
                 coordinator.prepare(&trial(FlowSpec { limit: Limit::TimeNs(duration_ns), ..spec.clone() }), voice)?
             }
-            None => coordinator.make_ready(&trial(flow.spec(&path, duration_ns)?), voice)?,
+            Purpose::Check => coordinator.prepare(&trial(flow.spec(&path, duration_ns)?), voice)?,
+            Purpose::FirstRun => coordinator.make_ready(&trial(flow.spec(&path, duration_ns)?), voice)?,
         };
         let start = ready.starts().pop().ok_or_else(|| Failure::new("an agent left a flow unprepared"))?;
         let (encapsulation, warnings) = (path.encapsulation, std::mem::take(&mut coordinator.ends.warnings));
@@ -59,12 +68,13 @@ impl Prepared {
 pub(super) fn all(
     plan: &Plan,
     routes: &[Route],
+    purpose: Purpose<'_>,
     observer: &mut dyn Observer,
 ) -> Result<(Vec<Option<Prepared>>, Findings)> {
     let prepare = |number: usize, route: &Route, mut voice: Voice<'_>| {
         // A host that is down may come back, and a name that is wrong won't.
         let is_down = |remote: &Remote| remote.addresses().is_ok() && remote.dial().is_err();
-        Prepared::new((&plan.flows[number], route), None, [plan.slot_ns(), plan.interval_ns], &mut voice)
+        Prepared::new((&plan.flows[number], route), purpose, [plan.slot_ns(), plan.interval_ns], &mut voice)
             .map_err(|why| (why, route.iter().any(is_down)))
     };
     let outcomes = in_parallel(plan, routes.iter().collect(), prepare, |_| {}, observer)?;

@@ -11,7 +11,7 @@ use wirepace_sys::clock::wall;
 
 use super::closing::{self, Accounts};
 use super::collector::{Answer, Collector};
-use super::preparation::Prepared;
+use super::preparation::{Prepared, Purpose};
 use super::{Route, Voice};
 use crate::control::message::Ticket;
 use crate::control::stint::{ClockStep, Collect, Collected, Entrust, WhoseClock, for_message};
@@ -92,7 +92,8 @@ impl Runner<'_> {
         }
         self.voice.setup_until_ns = Some(slot.end_ns);
         let times = [(slot.end_ns - slot.start_ns.max(wall())).max(1), self.plan.interval_ns];
-        let prepared = Prepared::new((self.flow, self.route), self.log.spec(), times, &mut self.voice);
+        let purpose = self.log.spec().map_or(Purpose::FirstRun, Purpose::Repeat);
+        let prepared = Prepared::new((self.flow, self.route), purpose, times, &mut self.voice);
         self.voice.setup_until_ns = None;
         prepared
     }
