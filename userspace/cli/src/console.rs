@@ -10,14 +10,16 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use wirepace_core::record::{Document, FlowStart, Header, Record, SCHEMA, TraceRow, utc};
-use wirepace_core::result::TrialResult;
-use wirepace_core::verdict::Thresholds;
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::{FlowStart, Header, Record, SCHEMA, TraceRow};
+use wirepace_core::results::result::TrialResult;
+use wirepace_core::time::utc;
+use wirepace_core::trial::Thresholds;
 use wirepace_core::{Context, Failure, Result, show};
 use wirepace_engine::coordinator::Observer;
-use wirepace_report::file::{Reserved, ResultFile};
-use wirepace_report::progress::{self, Progress};
+use wirepace_report::store::file::{Reserved, ResultFile};
 use wirepace_report::text::TrialText;
+use wirepace_report::text::progress::{self, Progress};
 use wirepace_trace::{TraceWriter, TracedFlow};
 
 use crate::bar::Bar;
@@ -51,12 +53,12 @@ pub struct Console {
 }
 
 #[derive(Clone, Copy)]
-enum Stream {
+enum StdStream {
     Out,
     Err,
 }
 
-impl Stream {
+impl StdStream {
     /// A closed pipe ends the output, and not the measurement.
     fn put(self, lines: &[String]) {
         let text: String = lines.iter().map(|line| show::printable(line) + "\n").collect();
@@ -142,11 +144,11 @@ impl Console {
     /// Results, for people.
     pub fn print(&self, lines: &[String]) {
         if !self.json && !lines.is_empty() {
-            self.put(Stream::Out, lines);
+            self.put(StdStream::Out, lines);
         }
     }
 
-    fn put(&self, stream: Stream, lines: &[String]) {
+    fn put(&self, stream: StdStream, lines: &[String]) {
         match (&self.live, &self.bar) {
             (Some(live), _) => live.hold(stream, lines),
             (None, Some(bar)) => bar.aside(|| stream.put(lines)),
@@ -177,7 +179,7 @@ impl Console {
     }
 
     fn note(&self, text: &str) {
-        self.put(Stream::Err, &[format!("note: {text}")]);
+        self.put(StdStream::Err, &[format!("note: {text}")]);
     }
 
     fn lose_file(&mut self, failure: Failure) {
@@ -257,7 +259,7 @@ impl Console {
                 .into_iter()
                 .chain(hint.iter().map(|hint| format!("hint: {hint}")))
                 .collect();
-            Stream::Err.put(&lines);
+            StdStream::Err.put(&lines);
         }
         ExitCode::from(match (signals::caught(), &self.document.error) {
             (Some(signal), _) => 128 + signal,

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use wirepace_core::Result;
 use wirepace_core::experiment::{Common, Experiment, Step};
-use wirepace_core::record::{Record, TraceRow};
+use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::trial::{ClockChoice, Direction, FlowSettings, TrialSpec};
-use wirepace_core::verdict::Verdict;
 use wirepace_engine::coordinator::{Coordinator, Observer};
-use wirepace_report::summary::Describe;
+use wirepace_report::text::experiment::Describe;
 
 use crate::console::Console;
 use crate::options::{EngineOptions, HostOptions, OutputOptions, TargetOptions};

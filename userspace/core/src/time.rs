@@ -1,6 +1,7 @@
 //! The two clock domains. Mixing them is a compile error; [`ClockMap`] is the one way across.
 
 use std::ops::{Add, Sub};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -83,4 +84,12 @@ impl ClockMap {
     pub fn stamp(&self, time: Mono) -> Stamp {
         Stamp(time.0.wrapping_add(self.offset_at(time)))
     }
+}
+
+pub fn utc(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time.max(UNIX_EPOCH)).to_string()
+}
+
+pub fn utc_of_ns(since_1970: i64) -> String {
+    utc(UNIX_EPOCH + Duration::from_nanos(since_1970.max(0) as u64))
 }

@@ -5,12 +5,12 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wirepace_core::Result;
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::listen::{ByteOrder, Counter, Format, Heard, HostDrops, ListenOutcome, ListenSpec, Sources};
-use wirepace_core::result::{EndSetup, TrialResult};
+use wirepace_core::listen::{ByteOrder, Counter, Format, HostDrops, ListenOutcome, ListenSpec, Sources, StreamPacket};
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::result::{EndSetup, TrialResult};
+use wirepace_core::results::verdict::{Ending, Verdict};
 use wirepace_core::time::{MILLISECOND, SECOND, Stamp};
 use wirepace_core::trial::{EndChoice, Limit};
-use wirepace_core::verdict::{Ending, Verdict};
 
 /// The source's port, the arrival time and the payload.
 type Arrival = (u16, i64, Vec<u8>);
@@ -27,7 +27,7 @@ fn measure(format: Format, arrivals: &[Arrival], receiver_drops: u64) -> Result<
     });
     for (port, at, head) in arrivals {
         let source = ([198, 18, 0, 1], *port).into();
-        sources.accept(&Heard { source, head, payload_bytes: head.len(), arrived: Stamp(*at), marks: None });
+        sources.accept(&StreamPacket { source, head, payload_bytes: head.len(), arrived: Stamp(*at), marks: None });
     }
     let (accounts, mut harvests) = (sources.finish(), Vec::new());
     sources.harvest(&mut harvests);
@@ -209,8 +209,8 @@ proptest! {
     fn no_bytes_make_a_parser_panic(format in any_format(), head in prop::collection::vec(any::<u8>(), 0..64), bytes in 0..70_000_usize, text in ".{0,12}") {
         let reading = format.read(&head, bytes);
         prop_assert_eq!(reading, format.read(&head[..head.len().min(format.head_bytes())], bytes));
-        prop_assert!(!wirepace_core::vdif::is_ours(&head, bytes));
-        let _ = (wirepace_core::vdif::parse_station(&text), wirepace_core::vdif::parse_sample_rate(&text));
+        prop_assert!(!wirepace_core::packet::vdif::is_ours(&head, bytes));
+        let _ = (wirepace_core::packet::vdif::parse_station(&text), wirepace_core::packet::vdif::parse_sample_rate(&text));
     }
 
     #[test]

@@ -2,11 +2,11 @@
 
 #![allow(clippy::unwrap_used)]
 
-use wirepace_core::frame::Encapsulation;
+use wirepace_core::Result;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::packet::vdif::{self, Framer, Header, Vdif, parse_sample_rate, parse_station};
 use wirepace_core::time::{MILLISECOND, SECOND, Stamp};
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, PathFacts, Pattern};
-use wirepace_core::vdif::{Framer, Header, Vdif, parse_sample_rate, parse_station};
-use wirepace_core::{Result, vdif};
 
 /// 2025-03-01 12:00:00.5 at 64,000 frames a second, station Jb.
 const GENERATED: [u32; 8] = [0x4071_4e00, 0x007d_0032, 0xec03_0024, 0x624a_0004, 0, 0, 0, 0];

@@ -1,25 +1,24 @@
-//! Records in; text, pages and files out.
+//! Turns a run's records into text, pages and files, and reads stored runs back.
+//!
+//! [`store`] reads and writes result files. [`text`] describes one run, [`compare`] several, and [`page`] draws them in
+//! HTML. [`export`] writes other programs' formats.
+//!
+//! ```
+//! use wirepace_report::store::stored::Stored;
+//!
+//! let file = r#"{"record":"header","schema":1,"command":"run","version":"0.1.0","arguments":["run","--lab"],"started_utc":""}"#;
+//! let stored = Stored::read("lab".into(), file.as_bytes(), |_record| {})?;
+//! assert!(stored.is_cut);
+//! assert_eq!(wirepace_report::text::run::lines(&stored)[0], "wirepace run --lab");
+//! # Ok::<(), wirepace_core::Failure>(())
+//! ```
 
-pub mod account;
-mod answer;
-pub mod comparison;
-pub mod file;
-mod findings;
-mod flow;
-pub mod histogram;
-pub mod hlog;
-pub mod inspection;
-pub mod metrics;
+pub mod compare;
+mod compat;
+pub mod export;
 pub mod page;
-mod profile;
-pub mod progress;
-pub mod read;
-pub mod schema;
-mod setup;
-pub mod sheet;
-pub mod soak;
-pub mod stored;
-mod streams;
-pub mod summary;
-mod table;
+pub mod store;
 pub mod text;
+
+#[doc(hidden)]
+pub use compat::*;

@@ -6,17 +6,19 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
 use std::path::Path;
 
-use wirepace_core::drift::LowerHull;
-use wirepace_core::meter::{Meter, Packet};
-use wirepace_core::probe::{SEQUENCE_BITS, extend};
-use wirepace_core::result::{ClockBasis, FlowResult, PacketSize, TrialResult};
+use wirepace_core::measure::drift::LowerHull;
+use wirepace_core::measure::meter::{Meter, Packet};
+use wirepace_core::measure::tally::Tally;
+use wirepace_core::packet::probe::{SEQUENCE_BITS, extend};
+use wirepace_core::results::result::{ClockBasis, FlowResult, PacketSize, TrialResult};
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::show::counted;
-use wirepace_core::tally::Tally;
 use wirepace_core::time::{SECOND, Stamp};
-use wirepace_core::verdict::{Verdict, counting_warnings};
+use wirepace_core::verdict::counting_warnings;
 use wirepace_core::{Context, Failure, Result};
 
-use crate::{Entry, Visit, capture, table};
+use crate::entry::{Entry, Visit};
+use crate::{capture, table};
 
 const MOST_FLOWS: usize = 1024;
 /// Open gaps that a flow may have, if it has that many packets.

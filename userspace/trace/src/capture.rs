@@ -6,14 +6,15 @@ use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{EtherType, LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use pcap_parser::{Block, Linktype, PcapBlockOwned, PcapError, create_reader};
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::meter::Marks;
-use wirepace_core::probe::{Kind, Probe};
-use wirepace_core::result::PacketSize;
+use wirepace_core::measure::meter::Marks;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::packet::probe::{Kind, Probe};
+use wirepace_core::packet::vdif;
+use wirepace_core::results::result::PacketSize;
 use wirepace_core::time::{SECOND, Stamp};
-use wirepace_core::{Failure, Result, show, vdif};
+use wirepace_core::{Failure, Result, show};
 
-use crate::{Entry, Visit};
+use crate::entry::{Entry, Visit};
 
 const LARGEST_BLOCK: usize = 1 << 20;
 

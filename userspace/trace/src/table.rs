@@ -4,11 +4,11 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use csv::{ByteRecord, ReaderBuilder};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use wirepace_core::result::PacketSize;
+use wirepace_core::results::result::PacketSize;
 use wirepace_core::time::Stamp;
 use wirepace_core::{Failure, Result, show};
 
-use crate::{Entry, Visit};
+use crate::entry::{Entry, Visit};
 
 const LONGEST_ROW: u64 = 1 << 16;
 const MOST_TITLE_LINES: u64 = 100;

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use wirepace_core::record::TraceRow;
+use wirepace_core::results::record::TraceRow;
 
 const HEADER: &str = "sequence,send_ns,receive_ns,flow,bytes,wire_bytes,corrupt";
 

@@ -5,7 +5,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wirepace_core::Result;
-use wirepace_core::result::{FlowResult, TrialResult};
+use wirepace_core::results::result::{FlowResult, TrialResult};
 use wirepace_trace::{Options, analyze};
 
 /// Packet 2 is lost, and 3 is overtaken by 4.

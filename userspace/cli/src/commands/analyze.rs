@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use wirepace_core::Result;
-use wirepace_core::probe::SERVER_PORT;
-use wirepace_core::record::Record;
+use wirepace_core::packet::probe::SERVER_PORT;
+use wirepace_core::results::record::Record;
 use wirepace_core::units::parse_duration;
 use wirepace_engine::coordinator::Observer;
 use wirepace_trace::{Analysis, Options, analyze};

@@ -5,7 +5,7 @@ use wirepace_core::Result;
 use wirepace_core::experiment::burst::Burst;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::Limit;
-use wirepace_report::progress::Progress;
+use wirepace_report::text::progress::Progress;
 
 use crate::console::Console;
 use crate::experiment::{ExperimentOptions, conduct};

@@ -5,7 +5,7 @@ use wirepace_core::experiment::compare::Compare;
 use wirepace_core::time::MILLISECOND;
 use wirepace_core::trial::Limit;
 use wirepace_core::{Failure, Result};
-use wirepace_report::progress::Progress;
+use wirepace_report::text::progress::Progress;
 
 use crate::console::Console;
 use crate::experiment::{ExperimentOptions, conduct};

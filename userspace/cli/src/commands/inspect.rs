@@ -8,7 +8,7 @@ use wirepace_core::host::inspection::Inspection;
 use wirepace_core::host::pci_dump;
 use wirepace_core::units::parse_bps;
 use wirepace_engine::facts;
-use wirepace_report::inspection;
+use wirepace_report::text::inspection;
 
 use crate::console::Console;
 use crate::input::read_text;

@@ -9,7 +9,7 @@ use wirepace_core::experiment::latency::{Latency, Varied};
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::{Limit, PathFacts};
 use wirepace_core::units::parse_bps;
-use wirepace_report::progress::Progress;
+use wirepace_report::text::progress::Progress;
 
 use super::run::protocol::{Protocol, ProtocolOptions};
 use crate::console::Console;

@@ -4,16 +4,16 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use clap::{Args, ValueEnum};
 use wirepace_core::listen::{ByteOrder, Counter, Format, ListenSpec};
-use wirepace_core::record::{Interval, Record, TraceRow};
+use wirepace_core::results::record::{Interval, Record, TraceRow};
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::SECOND;
-use wirepace_core::trial::{Limit, MOST_PACKETS};
+use wirepace_core::trial::{Limit, MOST_PACKETS, Thresholds};
 use wirepace_core::units::{parse_duration, parse_positive_duration, parse_share};
-use wirepace_core::verdict::{Thresholds, Verdict};
 use wirepace_core::{Failure, Result, show};
 use wirepace_engine::coordinator::Observer;
 use wirepace_engine::listen::listen;
-use wirepace_report::progress::Progress;
 use wirepace_report::text::TrialText;
+use wirepace_report::text::progress::Progress;
 
 use crate::console::Console;
 use crate::options::{HostOptions, MetricsOptions, OutputOptions, ReceiverOptions};

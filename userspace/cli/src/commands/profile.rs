@@ -6,7 +6,7 @@ use wirepace_core::experiment::Common;
 use wirepace_core::experiment::profile::Profile;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::Limit;
-use wirepace_report::progress::Progress;
+use wirepace_report::text::progress::Progress;
 
 use crate::console::Console;
 use crate::experiment::{ExperimentOptions, conduct};

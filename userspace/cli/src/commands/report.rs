@@ -8,15 +8,17 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::{Value, json};
-use wirepace_core::record::{Document, Record};
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::Record;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_engine::coordinator::Observer;
-use wirepace_report::file::Reserved;
-use wirepace_report::hlog::{Entries, Log};
+use wirepace_report::compare::comparison;
+use wirepace_report::export::csv::{CsvTable, CsvWriter};
+use wirepace_report::export::hlog::{Entries, Log};
 use wirepace_report::page::{self, Detail, Run};
-use wirepace_report::sheet::{Sheet, Table};
-use wirepace_report::stored::Stored;
-use wirepace_report::{account, comparison};
+use wirepace_report::store::file::Reserved;
+use wirepace_report::store::stored::Stored;
+use wirepace_report::text::run;
 
 use crate::console::Console;
 use format::{Format, TableName};
@@ -66,12 +68,14 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let runs = match format {
         Format::Text | Format::Json => sources.iter().map(|source| source.read(console, |_| Ok(()))).collect(),
         Format::Html => write_page(&sources, console, &mut draft),
-        Format::Csv => write_sheet(&sources, arguments.table.map_or(Table::Trials, Table::from), console, &mut draft),
+        Format::Csv => {
+            write_csv(&sources, arguments.table.map_or(CsvTable::Trials, CsvTable::from), console, &mut draft)
+        }
         Format::Hlog => write_log(&sources, format::log_entries(arguments)?, console, &mut draft),
     }?;
     let runs: Vec<_> = runs.iter().collect();
     match (format, runs.as_slice()) {
-        (Format::Text, [one]) => writeln!(draft, "{}", account::lines(one).join("\n")),
+        (Format::Text, [one]) => writeln!(draft, "{}", run::lines(one).join("\n")),
         (Format::Text, several) => writeln!(draft, "{}", comparison::lines(several).join("\n")),
         (Format::Json, _) if file.is_some() => writeln!(draft, "{:#}", document(&runs, console)),
         _ => Ok(()),
@@ -116,18 +120,18 @@ fn write_page(sources: &[Source], console: &mut Console, out: &mut impl Write) -
     Ok(runs.into_iter().map(|run| run.stored).collect())
 }
 
-fn write_sheet(sources: &[Source], table: Table, console: &mut Console, out: &mut impl Write) -> Result<Vec<Stored>> {
-    let (mut sheet, mut runs) = (Sheet::new(table, out)?, Vec::new());
+fn write_csv(sources: &[Source], table: CsvTable, console: &mut Console, out: &mut impl Write) -> Result<Vec<Stored>> {
+    let (mut csv, mut runs) = (CsvWriter::new(table, out)?, Vec::new());
     for source in sources {
-        let rows_before = sheet.rows;
-        let stored = source.read(console, |record| sheet.add(&source.name, record))?;
-        sheet.add_document(&source.name, &stored.document)?;
-        if sheet.rows == rows_before {
+        let rows_before = csv.rows;
+        let stored = source.read(console, |record| csv.add(&source.name, record))?;
+        csv.add_document(&source.name, &stored.document)?;
+        if csv.rows == rows_before {
             console.record(Record::Note { text: format!("{} has no rows for this table", source.path.display()) });
         }
         runs.push(stored);
     }
-    sheet.finish().map(|()| runs)
+    csv.finish().map(|()| runs)
 }
 
 fn write_log(sources: &[Source], entries: Entries, console: &mut Console, out: &mut impl Write) -> Result<Vec<Stored>> {

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use wirepace_core::Result;
-use wirepace_report::schema;
+use wirepace_report::export::schema;
 
 use crate::console::Console;
 

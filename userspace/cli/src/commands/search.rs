@@ -3,13 +3,13 @@
 use clap::Args;
 use wirepace_core::Result;
 use wirepace_core::experiment::search::{Plan, Search};
-use wirepace_core::probe::PROBE_BYTES;
-use wirepace_core::record::Record;
+use wirepace_core::packet::probe::PROBE_BYTES;
+use wirepace_core::results::record::Record;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::Limit;
 use wirepace_core::units::{Rate, parse_share};
 use wirepace_engine::coordinator::Observer;
-use wirepace_report::progress::Progress;
+use wirepace_report::text::progress::Progress;
 
 use crate::console::Console;
 use crate::experiment::{ExperimentOptions, conduct};

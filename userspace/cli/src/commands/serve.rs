@@ -5,12 +5,12 @@ mod responders;
 use std::net::IpAddr;
 
 use clap::Args;
-use wirepace_core::probe::SERVER_PORT;
+use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::{Result, show};
 use wirepace_engine::agent::{Activity, Duties, Limits, Witness};
 use wirepace_engine::control::key::Key;
 use wirepace_engine::server::{self, Server};
-use wirepace_report::metrics::Own;
+use wirepace_report::export::metrics::Own;
 
 use crate::console::Console;
 use crate::options::{AccessOptions, HostOptions, KeyOptions, MetricsOptions, SharedMetrics};

@@ -5,18 +5,19 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::{ArgGroup, Args};
-use wirepace_core::record::{Record, utc_of_ns};
+use wirepace_core::plan::{LARGEST_PLAN_BYTES, Plan, Site};
 use wirepace_core::replay::Replay;
-use wirepace_core::soak::plan::{LARGEST_PLAN_BYTES, Plan, Site};
+use wirepace_core::results::record::Record;
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::soak::timeline::Conclusion;
+use wirepace_core::time::utc_of_ns;
 use wirepace_core::trial::{EndChoice, Engine};
 use wirepace_core::units::parse_positive_duration;
-use wirepace_core::verdict::Verdict;
 use wirepace_core::{Failure, Result};
 use wirepace_engine::coordinator::soak::{self, Route};
 use wirepace_engine::coordinator::{Observer, Remote};
-use wirepace_report::file::Continued;
-use wirepace_report::read;
+use wirepace_report::store::file::Continued;
+use wirepace_report::store::read;
 
 use crate::console::Console;
 use crate::input::read_text;
@@ -116,7 +117,7 @@ impl Arguments {
 fn check(plan: &Plan, routes: &[Route], console: &mut Console) -> Result<()> {
     let findings = soak::check(plan, routes, console)?;
     for flow in &findings.flows {
-        console.print(&flow.start.as_ref().map(wirepace_report::soak::setup).unwrap_or_default());
+        console.print(&flow.start.as_ref().map(wirepace_report::text::soak::setup).unwrap_or_default());
         console.print(&flow.error.iter().map(|why| format!("{}: {why}", flow.name)).collect::<Vec<_>>());
     }
     console.print(&findings.warnings.iter().map(|text| format!("warning: {text}")).collect::<Vec<_>>());
@@ -165,7 +166,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         }
         (None, path) => resume(path.as_deref().unwrap_or(Path::new("")), arguments, console)?,
     };
-    console.print(&wirepace_report::soak::timeline(&summary));
+    console.print(&wirepace_report::text::soak::timeline(&summary));
     console.sum_up(&summary)?;
     if summary.thresholds_met == Some(false) {
         console.miss_thresholds();

@@ -2,8 +2,7 @@
 
 use clap::Args;
 use wirepace_core::experiment::tcp::Tcp;
-use wirepace_core::tcp::TcpSpec;
-use wirepace_core::trial::{FlowSettings, check_flow_count};
+use wirepace_core::trial::{FlowSettings, TcpSpec, check_flow_count};
 use wirepace_core::units::{Rate, parse_bytes, parse_list, parse_positive_duration};
 use wirepace_core::{Failure, Result};
 

@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use signal_hook::consts::SIGINT;
-use wirepace_core::record::{Header, Record};
+use wirepace_core::results::record::{Header, Record};
 use wirepace_core::{Context, Failure, Result, show};
 
-use super::Stream;
+use super::StdStream;
 use crate::signals;
 use board::Board;
 
@@ -32,7 +32,7 @@ struct Shared {
 /// The latest of the lines that wait for the screen to be given back.
 #[derive(Default)]
 struct Held {
-    lines: VecDeque<(Stream, String)>,
+    lines: VecDeque<(StdStream, String)>,
     dropped: u64,
 }
 
@@ -75,7 +75,7 @@ impl Live {
         locked(&self.shared.board).expected_end = Some(Instant::now() + left);
     }
 
-    pub fn hold(&self, stream: Stream, lines: &[String]) {
+    pub fn hold(&self, stream: StdStream, lines: &[String]) {
         let held = &mut *locked(&self.held);
         held.lines.extend(lines.iter().map(|line| (stream, line.clone())));
         let excess = held.lines.len().saturating_sub(MOST_LINES_HELD);
@@ -88,11 +88,11 @@ impl Drop for Live {
     fn drop(&mut self) {
         self.shared.is_over.store(true, Ordering::Relaxed);
         if let Some(Ok(Err(error))) = self.screen.take().map(JoinHandle::join) {
-            Stream::Err.put(&[format!("note: the live view ended early: {error}")]);
+            StdStream::Err.put(&[format!("note: the live view ended early: {error}")]);
         }
         let Held { lines, dropped } = &*locked(&self.held);
         if *dropped > 0 {
-            Stream::Err.put(&[format!("note: {} are left out here", show::counted(*dropped, "earlier line"))]);
+            StdStream::Err.put(&[format!("note: {} are left out here", show::counted(*dropped, "earlier line"))]);
         }
         lines.iter().for_each(|(stream, line)| stream.put(std::slice::from_ref(line)));
     }

@@ -2,31 +2,31 @@
 
 use std::io::Write;
 
-use wirepace_core::record::Record;
+use wirepace_core::results::record::Record;
 use wirepace_core::{Context, Result};
-use wirepace_report::file::Reserved;
 use wirepace_report::page::{self, Detail, Run};
-use wirepace_report::stored::Gathering;
+use wirepace_report::store::file::Reserved;
+use wirepace_report::store::stored::StoredBuilder;
 
 pub struct PageFile {
     file: Reserved,
-    gathering: Gathering,
+    builder: StoredBuilder,
     detail: Detail,
 }
 
 impl PageFile {
     pub fn new(file: Reserved) -> Self {
-        Self { file, gathering: Gathering::default(), detail: Detail::default() }
+        Self { file, builder: StoredBuilder::default(), detail: Detail::default() }
     }
 
     pub fn add(&mut self, record: &Record) {
-        self.gathering.add(record);
+        self.builder.add(record);
         self.detail.add(record);
     }
 
     /// A run that measured nothing leaves the last page as it was.
     pub fn finish(mut self) -> Result<()> {
-        let stored = self.gathering.finish(String::new());
+        let stored = self.builder.finish(String::new());
         if stored.document.trials.is_empty() {
             return Ok(());
         }

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use clap::Args;
 use wirepace_core::Result;
-use wirepace_core::record::{Record, TraceRow};
+use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_engine::coordinator::Observer;
 use wirepace_engine::scrape;
-use wirepace_report::metrics::{CONTENT_TYPE, Metrics, Own};
+use wirepace_report::export::metrics::{CONTENT_TYPE, Metrics, Own};
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]

@@ -21,8 +21,8 @@ pub use vdif::VdifOptions;
 use std::path::PathBuf;
 
 use clap::Args;
+use wirepace_core::trial::Thresholds;
 use wirepace_core::units::{parse_duration, parse_share};
-use wirepace_core::verdict::Thresholds;
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use clap::{ArgGroup, Args};
 use wirepace_core::Result;
 use wirepace_core::access::parse_host;
-use wirepace_core::probe::SERVER_PORT;
+use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::units::Rate;
 use wirepace_engine::coordinator::Target;
 

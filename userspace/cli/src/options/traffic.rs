@@ -1,8 +1,8 @@
 //! How large, how fast, and for how long.
 
 use clap::Args;
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::probe::PROBE_BYTES;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::packet::probe::PROBE_BYTES;
 use wirepace_core::trial::{Direction, Limit, MOST_PACKETS, PathFacts, check_payload};
 use wirepace_core::units::{Rate, parse_fine_duration, parse_positive_duration};
 use wirepace_core::{Failure, Result};

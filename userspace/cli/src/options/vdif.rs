@@ -2,8 +2,8 @@
 
 use clap::Args;
 use wirepace_core::Result;
+use wirepace_core::packet::vdif::{USUAL_STATION, Vdif, parse_sample_rate, parse_station};
 use wirepace_core::trial::{FlowSpec, PathFacts};
-use wirepace_core::vdif::{USUAL_STATION, Vdif, parse_sample_rate, parse_station};
 
 use super::SizeOptions;
 

@@ -5,12 +5,12 @@ use std::ops::{Range, RangeInclusive};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::findings::{self, shell_word};
-use super::pcie_model::Slot;
-use super::{HostRecord, Nic};
-use crate::result::{EndSetup, FlowResult, ratio};
+use crate::host::findings::{self, shell_word};
+use crate::host::pcie_model::Slot;
+use crate::host::{HostRecord, Nic};
+use crate::named::named;
+use crate::results::result::{EndSetup, FlowResult, ratio};
 use crate::show::{self, bps, counted, percent};
-use crate::trial::named;
 
 /// The model ignores latency, so real cards stop a little short of it.
 const NEAR_CEILING: f64 = 0.85;
@@ -60,7 +60,7 @@ fn diagnosis(
 }
 
 /// One end of the flow.
-struct End<'a> {
+struct Endpoint<'a> {
     role: &'static str,
     host: &'a HostRecord,
     setup: Option<&'a EndSetup>,
@@ -74,7 +74,7 @@ pub fn ceilings(frame_bytes: u32, [sender, receiver]: [&HostRecord; 2]) -> [Opti
     [ceiling(sender).map(|ceiling| ceiling.send_wire_bps), ceiling(receiver).map(|ceiling| ceiling.receive_wire_bps)]
 }
 
-impl End<'_> {
+impl Endpoint<'_> {
     fn nic(&self) -> &Nic {
         &self.host.facts.nic
     }
@@ -242,7 +242,7 @@ impl End<'_> {
     }
 }
 
-fn name_limit(flow: &FlowResult, sender: &End<'_>, receiver: &End<'_>) -> Option<Diagnosis> {
+fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>) -> Option<Diagnosis> {
     let (lost, sent_bps, received_bps) = (flow.lost, flow.sender.wire_bps?, flow.receiver.wire_bps?);
     let line = [sender, receiver]
         .into_iter()
@@ -329,9 +329,10 @@ fn name_limit(flow: &FlowResult, sender: &End<'_>, receiver: &End<'_>) -> Option
 /// `hosts` are the flow's sender and receiver.
 pub fn diagnose(flow: &FlowResult, hosts: [&HostRecord; 2]) -> Diagnosis {
     let ceilings = flow.frame_bytes.map_or([None; 2], |frame_bytes| ceilings(frame_bytes, hosts));
-    let sender = End { role: "sender", host: hosts[0], setup: flow.sender.setup.as_ref(), ceiling_bps: ceilings[0] };
+    let sender =
+        Endpoint { role: "sender", host: hosts[0], setup: flow.sender.setup.as_ref(), ceiling_bps: ceilings[0] };
     let receiver =
-        End { role: "receiver", host: hosts[1], setup: flow.receiver.setup.as_ref(), ceiling_bps: ceilings[1] };
+        Endpoint { role: "receiver", host: hosts[1], setup: flow.receiver.setup.as_ref(), ceiling_bps: ceilings[1] };
     let Some(mut found) = name_limit(flow, &sender, &receiver) else {
         return diagnosis(
             Bottleneck::Unknown,

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Common, Experiment, LimitedBy, Step, harmed_on_path, median};
-use crate::failure::Result;
-use crate::result::TrialResult;
+use crate::findings::Result;
+use crate::results::result::TrialResult;
 use crate::time::{MILLISECOND, SECOND};
 use crate::trial::{FlowSpec, Limit, Pattern};
 use crate::units::{LONGEST_DURATION_NS, Rate};

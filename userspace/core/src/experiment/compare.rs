@@ -9,28 +9,28 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Common, Estimate, Experiment, LimitedBy, Step, harmed_on_path, median, tester_limit};
-use crate::failure::{Failure, Result};
-use crate::result::{EndSetup, FlowResult, TrialResult};
+use crate::findings::{Failure, Result};
+use crate::results::result::{EndSetup, FlowResult, TrialResult};
 use crate::time::MILLISECOND;
 use crate::trial::{Capture, EndChoice, Engine, FlowSpec, Limit, Mode, Pattern, SocketMode, XdpMode};
 use crate::units::Rate;
 
 /// The paced trials' share of the slowest contender's highest rate.
 const PACED_SHARE: f64 = 0.5;
-const ENTRANTS: [Entrant; 8] = [
-    Entrant { mode: Mode::Plain, capture: None },
-    Entrant { mode: Mode::Batched, capture: None },
-    Entrant { mode: Mode::Offload, capture: None },
-    Entrant { mode: Mode::Generic, capture: Some(Capture::Full) },
-    Entrant { mode: Mode::Generic, capture: Some(Capture::Head) },
-    Entrant { mode: Mode::Native, capture: Some(Capture::Full) },
-    Entrant { mode: Mode::Native, capture: Some(Capture::Head) },
-    Entrant { mode: Mode::ZeroCopy, capture: Some(Capture::Full) },
+const ENTRANTS: [Candidate; 8] = [
+    Candidate { mode: Mode::Plain, capture: None },
+    Candidate { mode: Mode::Batched, capture: None },
+    Candidate { mode: Mode::Offload, capture: None },
+    Candidate { mode: Mode::Generic, capture: Some(Capture::Full) },
+    Candidate { mode: Mode::Generic, capture: Some(Capture::Head) },
+    Candidate { mode: Mode::Native, capture: Some(Capture::Full) },
+    Candidate { mode: Mode::Native, capture: Some(Capture::Head) },
+    Candidate { mode: Mode::ZeroCopy, capture: Some(Capture::Full) },
 ];
 
 /// A contender before it has run. Only whole frames pass through an AF_XDP socket, so heads contend apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Entrant {
+struct Candidate {
     mode: Mode,
     /// `None` leaves it to the user's settings.
     capture: Option<Capture>,
@@ -49,8 +49,8 @@ fn choice(mode: Mode) -> EndChoice {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Heat {
-    entrant: Entrant,
+struct TestCase {
+    candidate: Candidate,
     payload_bytes: u32,
     paced: bool,
 }
@@ -114,8 +114,8 @@ pub struct Compare {
     sizes: Vec<u32>,
     top: Rate,
     limit: Limit,
-    heats: VecDeque<Heat>,
-    done: Vec<(Heat, FlowResult, LimitedBy)>,
+    cases: VecDeque<TestCase>,
+    done: Vec<(TestCase, FlowResult, LimitedBy)>,
     unavailable: Vec<Unavailable>,
 }
 
@@ -130,50 +130,50 @@ impl Compare {
         }
         let wish = common.settings.receiver;
         let wished_capture = common.settings.capture.or(common.settings.verify.then_some(Capture::Full));
-        let is_wanted = |entrant: &Entrant| {
-            let own = choice(entrant.mode);
+        let is_wanted = |candidate: &Candidate| {
+            let own = choice(candidate.mode);
             // Zero-copy has no contender for heads, and takes them only when asked to.
-            let capture = entrant.capture.filter(|_| entrant.mode != Mode::ZeroCopy);
-            wish.engine.is_none_or(|engine| engine == entrant.mode.engine())
+            let capture = candidate.capture.filter(|_| candidate.mode != Mode::ZeroCopy);
+            wish.engine.is_none_or(|engine| engine == candidate.mode.engine())
                 && wish.xdp_mode.zip(own.xdp_mode).is_none_or(|(a, b)| a == b)
                 && wish.socket_mode.zip(own.socket_mode).is_none_or(|(a, b)| a == b)
                 && wished_capture.zip(capture).is_none_or(|(a, b)| a == b)
         };
-        let mut entrants: Vec<_> = ENTRANTS.into_iter().filter(is_wanted).collect();
-        let mut heats = VecDeque::new();
-        // The paced rate is known only after the first round, so paced heats run one round behind.
+        let mut candidates: Vec<_> = ENTRANTS.into_iter().filter(is_wanted).collect();
+        let mut cases = VecDeque::new();
+        // The paced rate is known only after the first round, so paced cases run one round behind.
         for round in 0..=repeats {
-            for &entrant in &entrants {
+            for &candidate in &candidates {
                 let kinds = [(round < repeats).then_some(false), (round > 0).then_some(true)];
-                heats.extend(sizes.iter().flat_map(|&payload_bytes| {
-                    kinds.into_iter().flatten().map(move |paced| Heat { entrant, payload_bytes, paced })
+                cases.extend(sizes.iter().flat_map(|&payload_bytes| {
+                    kinds.into_iter().flatten().map(move |paced| TestCase { candidate, payload_bytes, paced })
                 }));
             }
-            entrants.rotate_left(1);
+            candidates.rotate_left(1);
         }
-        Ok(Self { common, sizes, top, limit, heats, done: Vec::new(), unavailable: Vec::new() })
+        Ok(Self { common, sizes, top, limit, cases, done: Vec::new(), unavailable: Vec::new() })
     }
 
-    fn results(&self, heat: Heat) -> impl Iterator<Item = &(Heat, FlowResult, LimitedBy)> {
-        self.done.iter().filter(move |done| done.0 == heat)
+    fn results(&self, case: TestCase) -> impl Iterator<Item = &(TestCase, FlowResult, LimitedBy)> {
+        self.done.iter().filter(move |done| done.0 == case)
     }
 
     fn paced_bps(&self, payload_bytes: u32) -> Option<f64> {
         let first_rate =
-            |entrant| self.results(Heat { entrant, payload_bytes, paced: false }).next()?.1.receiver.wire_bps;
+            |candidate| self.results(TestCase { candidate, payload_bytes, paced: false }).next()?.1.receiver.wire_bps;
         ENTRANTS.into_iter().filter_map(first_rate).min_by(f64::total_cmp).map(|bps| bps * PACED_SHARE)
     }
 
-    fn flow(&self, heat: Heat) -> FlowSpec {
-        let rate = self.paced_bps(heat.payload_bytes).filter(|_| heat.paced).map_or(self.top, Rate::WireBps);
+    fn flow(&self, case: TestCase) -> FlowSpec {
+        let rate = self.paced_bps(case.payload_bytes).filter(|_| case.paced).map_or(self.top, Rate::WireBps);
         let mut flow = self.common.flow(
-            heat.payload_bytes,
-            self.common.path.paced(rate, heat.payload_bytes).unwrap_or(Pattern::Max),
+            case.payload_bytes,
+            self.common.path.paced(rate, case.payload_bytes).unwrap_or(Pattern::Max),
             self.limit,
         );
-        flow.settings.sender = choice(heat.entrant.mode);
-        flow.settings.receiver = choice(heat.entrant.mode);
-        flow.settings.capture = flow.settings.capture.or(heat.entrant.capture);
+        flow.settings.sender = choice(case.candidate.mode);
+        flow.settings.receiver = choice(case.candidate.mode);
+        flow.settings.capture = flow.settings.capture.or(case.candidate.capture);
         // Flat out, loss is usual, and most of the time would go on waiting for it.
         let delays = self
             .done
@@ -187,15 +187,15 @@ impl Compare {
         flow
     }
 
-    fn contender(&self, entrant: Entrant, payload_bytes: u32) -> Option<Contender> {
-        let results = |paced| self.results(Heat { entrant, payload_bytes, paced });
+    fn contender(&self, candidate: Candidate, payload_bytes: u32) -> Option<Contender> {
+        let results = |paced| self.results(TestCase { candidate, payload_bytes, paced });
         let estimate =
             |paced, of: fn(&FlowResult) -> Option<f64>| Estimate::of(results(paced).filter_map(|done| of(&done.1)));
         let limits = || results(false).map(|done| done.2);
         Some(Contender {
             payload_bytes,
-            engine: entrant.mode.engine(),
-            mode: entrant.mode,
+            engine: candidate.mode.engine(),
+            mode: candidate.mode,
             capture: results(false).next()?.1.receiver.setup.as_ref().and_then(|setup| setup.capture),
             wire_bps: estimate(false, |flow| flow.receiver.wire_bps),
             limited_by: limits().max_by_key(|limit| limits().filter(|other| other == limit).count()),
@@ -262,33 +262,33 @@ impl Experiment for Compare {
     type Summary = Summary;
 
     fn next(&mut self) -> Option<Step> {
-        self.heats.front().map(|heat| Step::Udp(self.flow(*heat)))
+        self.cases.front().map(|case| Step::Udp(self.flow(*case)))
     }
 
     fn absorb(&mut self, trial: &TrialResult) {
-        let (Some(heat), Some(flow)) = (self.heats.pop_front(), trial.flows.first()) else { return };
+        let (Some(case), Some(flow)) = (self.cases.pop_front(), trial.flows.first()) else { return };
         let unhindered = if self.top == Rate::Max { LimitedBy::Sender } else { LimitedBy::Request };
         let by_hosts = flow.lost.total - flow.lost.path;
         let by_path = (harmed_on_path(flow) > by_hosts.max(flow.sender.packets / 100)).then_some(LimitedBy::Path);
-        self.done.push((heat, flow.clone(), by_path.or(tester_limit(trial, flow)).unwrap_or(unhindered)));
+        self.done.push((case, flow.clone(), by_path.or(tester_limit(trial, flow)).unwrap_or(unhindered)));
     }
 
     fn do_without(&mut self, why: &Failure) -> bool {
-        let Some(&Heat { entrant, payload_bytes, .. }) = self.heats.front() else { return false };
-        self.heats.retain(|heat| (heat.entrant, heat.payload_bytes) != (entrant, payload_bytes));
+        let Some(&TestCase { candidate, payload_bytes, .. }) = self.cases.front() else { return false };
+        self.cases.retain(|case| (case.candidate, case.payload_bytes) != (candidate, payload_bytes));
         self.unavailable.push(Unavailable {
             payload_bytes,
-            mode: entrant.mode,
-            capture: entrant.capture,
+            mode: candidate.mode,
+            capture: candidate.capture,
             reason: why.message.clone(),
             remedy: why.hint.clone(),
         });
-        !(self.heats.is_empty() && self.done.is_empty())
+        !(self.cases.is_empty() && self.done.is_empty())
     }
 
     fn time_left_ns(&self) -> i64 {
-        self.heats.front().map_or(0, |heat| {
-            (self.common.expected_ns(&self.flow(*heat)) + 100 * MILLISECOND).saturating_mul(self.heats.len() as i64)
+        self.cases.front().map_or(0, |case| {
+            (self.common.expected_ns(&self.flow(*case)) + 100 * MILLISECOND).saturating_mul(self.cases.len() as i64)
         })
     }
 
@@ -296,7 +296,7 @@ impl Experiment for Compare {
         let contenders: Vec<_> = self
             .sizes
             .iter()
-            .flat_map(|size| ENTRANTS.into_iter().filter_map(|entrant| self.contender(entrant, *size)))
+            .flat_map(|size| ENTRANTS.into_iter().filter_map(|candidate| self.contender(candidate, *size)))
             .collect();
         let outcomes = self
             .sizes

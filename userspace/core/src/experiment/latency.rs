@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::line::fit;
 use super::{Common, Experiment, Step};
-use crate::distribution::Stats;
-use crate::failure::{Failure, Result};
-use crate::result::TrialResult;
+use crate::findings::{Failure, Result};
+use crate::measure::distribution::Stats;
+use crate::results::result::TrialResult;
 use crate::trial::{FlowSpec, Limit, PathFacts, Pattern};
 
 /// The fit looks at every pair of sizes.

@@ -1,5 +1,6 @@
 //! Experiments: state machines that choose each trial from the results so far.
 
+pub mod bottleneck;
 pub mod burst;
 pub mod compare;
 pub mod latency;
@@ -12,13 +13,13 @@ pub mod tcp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::Failure;
-use crate::record::TraceRow;
-use crate::result::{FlowResult, TrialResult};
-use crate::tcp::TcpSpec;
+use crate::findings::Failure;
+use crate::named::named;
+use crate::results::record::TraceRow;
+use crate::results::result::{FlowResult, TrialResult};
+use crate::results::verdict::Verdict;
 use crate::time::MILLISECOND;
-use crate::trial::{Direction, FlowSettings, FlowSpec, Limit, PathFacts, Pattern, named};
-use crate::verdict::Verdict;
+use crate::trial::{Direction, FlowSettings, FlowSpec, Limit, PathFacts, Pattern, TcpSpec};
 
 pub enum Step {
     Udp(FlowSpec),

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::line::fit;
 use super::{Common, Experiment, Step};
-use crate::failure::Result;
-use crate::host::bottleneck::{Bottleneck, Diagnosis, SLIGHT_LOSS, ceilings, diagnose};
-use crate::pauses::{Pauses, Timing};
-use crate::record::TraceRow;
-use crate::result::TrialResult;
+use crate::experiment::bottleneck::{Bottleneck, Diagnosis, SLIGHT_LOSS, ceilings, diagnose};
+use crate::findings::Result;
+use crate::measure::pauses::{Pauses, Timing};
+use crate::results::record::TraceRow;
+use crate::results::result::TrialResult;
 use crate::show;
 use crate::trial::{Direction, FlowSpec, Limit};
 use crate::units::Rate;

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Common, Experiment, LimitedBy, Step, harmed_on_path, tester_limit};
-use crate::failure::Result;
-use crate::result::{FlowResult, TrialResult};
+use crate::findings::Result;
+use crate::results::result::{FlowResult, TrialResult};
 use crate::time::{MILLISECOND, SECOND};
 use crate::trial::{FlowSpec, Limit, Pattern};
 use crate::units::Rate;
@@ -92,7 +92,7 @@ impl Tried {
 }
 
 /// Where the search for one goal stands.
-enum Standing<'a> {
+enum SearchState<'a> {
     Try(Attempt),
     Done(Option<&'a Tried>, LimitedBy),
 }
@@ -150,7 +150,7 @@ impl Search {
         })
     }
 
-    fn standing(&self, loss_ratio: f64) -> Standing<'_> {
+    fn state(&self, loss_ratio: f64) -> SearchState<'_> {
         let top = self.tops[self.results.len()];
         let by_rate = |a: &&Tried, b: &&Tried| {
             a.attempt.bps.total_cmp(&b.attempt.bps).then(a.attempt.full_length.cmp(&b.attempt.full_length))
@@ -165,11 +165,11 @@ impl Search {
 
         let Some((failed, cause)) = failure else {
             return match best {
-                Some(best) if best.attempt.full_length => Standing::Done(
+                Some(best) if best.attempt.full_length => SearchState::Done(
                     Some(best),
                     if self.plan.top == Rate::Max { LimitedBy::Sender } else { LimitedBy::Request },
                 ),
-                _ => Standing::Try(Attempt { bps: top, full_length: best.is_some() }),
+                _ => SearchState::Try(Attempt { bps: top, full_length: best.is_some() }),
             };
         };
         // If the path has shown that it carries no more than this, it is the limit, whatever else went wrong here.
@@ -181,10 +181,10 @@ impl Search {
         let guess = failed.received_bps / (1.0 - loss_ratio).max(0.01) * 0.997;
         let bps = match best.map(|best| (best, best.attempt.bps)) {
             Some((best, low)) if high <= low * RESOLUTION && best.attempt.full_length => {
-                return Standing::Done(Some(best), cause);
+                return SearchState::Done(Some(best), cause);
             }
             Some((_, low)) if high <= low * RESOLUTION => {
-                return Standing::Try(Attempt { bps: low, full_length: true });
+                return SearchState::Try(Attempt { bps: low, full_length: true });
             }
             Some((_, low)) if (low * RESOLUTION..high / RESOLUTION).contains(&guess) => guess,
             Some((_, low)) if (low / RESOLUTION..=low * 1.0001).contains(&guess) => low * 1.009,
@@ -200,9 +200,9 @@ impl Search {
             }
         };
         if bps < top * FLOOR && best.is_none() {
-            return Standing::Done(None, cause);
+            return SearchState::Done(None, cause);
         }
-        Standing::Try(Attempt { bps, full_length })
+        SearchState::Try(Attempt { bps, full_length })
     }
 
     /// The last trial again, if it may have met a hiccup.
@@ -215,9 +215,9 @@ impl Search {
     }
 
     fn conclude(&self) -> std::result::Result<Found, Attempt> {
-        let reach = |loss_ratio| match self.standing(loss_ratio) {
-            Standing::Try(attempt) => Err(self.repeat(loss_ratio).unwrap_or(attempt)),
-            Standing::Done(best, cause) => {
+        let reach = |loss_ratio| match self.state(loss_ratio) {
+            SearchState::Try(attempt) => Err(self.repeat(loss_ratio).unwrap_or(attempt)),
+            SearchState::Done(best, cause) => {
                 Ok((best.map(|best| (best.attempt.bps.min(best.sent_bps), best.sent)), cause))
             }
         };

@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Common, Experiment, Step};
-use crate::failure::{Failure, Result};
-use crate::result::{TrialResult, Usage};
+use crate::findings::{Failure, Result};
+use crate::results::result::{TrialResult, Usage};
+use crate::results::verdict::Verdict;
 use crate::trial::{FlowSpec, Limit};
 use crate::units::{MOST_LIST_ITEMS, Rate};
-use crate::verdict::Verdict;
 
 pub struct Sweep {
     common: Common,

@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Common, Experiment, Step};
-use crate::failure::{Failure, Result};
-use crate::result::TrialResult;
-use crate::tcp::{TcpLimit, TcpSpec};
-use crate::trial::Direction;
+use crate::findings::{Failure, Result};
+use crate::results::result::TrialResult;
+use crate::results::tcp_stream::TcpLimit;
+use crate::trial::{Direction, TcpSpec};
 use crate::units::MOST_LIST_ITEMS;
 
 pub struct Tcp {

@@ -1,9 +1,9 @@
 //! A host's running totals, and what they did between two readings.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::Named;
 
 /// `ethtool -S` values that are a level and not a total, so that a difference would mean nothing.
 const GAUGES: [&str; 4] = ["outbound_pci_stalled_rd", "outbound_pci_stalled_wr", "fdir_atr_status", "fdir_sb_status"];
@@ -98,6 +98,8 @@ impl Counters {
         self.cpus.as_ref()?.iter().find(is_swamped).map(|time| time.cpu)
     }
 }
+
+pub type Named<T> = BTreeMap<String, T>;
 
 #[cfg(test)]
 mod tests {

@@ -1,39 +1,10 @@
 //! What is set wrongly on a host or a NIC for fast transfers.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Nic, System, pci_findings};
+use super::facts::{Nic, System};
+use super::finding::finding;
+pub use super::finding::{Finding, Severity};
+use super::pci_findings;
 use crate::show;
-use crate::trial::named;
-
-named! {
-    /// Worst first: it rules line rate out, it can cost rate or packets, or it affects only the measurement's quality.
-    Severity { Limit = "limit", Warning = "warning", Note = "note" }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Finding {
-    pub severity: Severity,
-    /// A stable name for the kind of finding.
-    pub kind: &'static str,
-    /// An interface, a PCI address, or `host`.
-    pub subject: String,
-    pub evidence: String,
-    pub cost: String,
-    pub fix: String,
-}
-
-pub(super) fn finding(
-    severity: Severity,
-    kind: &'static str,
-    subject: &str,
-    evidence: String,
-    cost: impl Into<String>,
-    fix: impl Into<String>,
-) -> Finding {
-    Finding { severity, kind, subject: subject.into(), evidence, cost: cost.into(), fix: fix.into() }
-}
 
 pub fn worst_first(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.sort_by_key(|finding| finding.severity as u8);

@@ -3,10 +3,12 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::findings::{self, Finding, worst_first};
+use super::facts::{Nic, System};
+use super::finding::Finding;
+use super::findings::{self, worst_first};
 use super::pci::Device;
+use super::pci_findings;
 use super::pcie_model::{Ceiling, Slot};
-use super::{Nic, System, pci_findings};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct SlotCeilings {

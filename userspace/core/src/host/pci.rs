@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Named;
-use super::pcie_model::tlp_bps;
-use crate::trial::named;
+use super::counters::Named;
+use super::tlp::tlp_bps;
+use crate::named::named;
 
 const PCIX: u16 = 0x07;
 const PCIE: u16 = 0x10;

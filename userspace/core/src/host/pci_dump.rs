@@ -1,7 +1,7 @@
 //! Reads what `lspci -xxx` or `-xxxx` printed, with or without decoded text, even if it came quoted in an email.
 
 use super::pci::Device;
-use crate::failure::{Failure, Result};
+use crate::findings::{Failure, Result};
 
 pub const MOST_DEVICES: usize = 4096;
 const ROW_BYTES: usize = 16;

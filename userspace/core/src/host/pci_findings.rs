@@ -1,7 +1,7 @@
 //! What is wrong with a device's place on its bus.
 
-use super::findings::Severity::{Limit, Note, Warning};
-use super::findings::{Finding, finding};
+use super::finding::Severity::{Limit, Note, Warning};
+use super::finding::{Finding, finding};
 use super::pci::{Device, Pcie, Role};
 use super::pcie_model::{Slot, tlp_bps};
 use crate::show;

@@ -1,9 +1,9 @@
 //! Where a stream's packets carry their numbers.
 
-use crate::failure::{Failure, Result};
-use crate::probe::LARGEST_PAYLOAD;
+use crate::findings::{Failure, Result};
+use crate::packet::probe::LARGEST_PAYLOAD;
 
-use crate::vdif::{Header, MOST_FRAMES_PER_SECOND, SHORT_HEADER_BYTES, VTP_BYTES};
+use crate::packet::vdif::{Header, MOST_FRAMES_PER_SECOND, SHORT_HEADER_BYTES, VTP_BYTES};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ByteOrder {

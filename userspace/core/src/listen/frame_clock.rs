@@ -1,6 +1,6 @@
 //! Numbers one VDIF thread's frames by their times. The header doesn't say how many make a second.
 
-use crate::vdif::Header;
+use crate::packet::vdif::Header;
 
 /// A rate that turns out too low after more seconds than this has changed, rather than been learnt wrongly.
 const LEARNING_SECONDS: i64 = 3;

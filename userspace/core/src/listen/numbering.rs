@@ -3,7 +3,7 @@
 //! A gap counts as loss only if the source could have sent that much in the time. Other jumps are held until the next
 //! packets show whether they were strays or a restart.
 
-use crate::meter::Marks;
+use crate::measure::meter::Marks;
 use crate::time::{MILLISECOND, SECOND, Stamp};
 
 /// This many packets in a row that don't fit the sequence are a restart.

@@ -1,15 +1,16 @@
 //! Puts the sources' tallies and this host's drop counters together into a result.
 
-use super::source::{Absence, SourceAccount};
+use super::source::{Absence, SourceTotals};
 use super::sources::{Ignored, MOST_SOURCES, MOST_THREADS};
-use crate::failure::Failure;
-use crate::frame::Encapsulation;
-use crate::ledger::{Lost, OwnDrops, SharedDrops, attribute};
-use crate::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, TrialResult};
+use crate::findings::Failure;
+use crate::measure::ledger::{Lost, OwnDrops, SharedDrops, attribute};
+use crate::measure::tally::Tally;
+use crate::packet::frame::Encapsulation;
+use crate::results::judge::{counting_warnings, receiver_drops};
+use crate::results::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, TrialResult};
+use crate::results::verdict::{Ending, Verdict};
 use crate::show::{self, counted};
-use crate::tally::Tally;
 use crate::time::{SECOND, Stamp};
-use crate::verdict::{Ending, Verdict, counting_warnings, receiver_drops};
 
 const SHORTEST_FRAME: f64 = 64.0;
 
@@ -25,7 +26,7 @@ pub struct HostDrops {
 pub struct ListenOutcome {
     pub setup: EndSetup,
     pub encapsulation: Encapsulation,
-    pub sources: Vec<(SourceAccount, Tally)>,
+    pub sources: Vec<(SourceTotals, Tally)>,
     pub ignored: Ignored,
     pub drops: HostDrops,
     pub closed: Stamp,
@@ -42,13 +43,13 @@ impl Encapsulation {
 }
 
 impl ListenOutcome {
-    fn measured(&self) -> impl Iterator<Item = &(SourceAccount, Tally)> {
+    fn measured(&self) -> impl Iterator<Item = &(SourceTotals, Tally)> {
         self.sources.iter().filter(|(_, tally)| tally.counts.received > 0)
     }
 
     /// Fails if no source could be measured.
     pub fn result(&self) -> Result<TrialResult, Failure> {
-        let mut flows: Vec<_> = self.measured().map(|(account, tally)| self.flow(account, tally)).collect();
+        let mut flows: Vec<_> = self.measured().map(|(source, tally)| self.flow(source, tally)).collect();
         if flows.is_empty() {
             return Err(self.nothing_measured());
         }
@@ -60,7 +61,7 @@ impl ListenOutcome {
     }
 
     fn nothing_measured(&self) -> Failure {
-        let unnumbered: u64 = self.sources.iter().map(|(account, _)| account.facts.uncounted).sum();
+        let unnumbered: u64 = self.sources.iter().map(|(source, _)| source.facts.uncounted).sum();
         if unnumbered > 0 {
             Failure::new(format!("{} came, but no two in a row had consecutive numbers", counted(unnumbered, "packet")))
                 .hint("check --format and --frame-rate, or the counter's offset, width, byte order and step")
@@ -81,12 +82,12 @@ impl ListenOutcome {
         }
     }
 
-    fn flow(&self, account: &SourceAccount, tally: &Tally) -> FlowResult {
-        let SourceAccount { address, payload_bytes, mean_payload_bytes, .. } = *account;
+    fn flow(&self, source: &SourceTotals, tally: &Tally) -> FlowResult {
+        let SourceTotals { address, payload_bytes, mean_payload_bytes, .. } = *source;
         let size = PacketSize { payload_bytes, wire_bits: Some(self.encapsulation.mean_wire_bits(mean_payload_bytes)) };
         let mut flow = FlowResult::measured(&address.to_string(), tally, size, None, ClockBasis::UNKNOWN);
         flow.frame_bytes = payload_bytes.map(|bytes| self.encapsulation.frame_bytes(bytes).max(SHORTEST_FRAME as u32));
-        flow.source = Some(account.facts.clone());
+        flow.source = Some(source.facts.clone());
         flow.receiver.payload_bps = flow.receiver.packets_per_second.map(|pps| pps * 8.0 * mean_payload_bytes);
         flow.receiver.setup = Some(self.setup.clone());
         flow.receiver.queues = self.drops.queues.clone().filter(|_| self.sources.len() == 1);
@@ -111,7 +112,7 @@ impl ListenOutcome {
     fn verdict(&self, flows: &[FlowResult]) -> (Verdict, String) {
         let HostDrops { receiver, shared, .. } = self.drops;
         let limited = |reason: String| (Verdict::ReceiverLimited, reason);
-        if let Some(why) = self.measured().find_map(|(account, _)| unknown_loss(account)) {
+        if let Some(why) = self.measured().find_map(|(source, _)| unknown_loss(source)) {
             (Verdict::Failed, why)
         } else if let Some(cut_short) = self.ending.verdict() {
             cut_short
@@ -132,9 +133,9 @@ impl ListenOutcome {
         if self.ignored.unreadable > 0 {
             warnings.push(format!("Ignored {} of another format.", counted(self.ignored.unreadable, "packet")));
         }
-        for (account, tally) in &self.sources {
-            let own = source_warnings(account, tally, self.closed);
-            warnings.extend(own.into_iter().map(|text| format!("{}: {text}", account.address)));
+        for (source, tally) in &self.sources {
+            let own = source_warnings(source, tally, self.closed);
+            warnings.extend(own.into_iter().map(|text| format!("{}: {text}", source.address)));
         }
         let unattributed: u64 = flows.iter().map(|flow| flow.lost.unattributed).fold(0, u64::saturating_add);
         if unattributed > 0 {
@@ -150,22 +151,22 @@ fn describe(Absence { thread, ns, is_at_end }: Absence) -> String {
     format!("thread {thread} was missing for the {end} {} in which others came", show::ns(ns as f64))
 }
 
-fn unknown_loss(account: &SourceAccount) -> Option<String> {
-    let long_absence = account.longest_absence.filter(|absence| absence.ns > SECOND).map(describe);
-    let why = if account.frame_rate_is_contradicted {
+fn unknown_loss(source: &SourceTotals) -> Option<String> {
+    let long_absence = source.longest_absence.filter(|absence| absence.ns > SECOND).map(describe);
+    let why = if source.frame_rate_is_contradicted {
         "its frame numbers don't keep to one rate, or not to the one given with --frame-rate"
-    } else if account.blind_spells > 0 {
+    } else if source.blind_spells > 0 {
         "it was silent for so long that its counter may have gone right round"
-    } else if account.doubtful_jumps > 0 {
+    } else if source.doubtful_jumps > 0 {
         "its numbers jumped further than its rate explains, which may be a restart or a loss"
     } else {
         long_absence.as_ref()?
     };
-    Some(format!("The loss of {} is not known: {why}.", account.address))
+    Some(format!("The loss of {} is not known: {why}.", source.address))
 }
 
-fn source_warnings(account: &SourceAccount, tally: &Tally, closed: Stamp) -> Vec<String> {
-    let facts = &account.facts;
+fn source_warnings(source: &SourceTotals, tally: &Tally, closed: Stamp) -> Vec<String> {
+    let facts = &source.facts;
     let mut warnings = counting_warnings(&tally.counts);
     let mut warn = |number: u64, noun: &str, text: &str| {
         warnings.extend((number > 0).then(|| text.replace("{}", &counted(number, noun))));
@@ -174,19 +175,19 @@ fn source_warnings(account: &SourceAccount, tally: &Tally, closed: Stamp) -> Vec
     warn(facts.uncounted, "packet", "Ignored {} with a number that fitted no sequence.");
     warn(facts.invalid_frames.unwrap_or(0), "frame", "It marked {} as invalid.");
     warn(
-        account.booked_late,
+        source.booked_late,
         "frame",
         "The loss of {} showed only once the frame rate was learnt, so loss periods are off; give --frame-rate.",
     );
     warn(
-        account.frame_rate_shortfall.unwrap_or(0).into(),
+        source.frame_rate_shortfall.unwrap_or(0).into(),
         "frame",
         "No second had more than {}; if --frame-rate is wrong, so is the loss.",
     );
-    if let Some(absence) = account.longest_absence {
+    if let Some(absence) = source.longest_absence {
         warnings.push(format!("Its {}; those frames are not booked as lost.", describe(absence)));
     }
-    if account.payload_bytes.is_none() {
+    if source.payload_bytes.is_none() {
         warnings.push("The packets differ in size, so bit rates are for their mean.".into());
     }
     let longest_gap_ns = tally.histograms.spacing_ns.as_ref().map_or(0, |spacing| spacing.max);

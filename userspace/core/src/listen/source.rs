@@ -5,30 +5,30 @@ use std::net::SocketAddr;
 use super::format::{Format, Reading};
 use super::frame_clock::FrameClock;
 use super::numbering::{Numbered, Numbering};
-use super::{Heard, SourceFacts};
-use crate::meter::{Meter, Packet};
-use crate::recorder::Recorder;
-use crate::tally::{Block, Tally};
+use crate::measure::meter::{Marks, Meter, Packet};
+use crate::measure::recorder::Recorder;
+use crate::measure::tally::{Block, Tally};
+use crate::packet::vdif::{Header, station_name};
+use crate::results::result::SourceFacts;
 use crate::time::{SECOND, Stamp};
-use crate::vdif::{Header, station_name};
 
 const MOST_GAPS: usize = 1 << 16;
 
 /// Packets that share one numbering: a VDIF thread where there is no prefix, and otherwise all of a source's.
-struct Strand {
+struct NumberedStream {
     thread: Option<(u16, FrameClock)>,
     numbering: Numbering,
     meter: Meter,
     /// Its first arrival and its latest.
-    heard: Option<[Stamp; 2]>,
+    arrivals: Option<[Stamp; 2]>,
 }
 
-impl Strand {
+impl NumberedStream {
     /// For how long before its first frame, or after its last, its source sent without it.
     fn absence(&self, [first, last]: [Stamp; 2]) -> Option<Absence> {
         // A stray frame makes no sequence, and no thread.
-        let heard = self.heard.filter(|_| self.numbering.next() > 0);
-        let ((thread, clock), [own_first, own_last]) = self.thread.as_ref().zip(heard)?;
+        let arrivals = self.arrivals.filter(|_| self.numbering.next() > 0);
+        let ((thread, clock), [own_first, own_last]) = self.thread.as_ref().zip(arrivals)?;
         let (before_ns, after_ns) = (own_first - first, last - own_last);
         let frame_ns = SECOND / i64::from(clock.per_second().unwrap_or(1).max(1));
         let ns = before_ns.max(after_ns);
@@ -44,7 +44,7 @@ pub struct Absence {
     pub is_at_end: bool,
 }
 
-/// No send time is known. The delay of zero that this gives the meter is taken out again in [`Harvest::take`].
+/// No send time is known. The delay of zero that this gives the meter is taken out again in [`SourceInterval::take`].
 fn count_on(meter: &mut Meter) -> impl FnMut(u64, &Numbered) {
     |sequence, &Numbered { arrived, marks, .. }| {
         meter.record(&Packet { sequence, sent: arrived, arrived, intact: true, marks }, &mut ());
@@ -53,7 +53,7 @@ fn count_on(meter: &mut Meter) -> impl FnMut(u64, &Numbered) {
 
 /// What one source did in an interval. It goes back and forth between the worker and its reporter.
 #[derive(Default)]
-pub struct Harvest {
+pub struct SourceInterval {
     /// With its first arrival. `None` until its numbers have made a sequence.
     pub source: Option<(SocketAddr, Stamp)>,
     #[expect(clippy::vec_box, reason = "meters take and give blocks as boxes")]
@@ -64,7 +64,7 @@ pub struct Harvest {
     bytes: u64,
 }
 
-impl Harvest {
+impl SourceInterval {
     pub fn mean_payload_bytes(&self) -> f64 {
         self.bytes as f64 / self.packets.max(1) as f64
     }
@@ -80,9 +80,9 @@ impl Harvest {
     }
 }
 
-/// What is known of a source in the end, beside its harvests.
+/// What is known of a source in the end, beside its intervals.
 #[derive(Clone, Debug)]
-pub struct SourceAccount {
+pub struct SourceTotals {
     pub address: SocketAddr,
     pub facts: SourceFacts,
     /// `None` if they differ.
@@ -98,14 +98,14 @@ pub struct SourceAccount {
 
 pub(super) struct Source {
     pub address: SocketAddr,
-    strands: Vec<Strand>,
+    streams: Vec<NumberedStream>,
     first_arrival: Stamp,
     latest_arrival: Option<Stamp>,
     spacing: Recorder,
     payload_bytes: Option<usize>,
-    /// Packets and bytes, ever and at the last harvest.
+    /// Packets and bytes, ever and at the last interval.
     totals: (u64, u64),
-    harvested: (u64, u64),
+    reported: (u64, u64),
     station: Option<u16>,
     /// A bit for each.
     threads: [u64; 16],
@@ -114,16 +114,16 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub fn new(first: &Heard<'_>) -> Self {
+    pub fn new(first: &StreamPacket<'_>) -> Self {
         Self {
             address: first.source,
-            strands: Vec::new(),
+            streams: Vec::new(),
             first_arrival: first.arrived,
             latest_arrival: None,
             spacing: Recorder::default(),
             payload_bytes: Some(first.payload_bytes),
             totals: (0, 0),
-            harvested: (0, 0),
+            reported: (0, 0),
             station: None,
             threads: [0; 16],
             invalid_frames: 0,
@@ -134,7 +134,7 @@ impl Source {
     #[inline]
     pub fn strand_of(&self, reading: &Reading) -> Option<usize> {
         let thread = if let Reading::Timed(header) = reading { Some(header.thread) } else { None };
-        self.strands.iter().position(|strand| strand.thread.as_ref().map(|(thread, _)| *thread) == thread)
+        self.streams.iter().position(|stream| stream.thread.as_ref().map(|(thread, _)| *thread) == thread)
     }
 
     pub fn add_strand(&mut self, format: &Format, first: &Reading, wait_ns: i64) -> usize {
@@ -145,18 +145,18 @@ impl Source {
             _ => None,
         };
         let numbering = Numbering::new(format.bits_and_step());
-        self.strands.push(Strand { thread, numbering, meter: Meter::new(wait_ns, MOST_GAPS), heard: None });
-        self.strands.len() - 1
+        self.streams.push(NumberedStream { thread, numbering, meter: Meter::new(wait_ns, MOST_GAPS), arrivals: None });
+        self.streams.len() - 1
     }
 
-    /// Returns by how much the strand's sequence grew.
+    /// Returns by how much the stream's sequence grew.
     #[inline]
-    pub fn accept(&mut self, strand: usize, reading: &Reading, heard: &Heard<'_>, is_open: bool) -> u64 {
+    pub fn accept(&mut self, stream: usize, reading: &Reading, packet: &StreamPacket<'_>, is_open: bool) -> u64 {
         if is_open {
-            self.describe(reading, heard);
-            self.strands[strand].heard.get_or_insert([heard.arrived; 2])[1] = heard.arrived;
+            self.describe(reading, packet);
+            self.streams[stream].arrivals.get_or_insert([packet.arrived; 2])[1] = packet.arrived;
         }
-        let Strand { thread, numbering, meter, .. } = &mut self.strands[strand];
+        let NumberedStream { thread, numbering, meter, .. } = &mut self.streams[stream];
         let number = match reading {
             Reading::Numbered(number, _) => Some(*number),
             Reading::Timed(header) => thread.as_mut().and_then(|(_, clock)| clock.number(header)),
@@ -164,7 +164,7 @@ impl Source {
         let before = numbering.next();
         match number {
             Some(number) => {
-                numbering.take(Numbered { number, arrived: heard.arrived, marks: heard.marks }, &mut count_on(meter));
+                numbering.take(Numbered { number, arrived: packet.arrived, marks: packet.marks }, &mut count_on(meter));
             }
             None => self.beyond_frame_rate += 1,
         }
@@ -172,61 +172,61 @@ impl Source {
     }
 
     #[inline]
-    fn describe(&mut self, reading: &Reading, heard: &Heard<'_>) {
-        self.payload_bytes.take_if(|bytes| *bytes != heard.payload_bytes);
-        self.totals = (self.totals.0 + 1, self.totals.1 + heard.payload_bytes as u64);
+    fn describe(&mut self, reading: &Reading, packet: &StreamPacket<'_>) {
+        self.payload_bytes.take_if(|bytes| *bytes != packet.payload_bytes);
+        self.totals = (self.totals.0 + 1, self.totals.1 + packet.payload_bytes as u64);
         if let Reading::Timed(header) | Reading::Numbered(_, Some(header)) = reading {
             let Header { station, thread, invalid, .. } = *header;
             self.station.get_or_insert(station);
             self.threads[usize::from(thread) / 64 % 16] |= 1 << (thread % 64);
             self.invalid_frames += u64::from(invalid);
         }
-        if let (Reading::Timed(_), Some(earlier)) = (reading, self.latest_arrival.replace(heard.arrived)) {
-            self.spacing.record(heard.arrived - earlier);
+        if let (Reading::Timed(_), Some(earlier)) = (reading, self.latest_arrival.replace(packet.arrived)) {
+            self.spacing.record(packet.arrived - earlier);
         }
     }
 
     pub fn book_overdue(&mut self, now: Stamp) {
-        self.strands.iter_mut().for_each(|strand| strand.meter.book_overdue(now, &mut ()));
+        self.streams.iter_mut().for_each(|stream| stream.meter.book_overdue(now, &mut ()));
     }
 
     pub fn close(&mut self) {
-        self.strands.iter_mut().for_each(|strand| strand.numbering.close(&mut count_on(&mut strand.meter)));
+        self.streams.iter_mut().for_each(|stream| stream.numbering.close(&mut count_on(&mut stream.meter)));
     }
 
     pub fn is_settled(&self) -> bool {
-        self.strands.iter().all(|strand| strand.meter.is_settled(strand.numbering.next()))
+        self.streams.iter().all(|stream| stream.meter.is_settled(stream.numbering.next()))
     }
 
-    /// Swaps what has been measured for the empty blocks in `harvest`.
-    pub fn harvest(&mut self, harvest: &mut Harvest) {
-        if self.strands.iter().all(|strand| strand.numbering.next() == 0) {
+    /// Swaps what has been measured for the empty blocks in `interval`.
+    pub fn end_interval(&mut self, interval: &mut SourceInterval) {
+        if self.streams.iter().all(|stream| stream.numbering.next() == 0) {
             return;
         }
-        harvest.source = Some((self.address, self.first_arrival));
-        harvest.blocks.resize_with(self.strands.len(), Box::default);
-        for strand in &mut self.strands {
-            let empty = harvest.blocks.remove(0);
-            harvest.blocks.push(strand.meter.swap(empty));
+        interval.source = Some((self.address, self.first_arrival));
+        interval.blocks.resize_with(self.streams.len(), Box::default);
+        for stream in &mut self.streams {
+            let empty = interval.blocks.remove(0);
+            interval.blocks.push(stream.meter.swap(empty));
         }
-        std::mem::swap(&mut self.spacing, &mut harvest.spacing);
-        let (packets, bytes) = std::mem::replace(&mut self.harvested, self.totals);
-        (harvest.packets, harvest.bytes) = (self.totals.0 - packets, self.totals.1 - bytes);
+        std::mem::swap(&mut self.spacing, &mut interval.spacing);
+        let (packets, bytes) = std::mem::replace(&mut self.reported, self.totals);
+        (interval.packets, interval.bytes) = (self.totals.0 - packets, self.totals.1 - bytes);
     }
 
     /// Books all that is still missing.
-    pub fn finish(&mut self) -> SourceAccount {
-        self.strands.iter_mut().for_each(|strand| strand.meter.finish(strand.numbering.next(), &mut ()));
-        let sum = |of: fn(&Numbering) -> u64| self.strands.iter().map(|strand| of(&strand.numbering)).sum::<u64>();
-        let clocks = || self.strands.iter().filter_map(|strand| strand.thread.as_ref().map(|(_, clock)| clock));
+    pub fn finish(&mut self) -> SourceTotals {
+        self.streams.iter_mut().for_each(|stream| stream.meter.finish(stream.numbering.next(), &mut ()));
+        let sum = |of: fn(&Numbering) -> u64| self.streams.iter().map(|stream| of(&stream.numbering)).sum::<u64>();
+        let clocks = || self.streams.iter().filter_map(|stream| stream.thread.as_ref().map(|(_, clock)| clock));
         let has_thread = |thread: &u16| self.threads[usize::from(*thread) / 64] >> (thread % 64) & 1 == 1;
         let rate = clocks().filter_map(FrameClock::per_second).max();
         let whole = [self.first_arrival, self.latest_arrival.unwrap_or(self.first_arrival)];
-        SourceAccount {
+        SourceTotals {
             address: self.address,
             facts: SourceFacts {
                 // Threads restart together.
-                restarts: self.strands.iter().map(|strand| strand.numbering.restarts).max().unwrap_or(0),
+                restarts: self.streams.iter().map(|stream| stream.numbering.restarts).max().unwrap_or(0),
                 uncounted: sum(|numbering| numbering.uncounted) + self.beyond_frame_rate,
                 station: self.station.map(station_name),
                 threads: self.station.map(|_| (0..1024).filter(has_thread).collect()),
@@ -240,7 +240,18 @@ impl Source {
             frame_rate_is_contradicted: clocks().any(|clock| clock.is_contradicted),
             frame_rate_shortfall: clocks().find_map(FrameClock::shortfall),
             booked_late: clocks().map(|clock| clock.booked_late).sum(),
-            longest_absence: self.strands.iter().filter_map(|strand| strand.absence(whole)).max_by_key(|gone| gone.ns),
+            longest_absence: self.streams.iter().filter_map(|stream| stream.absence(whole)).max_by_key(|gone| gone.ns),
         }
     }
+}
+
+/// One packet, from either engine.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamPacket<'a> {
+    pub source: SocketAddr,
+    /// As much of the payload as the format reads, if it is that long.
+    pub head: &'a [u8],
+    pub payload_bytes: usize,
+    pub arrived: Stamp,
+    pub marks: Option<Marks>,
 }

@@ -2,26 +2,14 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::ListenSpec;
 use super::format::{Format, Reading};
-use super::source::{Harvest, Source, SourceAccount};
-use crate::meter::Marks;
+use super::source::{Source, SourceInterval, SourceTotals, StreamPacket};
+use super::spec::ListenSpec;
 use crate::time::Stamp;
 
 pub const MOST_SOURCES: usize = 64;
 /// In all sources together, where each thread has its own numbers.
 pub const MOST_THREADS: usize = 256;
-
-/// One packet, from either engine.
-#[derive(Clone, Copy, Debug)]
-pub struct Heard<'a> {
-    pub source: SocketAddr,
-    /// As much of the payload as the format reads, if it is that long.
-    pub head: &'a [u8],
-    pub payload_bytes: usize,
-    pub arrived: Stamp,
-    pub marks: Option<Marks>,
-}
 
 /// Packets that are in no flow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,7 +35,7 @@ pub struct Sources {
     sources: Vec<Source>,
     /// That of the latest packet, which is likely that of the next.
     current: usize,
-    strands: usize,
+    streams: usize,
     numbered: u64,
     is_open: bool,
     pub ignored: Ignored,
@@ -61,7 +49,7 @@ impl Sources {
             wait_ns: spec.wait_ns,
             sources: Vec::with_capacity(MOST_SOURCES),
             current: 0,
-            strands: 0,
+            streams: 0,
             numbered: 0,
             is_open: true,
             ignored: Ignored::default(),
@@ -80,44 +68,44 @@ impl Sources {
     }
 
     #[inline]
-    pub fn accept(&mut self, heard: &Heard<'_>) {
-        let Some(reading) = self.format.read(heard.head, heard.payload_bytes) else { return self.unreadable(heard) };
-        let current = self.sources.get(self.current).filter(|source| source.address == heard.source);
+    pub fn accept(&mut self, packet: &StreamPacket<'_>) {
+        let Some(reading) = self.format.read(packet.head, packet.payload_bytes) else { return self.unreadable(packet) };
+        let current = self.sources.get(self.current).filter(|source| source.address == packet.source);
         let strand = current.and_then(|source| source.strand_of(&reading));
-        if let Some(strand) = strand.or_else(|| self.find(heard, &reading)) {
-            let more = self.sources[self.current].accept(strand, &reading, heard, self.is_open);
+        if let Some(strand) = strand.or_else(|| self.find(packet, &reading)) {
+            let more = self.sources[self.current].accept(strand, &reading, packet, self.is_open);
             self.numbered = self.numbered.saturating_add(more);
         }
     }
 
     #[inline(never)]
-    fn unreadable(&mut self, heard: &Heard<'_>) {
+    fn unreadable(&mut self, packet: &StreamPacket<'_>) {
         if self.ignored.unreadable == 0 {
             let formats = [
                 ("vtp", Format::Vtp),
                 ("fila10g", Format::Fila10g),
                 ("vdif", Format::Vdif { frames_per_second: None }),
             ];
-            let fitting = formats.iter().find(|(_, format)| format.read(heard.head, heard.payload_bytes).is_some());
+            let fitting = formats.iter().find(|(_, format)| format.read(packet.head, packet.payload_bytes).is_some());
             self.ignored.fitting_format = fitting.map(|(name, _)| *name);
         }
         self.ignored.unreadable += u64::from(self.is_open);
     }
 
     /// Makes the packet's source the current one, and returns its strand there.
-    fn find(&mut self, heard: &Heard<'_>, reading: &Reading) -> Option<usize> {
-        let known = self.sources.iter().position(|source| source.address == heard.source);
+    fn find(&mut self, packet: &StreamPacket<'_>, reading: &Reading) -> Option<usize> {
+        let known = self.sources.iter().position(|source| source.address == packet.source);
         self.current = known.unwrap_or(self.sources.len());
         let strand = known.and_then(|source| self.sources[source].strand_of(reading));
         if strand.is_some() || !self.is_open {
             return strand;
         }
-        if self.current == MOST_SOURCES || self.strands == MOST_THREADS {
+        if self.current == MOST_SOURCES || self.streams == MOST_THREADS {
             self.ignored.beyond_caps += 1;
             return None;
         }
-        self.sources.extend(known.is_none().then(|| Source::new(heard)));
-        self.strands += 1;
+        self.sources.extend(known.is_none().then(|| Source::new(packet)));
+        self.streams += 1;
         Some(self.sources[self.current].add_strand(&self.format, reading, self.wait_ns))
     }
 
@@ -136,14 +124,14 @@ impl Sources {
         self.sources.iter().all(Source::is_settled)
     }
 
-    /// Ends an interval. `harvests` must have been emptied, and comes back with one for each source.
-    pub fn harvest(&mut self, harvests: &mut Vec<Harvest>) {
-        harvests.resize_with(self.sources.len(), Harvest::default);
-        self.sources.iter_mut().zip(harvests).for_each(|(source, harvest)| source.harvest(harvest));
+    /// Ends an interval. `intervals` must have been emptied, and comes back with one for each source.
+    pub fn harvest(&mut self, intervals: &mut Vec<SourceInterval>) {
+        intervals.resize_with(self.sources.len(), SourceInterval::default);
+        self.sources.iter_mut().zip(intervals).for_each(|(source, interval)| source.end_interval(interval));
     }
 
-    /// Books all that is still missing, for the last harvest to take.
-    pub fn finish(&mut self) -> Vec<SourceAccount> {
+    /// Books all that is still missing, for the last interval to take.
+    pub fn finish(&mut self) -> Vec<SourceTotals> {
         self.close();
         self.sources.iter_mut().map(Source::finish).collect()
     }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::distribution::Distribution;
+use super::distribution::Distribution;
 
 const MOST_EVEN_BARS: i128 = 12;
 
@@ -56,7 +56,7 @@ pub fn bars(distribution: &Distribution) -> Vec<Bar> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::recorder::Recorder;
+    use crate::measure::recorder::Recorder;
 
     #[test]
     fn an_outlier_gets_its_own_bar_and_leaves_the_body_resolved() {

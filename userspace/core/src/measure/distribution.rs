@@ -146,7 +146,7 @@ pub struct Stats {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::recorder::Recorder;
+    use crate::measure::recorder::Recorder;
 
     fn of(baseline: i64, values: &[i64]) -> Option<Distribution> {
         let mut recorder = Recorder::default();

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::record::utc_of_ns;
-use crate::trial::named;
+use crate::named::named;
+use crate::time::utc_of_ns;
 
 named! {
     EventKind {

@@ -1,6 +1,6 @@
 //! The losses, reordering and silences of one interval, each with its time, in memory that is allocated once.
 
-use crate::event::EventKind;
+use super::event::EventKind;
 use crate::time::{MILLISECOND, Stamp};
 
 /// Of each kind in one interval. The rest are summarised.
@@ -70,7 +70,7 @@ impl Incidents {
 
 /// What places an interval on a timeline.
 #[derive(Clone, Debug, Default)]
-pub struct Stretch {
+pub struct IntervalIncidents {
     pub began: Stamp,
     pub incidents: Vec<(EventKind, Incident)>,
 }

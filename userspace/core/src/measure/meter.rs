@@ -1,8 +1,8 @@
 //! The measurement of one flow. Both engines and `analyze` feed every packet through here.
 
-use crate::recorder::Recorder;
-use crate::sequence::{Loss, Seen, Sequence};
-use crate::tally::Block;
+use super::recorder::Recorder;
+use super::sequence::{Loss, Seen, Sequence};
+use super::tally::Block;
 use crate::time::{SECOND, Stamp};
 use crate::trial::{FlowSpec, Pattern};
 
@@ -23,11 +23,11 @@ pub struct Packet {
 }
 
 /// Hears of each loss as it becomes final.
-pub trait LossWitness {
+pub trait LossObserver {
     fn lost(&mut self, loss: Loss);
 }
 
-impl LossWitness for () {
+impl LossObserver for () {
     fn lost(&mut self, _: Loss) {}
 }
 
@@ -87,7 +87,7 @@ pub fn gaps_for(packets_per_second: f64, wait_ns: i64) -> usize {
 fn booker<'a>(
     block: &'a mut Block,
     losses: &'a mut Losses,
-    witness: &'a mut impl LossWitness,
+    observer: &'a mut impl LossObserver,
 ) -> impl FnMut(Loss) + 'a {
     |loss| {
         block.counts.lost += loss.packets;
@@ -108,7 +108,7 @@ fn booker<'a>(
             (None, None) => Default::default(),
         };
         block.incidents.loss(span, loss.packets, loss.delay_before_ns);
-        witness.lost(loss);
+        observer.lost(loss);
     }
 }
 
@@ -170,7 +170,7 @@ impl Meter {
 
     /// Returns whether the packet is one of the flow's own, rather than an implausible one.
     #[inline]
-    pub fn record(&mut self, packet: &Packet, witness: &mut impl LossWitness) -> bool {
+    pub fn record(&mut self, packet: &Packet, observer: &mut impl LossObserver) -> bool {
         if packet.sequence >= self.ceiling {
             self.ignore();
             return false;
@@ -179,7 +179,7 @@ impl Meter {
             || self.record_run(packet.sequence, packet.marks, &[[packet.sent, packet.arrived]], |times| Some(*times))
                 == 0
         {
-            self.record_unusual(packet, witness);
+            self.record_unusual(packet, observer);
         }
         true
     }
@@ -218,10 +218,10 @@ impl Meter {
     }
 
     #[inline(never)]
-    fn record_unusual(&mut self, packet: &Packet, witness: &mut impl LossWitness) {
+    fn record_unusual(&mut self, packet: &Packet, observer: &mut impl LossObserver) {
         self.usual = NONE_IS_USUAL;
         if packet.sequence != self.sequence.next() || !packet.intact {
-            self.book_overdue(packet.arrived, witness);
+            self.book_overdue(packet.arrived, observer);
         }
         let (delay, times) =
             (packet.intact.then(|| packet.arrived - packet.sent), (self.latest_arrival(), packet.arrived));
@@ -229,7 +229,7 @@ impl Meter {
             packet.sequence,
             times,
             delay,
-            &mut booker(&mut self.block, &mut self.losses, witness),
+            &mut booker(&mut self.block, &mut self.losses, observer),
         );
         let counts = &mut self.block.counts;
         match seen {
@@ -288,14 +288,14 @@ impl Meter {
     }
 
     /// Books what is overdue at `now`. Every packet that arrived before then must have been recorded.
-    pub fn book_overdue(&mut self, now: Stamp, witness: &mut impl LossWitness) {
-        self.sequence.book_overdue(now, self.wait_ns, &mut booker(&mut self.block, &mut self.losses, witness));
+    pub fn book_overdue(&mut self, now: Stamp, observer: &mut impl LossObserver) {
+        self.sequence.book_overdue(now, self.wait_ns, &mut booker(&mut self.block, &mut self.losses, observer));
     }
 
     /// Books all that is still missing of the `sent` packets.
-    pub fn finish(&mut self, sent: u64, witness: &mut impl LossWitness) {
+    pub fn finish(&mut self, sent: u64, observer: &mut impl LossObserver) {
         let last_arrival = self.latest_arrival();
-        self.sequence.finish(sent, last_arrival, &mut booker(&mut self.block, &mut self.losses, witness));
+        self.sequence.finish(sent, last_arrival, &mut booker(&mut self.block, &mut self.losses, observer));
     }
 
     /// Ends an interval: returns its block and goes on with an empty one.

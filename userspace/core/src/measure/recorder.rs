@@ -3,7 +3,7 @@
 //! Its bins are HdrHistogram's for three significant digits, on either side of a baseline. That crate's own `record`
 //! takes about a hundred instructions, and a packet has three values, so the counting is done here.
 
-use crate::distribution::{Distribution, FINE_BITS};
+use super::distribution::{Distribution, FINE_BITS};
 
 /// Room is made in advance for values within 2^16 of the baseline. One beyond grows the histogram, which then stays so.
 const PREALLOCATED: usize = slot_of((1 << 16) - 1) + 2;

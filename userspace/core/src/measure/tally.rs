@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::distribution::{Distribution, FINE_BITS};
-use crate::incident::{Incidents, Stretch};
-use crate::recorder::Recorder;
+use super::distribution::{Distribution, FINE_BITS};
+use super::incident::{Incidents, IntervalIncidents};
+use super::recorder::Recorder;
 use crate::time::Stamp;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -179,8 +179,8 @@ pub struct Block {
 
 impl Block {
     /// Call it before `take`, or not at all.
-    pub fn take_stretch(&mut self) -> Stretch {
-        Stretch { began: self.began, incidents: self.incidents.take() }
+    pub fn take_stretch(&mut self) -> IntervalIncidents {
+        IntervalIncidents { began: self.began, incidents: self.incidents.take() }
     }
 
     /// Empties the block for reuse.

@@ -6,10 +6,10 @@ use etherparse::{IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, Vla
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Context, Failure, Result};
-use crate::probe::{Kind, LARGEST_PAYLOAD, PROBE_BYTES, Probe, SEQUENCE_MASK, pattern};
+use super::probe::{Kind, LARGEST_PAYLOAD, PROBE_BYTES, Probe, SEQUENCE_MASK, pattern};
+use super::vdif::LEAD_BYTES;
+use crate::findings::{Context, Failure, Result};
 use crate::time::Stamp;
-use crate::vdif::LEAD_BYTES;
 
 /// Both engines send with this TTL, so the receiver can count the hops.
 pub const SENT_TTL: u8 = 64;

@@ -5,11 +5,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Failure, Result};
-use crate::probe::{PROBE_BYTES, Probe, SEQUENCE_BITS};
+use super::probe::{PROBE_BYTES, Probe, SEQUENCE_BITS};
+use crate::findings::{Failure, Result};
 use crate::show;
 use crate::time::{SECOND, Stamp};
-use crate::trial::{FlowSpec, PathFacts, Pattern};
 use crate::units::parse_bps;
 
 pub const VTP_BYTES: usize = 8;
@@ -21,7 +20,7 @@ pub const LEAD_BYTES: usize = VTP_BYTES + HEADER_BYTES;
 pub const USUAL_STATION: u16 = u16::from_be_bytes(*b"WP");
 /// The frame number has 24 bits.
 pub const MOST_FRAMES_PER_SECOND: u32 = 1 << 24;
-const USUAL_SAMPLE_BYTES: u32 = 8000;
+pub(crate) const USUAL_SAMPLE_BYTES: u32 = 8000;
 const SAMPLE_BPS: std::ops::RangeInclusive<u64> = 128_000_000..=8_192_000_000;
 const INVALID: u32 = 1 << 31;
 /// Version 1, and 2^4 channels.
@@ -119,11 +118,12 @@ impl Vdif {
         u32::try_from(frames).ok().filter(|frames| (1..=MOST_FRAMES_PER_SECOND).contains(frames))
     }
 
-    fn largest_payload(self, most: u32) -> Option<u32> {
+    pub(crate) fn largest_payload(self, most: u32) -> Option<u32> {
         (0..=most).rev().find(|bytes| self.frames_per_second(*bytes).is_some())
     }
 
-    fn pattern(self, payload_bytes: u32) -> Result<Pattern> {
+    /// The gap between frames of this size.
+    pub(crate) fn gap_ns(self, payload_bytes: u32) -> Result<f64> {
         if !SAMPLE_BPS.contains(&self.sample_bps) {
             return Err(Failure::input("VDIF flows carry 128M to 8192M of samples"));
         }
@@ -139,22 +139,7 @@ impl Vdif {
             ))
             .hint(remedy)
         })?;
-        Ok(Pattern::Paced { gap_ns: 1e9 / f64::from(frames) })
-    }
-
-    /// `flow` as VDIF frames. With no `payload_bytes` they hold 8000 bytes of samples, or as many fewer as it takes to
-    /// fit the path and fill each second.
-    pub fn flow(self, flow: FlowSpec, path: &PathFacts, payload_bytes: Option<u32>) -> Result<FlowSpec> {
-        let most = path.largest_payload.min(USUAL_SAMPLE_BYTES + LEAD_BYTES as u32);
-        let payload_bytes = payload_bytes.or_else(|| self.largest_payload(most)).unwrap_or(most);
-        let pattern = self.pattern(payload_bytes)?;
-        path.check_size(payload_bytes)?;
-        Ok(FlowSpec { payload_bytes, pattern, reply_bytes: None, vdif: Some(self), ..flow })
-    }
-
-    pub(crate) fn validate(self, flow: &FlowSpec) -> Result<()> {
-        let is_in_step = self.pattern(flow.payload_bytes)? == flow.pattern;
-        is_in_step.then_some(()).ok_or_else(|| Failure::input("a VDIF flow is paced by its sample rate alone"))
+        Ok(1e9 / f64::from(frames))
     }
 }
 
@@ -178,15 +163,14 @@ pub struct Framer {
 }
 
 impl Framer {
-    /// `None` unless `flow` is a valid VDIF flow. Until it is started its frames are marked invalid, for path checks.
-    pub fn new(flow: &FlowSpec) -> Option<Self> {
-        let vdif = flow.vdif?;
+    /// `None` unless the payload holds a whole frame at the rate of `vdif`.
+    pub(crate) fn with_payload(vdif: Vdif, payload_bytes: u32) -> Option<Self> {
         Some(Self {
             seconds: INVALID,
             frame: 0,
             epoch: 0,
-            frames_per_second: vdif.frames_per_second(flow.payload_bytes)?,
-            words_2_and_3: words_2_and_3(flow.payload_bytes as usize, vdif.station),
+            frames_per_second: vdif.frames_per_second(payload_bytes)?,
+            words_2_and_3: words_2_and_3(payload_bytes as usize, vdif.station),
             skipped: (0, 0),
         })
     }

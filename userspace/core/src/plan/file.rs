@@ -3,15 +3,14 @@
 use std::convert::Infallible;
 use std::time::UNIX_EPOCH;
 
-use super::plan::{Load, Plan, PlannedFlow, Repeat, Site};
+use super::schedule::{Load, Plan, PlannedFlow, Repeat, Site};
 use super::table::{self, Table, likeliest};
 use crate::access::parse_host;
-use crate::failure::{Failure, Result};
-use crate::probe::SERVER_PORT;
-use crate::trial::{EndChoice, Engine, FlowSettings, MOST_FLOWS, XdpMode, check_payload, parse_spread};
+use crate::findings::{Failure, Result};
+use crate::packet::probe::SERVER_PORT;
+use crate::packet::vdif::{USUAL_STATION, Vdif, parse_sample_rate, parse_station};
+use crate::trial::{EndChoice, Engine, FlowSettings, MOST_FLOWS, Thresholds, XdpMode, check_payload, parse_spread};
 use crate::units::{Rate, parse_positive_duration, parse_share};
-use crate::vdif::{USUAL_STATION, Vdif, parse_sample_rate, parse_station};
-use crate::verdict::Thresholds;
 
 const PLAN_KEYS: &[&str] = &["duration", "start", "interval", "key_file", "repeat", "defaults", "host", "flow"];
 const HOST_KEYS: &[&str] = &["name", "key_file", "data_address"];
@@ -224,7 +223,14 @@ fn repeat(table: Table<'_>) -> Result<Repeat> {
     })
 }
 
-pub fn parse(source: &str) -> Result<Plan> {
+impl Plan {
+    /// Names the line of any mistake.
+    pub fn parse(text: &str) -> Result<Self> {
+        parse(text)
+    }
+}
+
+fn parse(source: &str) -> Result<Plan> {
     // TOML knows only two of the three ways to end a line, and not the space that a web page may paste.
     let source = source.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
     let entries = table::parse(&source)?;

@@ -3,12 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Failure, Result};
+use crate::findings::{Failure, Result};
+use crate::packet::vdif::Vdif;
 use crate::time::SECOND;
-use crate::trial::{Direction, FlowSettings, FlowSpec, Limit, PathFacts, Pattern};
+use crate::trial::{Direction, FlowSettings, FlowSpec, Limit, PathFacts, Pattern, Thresholds};
 use crate::units::Rate;
-use crate::vdif::Vdif;
-use crate::verdict::Thresholds;
 
 pub const LARGEST_PLAN_BYTES: u64 = 256 << 10;
 
@@ -79,11 +78,6 @@ pub struct Slot {
 }
 
 impl Plan {
-    /// Names the line of any mistake.
-    pub fn parse(text: &str) -> Result<Self> {
-        super::plan_file::parse(text)
-    }
-
     /// How long a flow runs at a time.
     pub fn slot_ns(&self) -> i64 {
         self.repeat.map_or(self.duration_ns, |repeat| repeat.for_ns)
@@ -133,7 +127,7 @@ impl Plan {
     }
 
     /// About how long each flow runs in all.
-    pub(super) fn running_ns(&self) -> i64 {
+    pub(crate) fn running_ns(&self) -> i64 {
         self.repeat.map_or(self.duration_ns, |repeat| {
             (self.duration_ns / repeat.every_ns.max(1)).max(1).saturating_mul(repeat.for_ns)
         })

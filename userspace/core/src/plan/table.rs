@@ -5,7 +5,7 @@ use std::fmt::Display;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::failure::{Failure, Result};
+use crate::findings::{Failure, Result};
 
 #[derive(Clone, Copy)]
 pub struct Table<'a> {

@@ -3,16 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Encapsulation, SENT_TTL};
-use crate::ledger::{OwnDrops, SharedDrops, attribute};
-use crate::pacer::{Bursts, Lateness, Pacer};
-use crate::result::{
-    ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, SubflowResult, TrialResult, Usage, per_second,
-};
-use crate::tally::{Counts, Tally};
+use super::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, SubflowResult, Usage, per_second};
+use super::verdict::Ending;
+use crate::measure::ledger::SharedDrops;
+use crate::measure::tally::{Counts, Tally};
+use crate::packet::frame::{Encapsulation, SENT_TTL};
 use crate::time::MILLISECOND;
+use crate::trial::pacer::{Bursts, Lateness, Pacer};
 use crate::trial::{Direction, Engine, FlowSpec, Pattern};
-use crate::verdict::{Ending, judge};
 
 /// A driver that is working takes frames more often than this.
 pub const LEAST_HOLD_NS: i64 = MILLISECOND;
@@ -113,7 +111,7 @@ pub struct FlowOutcome {
 
 /// What the hosts' own counters say about the flows that went one way.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct WayOutcome {
+pub struct DirectionOutcome {
     pub shared: SharedDrops,
     pub sender: Usage,
     pub receiver: Usage,
@@ -121,8 +119,8 @@ pub struct WayOutcome {
 
 pub struct TrialOutcome {
     pub flows: Vec<FlowOutcome>,
-    pub forward: WayOutcome,
-    pub reverse: WayOutcome,
+    pub forward: DirectionOutcome,
+    pub reverse: DirectionOutcome,
     pub ending: Ending,
     pub warnings: Vec<String>,
 }
@@ -155,7 +153,7 @@ impl FlowOutcome {
         (sent > 1 && slow > sent / 2).then(|| gap_ns * packets.saturating_sub(1) as f64 * slow as f64 / slow_ns as f64)
     }
 
-    fn result(&self, way: &WayOutcome) -> FlowResult {
+    pub(super) fn result(&self, way: &DirectionOutcome) -> FlowResult {
         let Self { spec, sent, tally, drained, .. } = self;
         let bits = self.wire_bits();
         let size = PacketSize { payload_bytes: Some(spec.payload_bytes), wire_bits: Some(bits) };
@@ -218,26 +216,10 @@ fn tidy(bps: f64) -> f64 {
 }
 
 impl TrialOutcome {
-    pub fn way(&self, direction: Direction) -> &WayOutcome {
+    pub fn way(&self, direction: Direction) -> &DirectionOutcome {
         match direction {
             Direction::Forward => &self.forward,
             Direction::Reverse => &self.reverse,
         }
-    }
-
-    pub fn result(&self) -> TrialResult {
-        let mut flows: Vec<_> = self.flows.iter().map(|flow| flow.result(self.way(flow.spec.direction))).collect();
-        for direction in [Direction::Forward, Direction::Reverse] {
-            let own_drops = |flow: &FlowOutcome| {
-                let receiver = flow.drained.as_ref().filter(|_| flow.spec.direction == direction)?.dropped;
-                Some(OwnDrops { lost: flow.tally.counts.lost, sender: flow.sent.dropped, receiver })
-            };
-            let (results, drops): (Vec<_>, Vec<_>) =
-                flows.iter_mut().zip(&self.flows).filter_map(|(result, flow)| Some((result, own_drops(flow)?))).unzip();
-            for (result, lost) in results.into_iter().zip(attribute(&drops, self.way(direction).shared)) {
-                result.lost = lost;
-            }
-        }
-        judge(self, flows)
     }
 }

@@ -1,20 +1,18 @@
 //! The one stream of records behind the live display, the result file and the JSON document.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::distribution::{Distribution, Stats};
-use crate::event::Event;
-use crate::failure::Failure;
-use crate::result::{EndSetup, TrialResult};
-use crate::soak::log::{Checkpoint, Stint, StintEnd};
-use crate::soak::plan::Plan;
-use crate::tally::{Histograms, Tally};
-use crate::tcp::{TcpInterval, TcpSpec};
-use crate::trial::FlowSpec;
+use super::result::{ClockBasis, EndSetup, TrialResult};
+use super::tcp_stream::TcpInterval;
+use crate::findings::Failure;
+use crate::measure::distribution::{Distribution, Stats};
+use crate::measure::event::Event;
+use crate::measure::tally::{Histograms, Tally};
+use crate::packet::frame::Encapsulation;
+use crate::plan::Plan;
+use crate::trial::{FlowSpec, TcpSpec};
 
 /// The version of the JSON document and of the result file.
 pub const SCHEMA: u32 = 1;
@@ -147,35 +145,6 @@ impl Interval {
     }
 }
 
-/// What `--json` prints: the records folded together, less the intervals and fine histograms.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Document {
-    #[serde(flatten)]
-    pub header: Header,
-    pub error: Option<Failure>,
-    pub trials: Vec<TrialResult>,
-    pub summary: Map<String, Value>,
-}
-
-impl Document {
-    pub fn add(&mut self, record: &Record) {
-        match record {
-            Record::Header(header) => self.header = header.clone(),
-            Record::Result { result, .. } => self.trials.push(result.clone()),
-            Record::End { summary, error } => (self.summary, self.error) = (summary.clone(), error.clone()),
-            _ => {}
-        }
-    }
-}
-
-pub fn utc(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time.max(UNIX_EPOCH)).to_string()
-}
-
-pub fn utc_of_ns(since_1970: i64) -> String {
-    utc(UNIX_EPOCH + Duration::from_nanos(since_1970.max(0) as u64))
-}
-
 /// One packet of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum TraceRow {
@@ -187,4 +156,34 @@ pub enum TraceRow {
     /// The first sequence number, and how many.
     #[serde(rename = "l")]
     Lost(u64, u64),
+}
+
+/// An unbroken run of one flow, which its two agents carry on by themselves.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Stint {
+    pub flow: String,
+    /// What the agents know it by, in hexadecimal.
+    pub ticket: String,
+    pub utc_ns: i64,
+    pub until_utc_ns: i64,
+    pub encapsulation: Encapsulation,
+    pub start: FlowStart,
+    /// From its set-up.
+    pub warnings: Vec<String>,
+}
+
+/// The distributions of the flow's current stint so far. Each replaces the one before.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Checkpoint {
+    pub flow: String,
+    pub tally: Tally,
+    pub basis: ClockBasis,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StintEnd {
+    pub flow: String,
+    /// The time up to which the flow was measured.
+    pub utc_ns: i64,
+    pub result: TrialResult,
 }

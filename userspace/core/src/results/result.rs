@@ -3,18 +3,17 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::bars::{Bar, bars};
-use crate::clock::ClockSource;
-use crate::distribution::{Distribution, Stats};
+use super::tcp_stream::StreamResult;
+use super::verdict::Verdict;
 use crate::host::Hosts;
-use crate::ledger::Lost;
-use crate::listen::SourceFacts;
-use crate::pacer::Lateness;
-use crate::tally::Tally;
-use crate::tcp::StreamResult;
+use crate::measure::bars::{Bar, bars};
+use crate::measure::clock::ClockSource;
+use crate::measure::distribution::{Distribution, Stats};
+use crate::measure::ledger::Lost;
+use crate::measure::tally::Tally;
+use crate::packet::vdif::Vdif;
+use crate::trial::pacer::Lateness;
 use crate::trial::{Capture, Engine, Mode, Pattern, Timestamp};
-use crate::vdif::Vdif;
-use crate::verdict::Verdict;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TrialResult {
@@ -306,4 +305,19 @@ impl FlowResult {
             ..Self::default()
         }
     }
+}
+
+/// What a flow's result says of a source beside the usual figures.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SourceFacts {
+    /// Times that its numbers began anew. Nothing is booked as lost across one.
+    pub restarts: u64,
+    /// Packets whose numbers fit no sequence.
+    pub uncounted: u64,
+    pub station: Option<String>,
+    pub threads: Option<Vec<u16>>,
+    /// Frames that the source marked as invalid. They count as received.
+    pub invalid_frames: Option<u64>,
+    /// Of each thread, where frames are counted by their times.
+    pub frames_per_second: Option<u32>,
 }

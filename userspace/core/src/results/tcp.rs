@@ -1,78 +1,13 @@
-//! A TCP trial: what it is asked to do, what its ends report, and what limited each stream.
+//! Turns the samples from a TCP trial's two ends into its result, and finds what limited each stream.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Failure, Result};
-use crate::result::TrialResult;
+use super::result::TrialResult;
+use super::tcp_stream::{StreamResult, TcpInterval, TcpLimit};
+use super::verdict::{Ending, Verdict};
 use crate::show;
-use crate::time::MILLISECOND;
-use crate::trial::{Direction, check_flow_count, check_interval, named};
-use crate::units::LONGEST_DURATION_NS;
-use crate::verdict::{Ending, Verdict};
-
-const WINDOWS: std::ops::RangeInclusive<u32> = 4096..=1 << 29;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct TcpSpec {
-    /// One for each stream.
-    pub directions: Vec<Direction>,
-    pub duration_ns: i64,
-    pub interval_ns: i64,
-    pub congestion: Option<String>,
-    /// The socket buffers at both ends. `None` leaves them to the kernel's tuning.
-    pub window_bytes: Option<u32>,
-    /// For each stream.
-    pub wire_bps: Option<f64>,
-    pub zero_copy: bool,
-    pub dscp: u8,
-    /// The largest UDP payload that the path carries, which TCP can't find by itself through a silent hop.
-    pub largest_payload: u32,
-    /// The same packet's bits on the wire.
-    pub wire_bits: f64,
-}
-
-impl TcpSpec {
-    pub fn validate(&self) -> Result<()> {
-        check_flow_count(self.directions.len())?;
-        check_interval(self.interval_ns)?;
-        let refusal = if !(10 * MILLISECOND..=LONGEST_DURATION_NS).contains(&self.duration_ns) {
-            "a TCP trial lasts between 10ms and 366d"
-        } else if self.window_bytes.is_some_and(|bytes| !WINDOWS.contains(&bytes)) {
-            "a window is between 4K and 512M"
-        } else if self.wire_bps.is_some_and(|bps| !(1e4..=1e13).contains(&bps)) {
-            "TCP is paced at between 10k and 10T"
-        } else if self.dscp > 63
-            || !(100..=65_535).contains(&self.largest_payload)
-            || !(1.0..1e6).contains(&self.wire_bits)
-        {
-            "the DSCP or the path's MTU is out of range"
-        } else {
-            return Ok(());
-        };
-        Err(Failure::input(refusal))
-    }
-
-    /// TCP's header is 12 bytes longer than UDP's.
-    pub fn segment_bytes(&self) -> u32 {
-        self.largest_payload - 12
-    }
-
-    /// The data in a stream paced at `wire_bps`, less 12 bytes a segment for the timestamp option.
-    pub fn paced_bytes_per_second(&self) -> Option<f64> {
-        self.wire_bps.map(|bps| bps / self.wire_bits * f64::from(self.segment_bytes() - 12))
-    }
-
-    pub fn stream_name(&self, stream: usize) -> String {
-        let direction = self.directions[stream];
-        let same_way = |streams: &[Direction]| streams.iter().filter(|way| **way == direction).count();
-        if same_way(&self.directions) > 1 {
-            format!("{direction}-{}", same_way(&self.directions[..=stream]))
-        } else {
-            direction.to_string()
-        }
-    }
-}
+use crate::trial::TcpSpec;
 
 /// One end's running totals for a stream.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -102,52 +37,6 @@ pub struct Info {
     /// Time held back by the receiver's window, and by the sender's buffer.
     pub window_limited_ns: i64,
     pub buffer_limited_ns: i64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct TcpInterval {
-    pub trial: usize,
-    pub stream: String,
-    pub start_ns: i64,
-    pub end_ns: i64,
-    pub bytes: u64,
-    pub goodput_bps: Option<f64>,
-    pub retransmits: Option<u64>,
-    pub cwnd_bytes: Option<u64>,
-    pub rtt_ns: Option<i64>,
-}
-
-named! {
-    TcpLimit {
-        Request = "request",
-        SenderCpu = "sender-cpu",
-        ReceiverCpu = "receiver-cpu",
-        Path = "path",
-        ReceiveWindow = "receive-window",
-        SendBuffer = "send-buffer",
-        Unknown = "unknown",
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct StreamResult {
-    pub name: String,
-    pub direction: Direction,
-    /// Read by the receiver.
-    pub bytes: u64,
-    pub goodput_bps: Option<f64>,
-    pub retransmits: Option<u64>,
-    pub congestion: Option<String>,
-    pub segment_bytes: Option<u32>,
-    pub min_rtt_ns: Option<i64>,
-    /// Over the intervals' ends.
-    pub mean_rtt_ns: Option<f64>,
-    pub max_cwnd_bytes: Option<u64>,
-    /// Of one core.
-    pub sender_cpu_percent: Option<f64>,
-    pub receiver_cpu_percent: Option<f64>,
-    pub limited_by: TcpLimit,
-    pub reason: String,
 }
 
 /// A stream's latest samples, and what has been gathered from the earlier ones.

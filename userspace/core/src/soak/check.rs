@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::failure::{Failure, Result};
-use crate::record::FlowStart;
+use crate::findings::{Failure, Result};
+use crate::results::record::FlowStart;
 use crate::show;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -20,12 +20,12 @@ pub struct CheckedFlow {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Findings {
+pub struct CheckResult {
     pub flows: Vec<CheckedFlow>,
     pub warnings: Vec<String>,
 }
 
-impl Findings {
+impl CheckResult {
     fn first_error(&self, counts: impl Fn(&CheckedFlow) -> bool) -> Result<()> {
         let error = |flow: &CheckedFlow| Some(flow.error.clone()?.at(&flow.name));
         self.flows.iter().filter(|flow| counts(flow)).find_map(error).map_or(Ok(()), Err)
@@ -56,3 +56,6 @@ pub fn overloads(flows: impl Iterator<Item = (f64, [(String, Option<f64>); 2])>)
     };
     ports.into_iter().filter_map(overload).collect()
 }
+
+#[doc(hidden)]
+pub use crate::compat::in_soak_check::*;

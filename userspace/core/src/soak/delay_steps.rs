@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::event::{Event, EventKind};
-use crate::record::Interval;
+use crate::measure::event::{Event, EventKind};
+use crate::results::record::Interval;
 use crate::time::MICROSECOND;
 
 /// Intervals on each side of a step.

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Event, EventKind};
-use crate::incident::{Incident, Stretch};
-use crate::record::Interval;
-use crate::tally::Tally;
+use crate::measure::event::{Event, EventKind};
+use crate::measure::incident::{Incident, IntervalIncidents};
+use crate::measure::tally::Tally;
+use crate::results::record::Interval;
 use crate::time::Stamp;
 use crate::trial::FlowSpec;
 
@@ -79,7 +79,12 @@ impl Journal {
         self.entries.len() < MOST_ENTRIES
     }
 
-    pub fn add(&mut self, [start_ns, end_ns]: [i64; 2], tally: &Tally, Stretch { began, incidents }: Stretch) {
+    pub fn add(
+        &mut self,
+        [start_ns, end_ns]: [i64; 2],
+        tally: &Tally,
+        IntervalIncidents { began, incidents }: IntervalIncidents,
+    ) {
         // With no coordinator to say that the sender has finished, the receiver waits on after the end.
         let last_arrival_ns = tally.counts.last_arrival.map_or(0, |at| start_ns.saturating_add(at - began));
         let end_ns = end_ns.min(self.duration_ns.max(last_arrival_ns)).max(start_ns);

@@ -2,52 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::delay_steps::DelaySteps;
 use super::journal::Allowance;
 use super::warnings::Warnings;
-use crate::event::{Event, EventKind};
-use crate::frame::Encapsulation;
-use crate::ledger::Lost;
-use crate::pacer::Lateness;
-use crate::record::{FlowStart, Interval, Record};
-use crate::replay::IntervalSum;
-use crate::result::{ClockBasis, FlowResult, TrialResult, ratio};
-use crate::tally::{Counts, Tally};
+use crate::measure::event::{Event, EventKind};
+use crate::measure::ledger::Lost;
+use crate::measure::tally::{Counts, Tally};
+use crate::results::interval_sum::IntervalSum;
+use crate::results::record::{FlowStart, Interval, Record};
+use crate::results::result::{ClockBasis, FlowResult, ratio};
+use crate::results::verdict::Verdict;
 use crate::trial::FlowSpec;
-use crate::verdict::Verdict;
-
-/// An unbroken run of one flow, which its two agents carry on by themselves.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Stint {
-    pub flow: String,
-    /// What the agents know it by, in hexadecimal.
-    pub ticket: String,
-    pub utc_ns: i64,
-    pub until_utc_ns: i64,
-    pub encapsulation: Encapsulation,
-    pub start: FlowStart,
-    /// From its set-up.
-    pub warnings: Vec<String>,
-}
-
-/// The distributions of the flow's current stint so far. Each replaces the one before.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Checkpoint {
-    pub flow: String,
-    pub tally: Tally,
-    pub basis: ClockBasis,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct StintEnd {
-    pub flow: String,
-    /// The time up to which the flow was measured.
-    pub utc_ns: i64,
-    pub result: TrialResult,
-}
+use crate::trial::pacer::Lateness;
 
 #[derive(Clone)]
 pub struct OpenStint {
@@ -237,3 +203,6 @@ impl FlowLog {
         Some((flow, totals.sum.tally, warnings))
     }
 }
+
+#[doc(hidden)]
+pub use crate::compat::in_soak_log::*;

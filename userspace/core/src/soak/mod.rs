@@ -1,6 +1,6 @@
 //! Days-long flows between many hosts.
 //!
-//! A flow runs in *stints*: one for each repeat of the [`plan`], and a new one after each break. During a stint the
+//! A flow runs in *stints*: one for each repeat of the [plan](crate::plan), and a new one after each break. During a stint the
 //! receiving agent writes a [`journal`], which the coordinator copies into its records. A [`log`] folds one flow's
 //! records, and the [`timeline`] those of all flows, whether they are live or come from a file.
 
@@ -10,8 +10,8 @@ mod delay_steps;
 pub mod journal;
 pub mod log;
 pub mod patterns;
-pub mod plan;
-mod plan_file;
-mod table;
 pub mod timeline;
 mod warnings;
+
+#[doc(hidden)]
+pub use crate::compat::in_soak::*;

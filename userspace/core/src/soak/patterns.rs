@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::record::utc_of_ns;
-use crate::time::{MILLISECOND, SECOND};
+use crate::time::{MILLISECOND, SECOND, utc_of_ns};
 
 /// A flow's losses that are closer together than this are one group.
 pub const GROUP_GAP_NS: i64 = 10 * SECOND;

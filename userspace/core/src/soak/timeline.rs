@@ -9,14 +9,16 @@ use super::cycles::Series;
 use super::journal::MOST_EXACT_EVENTS;
 use super::log::FlowLog;
 use super::patterns::{self, COINCIDENCE_NS, GROUP_GAP_NS, LossGroup, Span};
-use super::plan::Plan;
-use crate::event::{Event, EventKind};
-use crate::record::{Interval, Record, utc_of_ns};
-use crate::result::TrialResult;
+use crate::measure::event::{Event, EventKind};
+use crate::measure::tally::Tally;
+use crate::named::named;
+use crate::plan::Plan;
+use crate::results::record::{Interval, Record};
+use crate::results::result::TrialResult;
+use crate::results::verdict::Verdict;
 use crate::show::{self, counted};
-use crate::tally::Tally;
-use crate::trial::{MOST_FLOWS, named};
-use crate::verdict::Verdict;
+use crate::time::utc_of_ns;
+use crate::trial::MOST_FLOWS;
 
 /// The most items in each of the summary's lists. The result file has every event.
 pub const MOST_LISTED: usize = 1000;
@@ -277,7 +279,8 @@ impl Summary {
 }
 
 fn answer(trial: &TrialResult, summary: &Summary, elapsed_ns: i64) -> String {
-    let sum = |of: fn(&crate::result::FlowResult) -> u64| trial.flows.iter().map(of).fold(0, u64::saturating_add);
+    let sum =
+        |of: fn(&crate::results::result::FlowResult) -> u64| trial.flows.iter().map(of).fold(0, u64::saturating_add);
     let (sent, lost) = (sum(|flow| flow.sender.packets), sum(|flow| flow.lost.total));
     if sent == 0 {
         return "Nothing was measured.".into();

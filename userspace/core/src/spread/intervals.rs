@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::event::EventKind;
-use crate::incident::{Incident, Stretch};
-use crate::tally::Tally;
+use crate::measure::event::EventKind;
+use crate::measure::incident::{Incident, IntervalIncidents};
+use crate::measure::tally::Tally;
 
 /// What a receiver measured in one interval.
 #[derive(Clone, Debug, Default)]
@@ -12,7 +12,7 @@ pub struct IntervalReport {
     /// From the flow's first arrival.
     pub range_ns: [i64; 2],
     pub tally: Tally,
-    pub stretch: Stretch,
+    pub stretch: IntervalIncidents,
 }
 
 /// The sub-flows' intervals must lie on one grid. A receiver that is behind makes an interval longer, and the flow's
@@ -73,7 +73,7 @@ fn join_concurrent(parts: Vec<IntervalReport>) -> Option<IntervalReport> {
     let began = parts.iter().map(|part| part.stretch.began).min()?;
     let tally = Tally::of_concurrent(parts.iter().map(|part| &part.tally));
     let incidents = join_overlapping(parts.into_iter().flat_map(|part| part.stretch.incidents).collect());
-    Some(IntervalReport { range_ns: [start_ns, end_ns], tally, stretch: Stretch { began, incidents } })
+    Some(IntervalReport { range_ns: [start_ns, end_ns], tally, stretch: IntervalIncidents { began, incidents } })
 }
 
 /// A fault of the path shows in every sub-flow at once, and is one incident of the flow.

@@ -1,8 +1,8 @@
 //! Divides a flow into sub-flows, and adds their totals up again.
 
-use crate::outcome::{Drained, Sent};
-use crate::pacer::Lateness;
-use crate::result::{ClockBasis, QueueCount};
+use crate::results::outcome::{Drained, Sent};
+use crate::results::result::{ClockBasis, QueueCount};
+use crate::trial::pacer::Lateness;
 use crate::trial::{FlowSpec, Limit, Pattern};
 
 /// The flow's sub-flows, which take its packets in turn. Sub-flow n must start n of the flow's gaps after the first.
@@ -98,8 +98,8 @@ fn add_queue_counts(sums: &mut Vec<QueueCount>, more: &[QueueCount]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pacer::Pacer;
     use crate::time::{MILLISECOND, Mono};
+    use crate::trial::pacer::Pacer;
     use crate::trial::{Direction, FlowSettings};
 
     fn flow(subflows: u32, limit: Limit) -> FlowSpec {

@@ -2,8 +2,8 @@
 //!
 //! A warm-up runs at the rate asked, with packets that don't count, and measures how busy that keeps the workers.
 
-use crate::outcome::FlowOutcome;
-use crate::result::FlowResult;
+use crate::results::outcome::FlowOutcome;
+use crate::results::result::FlowResult;
 use crate::time::MILLISECOND;
 use crate::trial::{FlowSettings, FlowSpec, Limit};
 

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::pattern::{Limit, Pattern};
 use crate::time::{MICROSECOND, MILLISECOND, Mono};
-use crate::trial::{Limit, Pattern};
 
 /// Deadlines are kept to 2^-32 ns.
 const FRACTION_BITS: u32 = 32;
@@ -38,7 +38,7 @@ pub struct Bursts {
     pub slow_ns: i64,
 }
 
-enum Rhythm {
+enum Schedule {
     FlatOut,
     Echo,
     Even,
@@ -47,7 +47,7 @@ enum Rhythm {
 }
 
 pub struct Pacer {
-    rhythm: Rhythm,
+    schedule: Schedule,
     gap: i128,
     /// Moved on by each stall.
     start: i128,
@@ -63,14 +63,14 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(pattern: Pattern, limit: Limit, catch_up_ns: i64, start: Mono, seed: u64) -> Self {
-        let (rhythm, gap_ns) = match pattern {
-            Pattern::Max => (Rhythm::FlatOut, 0.0),
-            Pattern::Request | Pattern::Reply => (Rhythm::Echo, 0.0),
-            Pattern::Paced { gap_ns } => (Rhythm::Even, gap_ns),
-            Pattern::Poisson { gap_ns } => (Rhythm::Poisson(fastrand::Rng::with_seed(seed)), gap_ns),
+        let (schedule, gap_ns) = match pattern {
+            Pattern::Max => (Schedule::FlatOut, 0.0),
+            Pattern::Request | Pattern::Reply => (Schedule::Echo, 0.0),
+            Pattern::Paced { gap_ns } => (Schedule::Even, gap_ns),
+            Pattern::Poisson { gap_ns } => (Schedule::Poisson(fastrand::Rng::with_seed(seed)), gap_ns),
             Pattern::Burst { gap_ns, packets, period_ns } => {
                 let pause = fixed(period_ns - gap_ns * packets as f64);
-                (Rhythm::Bursts { packets, sent: 0, pause, began: start }, gap_ns)
+                (Schedule::Bursts { packets, sent: 0, pause, began: start }, gap_ns)
             }
         };
         let (end, left) = match limit {
@@ -79,7 +79,7 @@ impl Pacer {
         };
         let start = i128::from(start.0) << FRACTION_BITS;
         let (lateness, bursts) = Default::default();
-        Self { rhythm, gap: fixed(gap_ns), start, due: start, scheduled: 0, end, left, catch_up_ns, lateness, bursts }
+        Self { schedule, gap: fixed(gap_ns), start, due: start, scheduled: 0, end, left, catch_up_ns, lateness, bursts }
     }
 
     /// The next packet's deadline, or `None` once all have been claimed.
@@ -95,8 +95,8 @@ impl Pacer {
     pub fn claim(&mut self, now: Mono, most: usize) -> usize {
         let Some(due) = self.next_due().filter(|due| *due <= now) else { return 0 };
         let late = now - due;
-        if matches!(self.rhythm, Rhythm::FlatOut | Rhythm::Echo) {
-            if late > LEAST_FLAT_OUT_STALL_NS && matches!(self.rhythm, Rhythm::FlatOut) {
+        if matches!(self.schedule, Schedule::FlatOut | Schedule::Echo) {
+            if late > LEAST_FLAT_OUT_STALL_NS && matches!(self.schedule, Schedule::FlatOut) {
                 self.book_stall(late);
             }
             self.due = i128::from(now.0) << FRACTION_BITS;
@@ -111,7 +111,7 @@ impl Pacer {
             self.due += i128::from(late) << FRACTION_BITS;
             self.start += i128::from(late) << FRACTION_BITS;
         }
-        if matches!(self.rhythm, Rhythm::Even) {
+        if matches!(self.schedule, Schedule::Even) {
             return self.claim_evenly(now, self.left.min(most as u64));
         }
         let mut claimed = 0;
@@ -127,7 +127,7 @@ impl Pacer {
     /// The engine has yet to take what was claimed. Flat out, waiting for it is no stall.
     #[inline]
     pub fn wait_for_room(&mut self, now: Mono) {
-        if matches!(self.rhythm, Rhythm::FlatOut) {
+        if matches!(self.schedule, Schedule::FlatOut) {
             self.claim(now, 0);
         }
     }
@@ -161,10 +161,10 @@ impl Pacer {
 
     #[inline]
     fn next_gap(&mut self, now: Mono) -> i128 {
-        match &mut self.rhythm {
-            Rhythm::FlatOut | Rhythm::Echo | Rhythm::Even => self.gap,
-            Rhythm::Poisson(random) => (self.gap as f64 * -(1.0 - random.f64()).ln()) as i128,
-            Rhythm::Bursts { packets, sent, pause, began } => {
+        match &mut self.schedule {
+            Schedule::FlatOut | Schedule::Echo | Schedule::Even => self.gap,
+            Schedule::Poisson(random) => (self.gap as f64 * -(1.0 - random.f64()).ln()) as i128,
+            Schedule::Bursts { packets, sent, pause, began } => {
                 if *sent == 0 {
                     *began = now;
                 }

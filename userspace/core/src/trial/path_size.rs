@@ -1,6 +1,6 @@
 //! Finds the largest payload that a path carries, without trusting ICMP and without taking loss for a limit.
 
-use crate::probe::PROBE_BYTES;
+use crate::packet::probe::PROBE_BYTES;
 
 /// A size is too large once this many of its probes in a row went unanswered while smaller ones got through.
 /// On a path that loses a fifth of its packets each way, that misleads once in 200,000 times.

@@ -3,13 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Failure, Result};
-use crate::frame::Encapsulation;
-use crate::probe::{Kind, LARGEST_PAYLOAD, PROBE_BYTES};
+use super::mode::{Capture, Direction, EndChoice, Engine, Mode, TimestampChoice};
+use super::pattern::{Limit, Pattern};
+use crate::findings::{Failure, Result};
+use crate::packet::probe::{Kind, LARGEST_PAYLOAD, PROBE_BYTES};
+use crate::packet::vdif::{LEAD_BYTES, Vdif};
 use crate::show;
 use crate::time::{MILLISECOND, SECOND};
-use crate::units::{LONGEST_DURATION_NS, Rate};
-use crate::vdif::{LEAD_BYTES, Vdif};
+use crate::units::LONGEST_DURATION_NS;
 
 pub const MOST_FLOWS: usize = 64;
 /// Of one flow, and of all flows of a trial together.
@@ -20,180 +21,6 @@ pub const SHORTEST_INTERVAL_NS: i64 = 10 * MILLISECOND;
 pub const LONGEST_WAIT_NS: i64 = 600 * SECOND;
 pub const DEFAULT_CATCH_UP_NS: i64 = 10 * MILLISECOND;
 const GAPS_NS: std::ops::RangeInclusive<f64> = 1.0..=3600e9;
-
-/// An enum whose variants have one name on the command line, on the wire and in results.
-macro_rules! named {
-    ($(#[$meta:meta])* $name:ident { $($(#[$attribute:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-        pub enum $name {
-            $($(#[$attribute])* #[serde(rename = $text)] $variant),+
-        }
-
-        impl $name {
-            pub const NAMED: &[(&str, Self)] = &[$(($text, Self::$variant)),+];
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $text),+ })
-            }
-        }
-    };
-}
-pub(crate) use named;
-
-named! {
-    /// Forward is from the host that runs the command, or from OUT to IN.
-    Direction { Forward = "forward", Reverse = "reverse" }
-}
-named! { Engine { Xdp = "xdp", Kernel = "kernel" } }
-named! { XdpMode { ZeroCopy = "zero-copy", Native = "native", Generic = "generic" } }
-named! { Capture { Head = "head", Full = "full" } }
-named! {
-    /// How the kernel engine uses its sockets: a call for each packet, for each batch, or batches with GSO and GRO.
-    SocketMode { Plain = "plain", Batched = "batched", Offload = "offload" }
-}
-named! {
-    /// What an end actually runs with.
-    Mode {
-        ZeroCopy = "zero-copy",
-        Native = "native",
-        Generic = "generic",
-        /// An AF_XDP sender without zero-copy. It needs no XDP program, so is neither native nor generic.
-        Copy = "copy",
-        Plain = "plain",
-        Batched = "batched",
-        Offload = "offload",
-    }
-}
-named! {
-    /// Where arrivals are stamped.
-    Timestamp { Hardware = "hardware", Xdp = "xdp", Kernel = "kernel" }
-}
-named! {
-    /// How to relate two hosts' clocks, when not left to choose.
-    ClockChoice { External = "external", Estimated = "estimated" }
-}
-named! {
-    /// Where to stamp arrivals, when not left to choose.
-    TimestampChoice { Hardware = "hardware", Software = "software" }
-}
-
-impl Direction {
-    #[must_use]
-    pub fn opposite(self) -> Self {
-        match self {
-            Self::Forward => Self::Reverse,
-            Self::Reverse => Self::Forward,
-        }
-    }
-}
-
-impl Mode {
-    pub fn engine(self) -> Engine {
-        match self {
-            Self::ZeroCopy | Self::Native | Self::Generic | Self::Copy => Engine::Xdp,
-            Self::Plain | Self::Batched | Self::Offload => Engine::Kernel,
-        }
-    }
-}
-
-/// The user's wishes for one end of a flow. `None` leaves a choice to the agent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct EndChoice {
-    pub engine: Option<Engine>,
-    pub xdp_mode: Option<XdpMode>,
-    pub socket_mode: Option<SocketMode>,
-}
-
-impl EndChoice {
-    pub fn allows_kernel(&self) -> bool {
-        self.ladder(true).iter().any(|mode| mode.engine() == Engine::Kernel)
-    }
-
-    /// The modes to try, best first. A named engine or mode is never stepped down from.
-    pub fn ladder(&self, sending: bool) -> Vec<Mode> {
-        let xdp: &[Mode] = match (self.xdp_mode, sending) {
-            (Some(XdpMode::ZeroCopy), _) => &[Mode::ZeroCopy],
-            (Some(_), true) => &[Mode::Copy],
-            (Some(XdpMode::Native), false) => &[Mode::Native],
-            (Some(XdpMode::Generic), false) => &[Mode::Generic],
-            (None, true) => &[Mode::ZeroCopy, Mode::Copy],
-            (None, false) => &[Mode::ZeroCopy, Mode::Native, Mode::Generic],
-        };
-        let kernel = match self.socket_mode {
-            Some(SocketMode::Plain) => Mode::Plain,
-            Some(SocketMode::Offload) => Mode::Offload,
-            Some(SocketMode::Batched) | None => Mode::Batched,
-        };
-        match (self.engine, self.xdp_mode) {
-            (Some(Engine::Kernel), _) => vec![kernel],
-            (Some(Engine::Xdp), _) | (None, Some(_)) => xdp.to_vec(),
-            (None, None) => [xdp, &[kernel]].concat(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Pattern {
-    Paced {
-        gap_ns: f64,
-    },
-    /// As fast as the sender can.
-    Max,
-    /// Exponential gaps with this mean.
-    Poisson {
-        gap_ns: f64,
-    },
-    /// `packets` at `gap_ns` apart (0 is back to back), once every `period_ns`.
-    Burst {
-        gap_ns: f64,
-        packets: u64,
-        period_ns: f64,
-    },
-    /// One packet at a time, each when the last has been answered.
-    Request,
-    /// The answers to a `Request` flow.
-    Reply,
-}
-
-impl Pattern {
-    /// The mean gap asked for, if any.
-    pub fn mean_gap_ns(self) -> Option<f64> {
-        match self {
-            Self::Paced { gap_ns } | Self::Poisson { gap_ns } => Some(gap_ns),
-            Self::Burst { packets, period_ns, .. } => Some(period_ns / packets as f64),
-            Self::Max | Self::Request | Self::Reply => None,
-        }
-    }
-
-    /// The gap at the pattern's fastest, if it has a limit.
-    pub fn peak_gap_ns(self) -> Option<f64> {
-        match self {
-            Self::Burst { gap_ns, .. } => Some(gap_ns).filter(|gap| *gap > 0.0),
-            other => other.mean_gap_ns(),
-        }
-    }
-
-    pub fn is_echo(self) -> bool {
-        matches!(self, Self::Request | Self::Reply)
-    }
-
-    /// The kind of the packets that count.
-    pub fn kind(self) -> Kind {
-        if self.is_echo() { Kind::ECHO } else { Kind::DATA }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Limit {
-    TimeNs(i64),
-    Count(u64),
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FlowSpec {
@@ -330,6 +157,15 @@ impl FlowSpec {
         }
     }
 
+    fn validate_vdif(&self) -> Result<()> {
+        let Some(vdif) = self.vdif else { return Ok(()) };
+        let gap_ns = vdif.gap_ns(self.payload_bytes)?;
+        if self.pattern != (Pattern::Paced { gap_ns }) {
+            return Err(Failure::input("a VDIF flow is paced by its sample rate alone"));
+        }
+        Ok(())
+    }
+
     fn validate_spread(&self) -> Result<()> {
         let subflows = self.subflows();
         if let Some(why) = self.why_not_spread().filter(|_| subflows > 1) {
@@ -393,7 +229,7 @@ impl FlowSpec {
         if matches!(self.limit, Limit::TimeNs(..=0)) || self.duration_ns().is_some_and(|ns| ns > LONGEST_DURATION_NS) {
             return refuse("a flow must last between 1 ns and 366 days".into());
         }
-        self.vdif.map_or(Ok(()), |vdif| vdif.validate(self))?;
+        self.validate_vdif()?;
         self.settings.validate()?;
         self.validate_spread()
     }
@@ -460,49 +296,4 @@ impl TrialSpec {
         }
         Ok(())
     }
-}
-
-/// What is known of one direction of the path before any load.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct PathFacts {
-    pub encapsulation: Encapsulation,
-    pub largest_payload: u32,
-    /// What sets that size, as a phrase.
-    pub limited_by: String,
-    /// The speed of the sender's port.
-    pub line_bps: Option<f64>,
-    pub round_trip_ns: i64,
-}
-
-impl PathFacts {
-    pub fn check_size(&self, payload_bytes: u32) -> Result<()> {
-        if payload_bytes <= self.largest_payload {
-            return Ok(());
-        }
-        let (largest, limit) = (self.largest_payload, &self.limited_by);
-        let mtu = payload_bytes + self.encapsulation.ip_overhead();
-        Err(Failure::new(format!("the path carries payloads of at most {largest} bytes, not {payload_bytes}: {limit}"))
-            .hint(format!("use --size {largest}, or raise the MTU to {mtu} all along the path")))
-    }
-
-    /// The gap between packets at `rate`; `None` is as fast as possible.
-    pub fn gap_ns(&self, rate: Rate, payload_bytes: u32) -> Result<Option<f64>> {
-        let at_bps = |bps: f64| self.encapsulation.wire_bits(payload_bytes) * 1e9 / bps;
-        Ok(Some(match rate {
-            Rate::Max => return Ok(None),
-            Rate::SpacingNs(ns) => ns,
-            Rate::PacketsPerSecond(pps) => 1e9 / pps,
-            Rate::WireBps(bps) => at_bps(bps),
-            Rate::ShareOfLine(share) => at_bps(share * self.line_bps.ok_or_else(unknown_line_rate)?),
-        }))
-    }
-
-    pub fn paced(&self, rate: Rate, payload_bytes: u32) -> Result<Pattern> {
-        Ok(self.gap_ns(rate, payload_bytes)?.map_or(Pattern::Max, |gap_ns| Pattern::Paced { gap_ns }))
-    }
-}
-
-fn unknown_line_rate() -> Failure {
-    Failure::new("the sender's interface doesn't report its speed, so line rate is unknown")
-        .hint("give --rate in bits per second, like --rate 1G")
 }

@@ -1,16 +1,16 @@
 //! Findings and diagnoses for hosts that no test machine has.
 
-use wirepace_core::host::bottleneck::{Bottleneck, diagnose};
+use wirepace_core::experiment::bottleneck::{Bottleneck, diagnose};
 use wirepace_core::host::counters::{Counters, CpuTime};
 use wirepace_core::host::findings::{self, Severity};
 use wirepace_core::host::pci::{Device, Pcie, Role};
 use wirepace_core::host::pcie_model::tlp_bps;
 use wirepace_core::host::{Facts, HostRecord, Interrupt, Nic, SleepState, System, UpTo};
-use wirepace_core::ledger::Lost;
-use wirepace_core::pacer::Lateness;
-use wirepace_core::result::{EndSetup, FlowResult};
+use wirepace_core::measure::ledger::Lost;
+use wirepace_core::results::result::{EndSetup, FlowResult};
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::Mode;
+use wirepace_core::trial::pacer::Lateness;
 
 /// A card that can do 5 GT/s x8 with an MPS of 512, under a port that can too.
 fn slot(speed_gts: f64, width: u32, mps: u32) -> Vec<Device> {

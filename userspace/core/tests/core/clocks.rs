@@ -1,6 +1,6 @@
 //! The clock fit against a simulated pair of clocks, whose true relation the test knows.
 
-use wirepace_core::clock::{ClockFit, Exchange, Steering};
+use wirepace_core::measure::clock::{ClockFit, Exchange, Steering};
 use wirepace_core::time::{MICROSECOND, MILLISECOND, Mono, SECOND};
 
 const START: i64 = 600 * MILLISECOND;

@@ -8,12 +8,13 @@ use wirepace_core::experiment::profile::Profile;
 use wirepace_core::experiment::search::{Found, Plan, Search};
 use wirepace_core::experiment::sweep::Sweep;
 use wirepace_core::experiment::{Common, Experiment, LimitedBy, Step};
-use wirepace_core::result::EndSetup;
-use wirepace_core::tcp::{self, Info, Sample, Stream, TcpLimit, TcpSpec};
+use wirepace_core::results::result::EndSetup;
+use wirepace_core::results::tcp::{self, Info, Sample, Stream};
+use wirepace_core::results::tcp_stream::TcpLimit;
+use wirepace_core::results::verdict::{Ending, Verdict};
 use wirepace_core::time::{MILLISECOND, SECOND};
-use wirepace_core::trial::{Capture, Direction, Engine, FlowSettings, FlowSpec, Limit, Mode};
+use wirepace_core::trial::{Capture, Direction, Engine, FlowSettings, FlowSpec, Limit, Mode, TcpSpec};
 use wirepace_core::units::Rate;
-use wirepace_core::verdict::{Ending, Verdict};
 
 use crate::link::{CLEAN, Link, assert_near, path};
 

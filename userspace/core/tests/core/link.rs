@@ -1,14 +1,14 @@
 //! A sender, a path and a receiver in virtual time, around the real pacer, meter and verdict.
 
-use wirepace_core::clock::ClockSource;
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::meter::{Meter, Packet};
-use wirepace_core::outcome::{Drained, FlowOutcome, TrialOutcome, WayOutcome};
-use wirepace_core::pacer::Pacer;
-use wirepace_core::result::{ClockBasis, TrialResult};
+use wirepace_core::measure::clock::ClockSource;
+use wirepace_core::measure::meter::{Meter, Packet};
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::outcome::{DirectionOutcome, Drained, FlowOutcome, TrialOutcome};
+use wirepace_core::results::result::{ClockBasis, TrialResult};
+use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{Mono, SECOND, Stamp};
+use wirepace_core::trial::pacer::Pacer;
 use wirepace_core::trial::{FlowSpec, PathFacts, Pattern};
-use wirepace_core::verdict::Ending;
 
 /// Serves one packet at a time, and drops those that find more than `room_ns` of work waiting.
 #[derive(Clone, Copy, Default)]
@@ -122,7 +122,7 @@ impl Link {
         meter.finish(flow.sent.packets, &mut ());
         flow.tally = meter.into_block().take();
         flow.drained = Some(Drained::new(dropped, ClockBasis { clock: ClockSource::Shared, error_bound: Some(0) }));
-        let (forward, reverse) = (WayOutcome::default(), WayOutcome::default());
+        let (forward, reverse) = (DirectionOutcome::default(), DirectionOutcome::default());
         TrialOutcome { flows: vec![flow], forward, reverse, ending: Ending::Completed, warnings: Vec::new() }
     }
 }

@@ -11,9 +11,9 @@ mod reference;
 mod rfc_examples;
 mod trials;
 
-use wirepace_core::meter::{Meter, Packet};
-use wirepace_core::result::{ClockBasis, FlowResult, PacketSize};
-use wirepace_core::tally::Tally;
+use wirepace_core::measure::meter::{Meter, Packet};
+use wirepace_core::measure::tally::Tally;
+use wirepace_core::results::result::{ClockBasis, FlowResult, PacketSize};
 use wirepace_core::time::Stamp;
 
 /// Measures `(sequence, sent, arrived)` in order of arrival, out of `sent` packets.
@@ -34,7 +34,7 @@ fn result(tally: &Tally) -> FlowResult {
 }
 
 /// Every value, ascending. They are exact within 2048 of the baseline.
-fn values(distribution: &Option<wirepace_core::distribution::Distribution>) -> Vec<i64> {
+fn values(distribution: &Option<wirepace_core::measure::distribution::Distribution>) -> Vec<i64> {
     distribution
         .iter()
         .flat_map(|all| &all.bins)

@@ -1,9 +1,9 @@
 //! Plans as people write them, and their mistakes.
 
-use wirepace_core::soak::plan::{Load, Plan, Slot};
+use wirepace_core::packet::vdif::Vdif;
+use wirepace_core::plan::{Load, Plan, Slot};
 use wirepace_core::time::SECOND;
 use wirepace_core::units::Rate;
-use wirepace_core::vdif::Vdif;
 
 const FLOW: &str = "[[flow]]\nfrom = \"a.example.org\"\nto = \"b.example.org\"\nrate = \"1G\"\n";
 

@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use wirepace_core::meter::{Meter, Packet};
-use wirepace_core::tally::Tally;
+use wirepace_core::measure::meter::{Meter, Packet};
+use wirepace_core::measure::tally::Tally;
 use wirepace_core::time::Stamp;
 
 use crate::{sorted, tally, values};

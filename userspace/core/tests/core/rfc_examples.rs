@@ -1,6 +1,6 @@
 //! The RFCs' worked examples. Their packets count from 1 and their times are in ms; here those are 0 and ns.
 
-use wirepace_core::tally::Tally;
+use wirepace_core::measure::tally::Tally;
 
 use crate::{result, sorted, tally, values};
 

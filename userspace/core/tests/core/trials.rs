@@ -1,10 +1,10 @@
 //! Whole trials on the simulated link.
 
-use wirepace_core::result::ClockBasis;
+use wirepace_core::results::result::ClockBasis;
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::{MILLISECOND, SECOND};
-use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
+use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern, Thresholds};
 use wirepace_core::units::Rate;
-use wirepace_core::verdict::{Thresholds, Verdict};
 
 use crate::link::{CLEAN, Link, assert_near, path};
 

@@ -1,47 +1,23 @@
 //! Several runs side by side: what differs in their results, and in how they were set up.
 
-use serde::Serialize;
 use serde_json::{Value, json};
-use wirepace_core::record::Document;
-use wirepace_core::result::FlowResult;
+use wirepace_core::results::document::Document;
+use wirepace_core::results::result::FlowResult;
 use wirepace_core::show::{self, bps, count, percent};
 
-use crate::findings::Findings;
-use crate::flow::ns;
-use crate::setup::{self, Rows};
-use crate::stored::Stored;
-use crate::summary::contender_name;
-use crate::table::{indented, table};
-use crate::{account, answer};
-
-#[derive(Serialize)]
-pub struct Row {
-    pub name: String,
-    /// One for each run, as text. `None` where a run has no such figure.
-    pub values: Vec<Option<String>>,
-}
+use super::rows::{Row, Rows, align};
+use super::setup;
+use crate::store::stored::Stored;
+use crate::store::summary::Summary;
+use crate::text::experiment::contender_name;
+use crate::text::flow::ns;
+use crate::text::table::{indented, table};
+use crate::text::{answer, run};
 
 pub struct Comparison {
     pub names: Vec<String>,
     results: Vec<Row>,
     setup: Vec<Row>,
-}
-
-/// Rows of one name, in order of first appearance.
-pub fn align(columns: &[Rows]) -> Vec<Row> {
-    let mut rows: Vec<Row> = Vec::new();
-    for (index, column) in columns.iter().enumerate() {
-        for (name, value) in column {
-            match rows.iter_mut().find(|row| row.name == *name && row.values[index].is_none()) {
-                Some(row) => row.values[index] = Some(value.clone()),
-                None => {
-                    let values = (0..columns.len()).map(|other| (other == index).then(|| value.clone())).collect();
-                    rows.push(Row { name: name.clone(), values });
-                }
-            }
-        }
-    }
-    rows
 }
 
 fn of_flow(flow: &FlowResult) -> Vec<(&'static str, Option<String>)> {
@@ -72,16 +48,16 @@ fn of_flow(flow: &FlowResult) -> Vec<(&'static str, Option<String>)> {
     ]
 }
 
-fn of_experiment(findings: Findings) -> Vec<(String, Option<String>)> {
+fn of_experiment(findings: Summary) -> Vec<(String, Option<String>)> {
     let mut rows = Vec::new();
     let mut add = |name: &str, value| rows.push((name.to_owned(), value));
     match findings {
-        Findings::Sweep(summary) => summary.points.iter().for_each(|point| {
+        Summary::Sweep(summary) => summary.points.iter().for_each(|point| {
             let at = format!("{} B, {}", point.payload_bytes, point.spacing_ns.map_or("flat out".into(), show::ns));
             add(&format!("{at}: received rate"), point.received_wire_bps.map(bps));
             add(&format!("{at}: loss ratio"), point.loss_ratio.map(percent));
         }),
-        Findings::Latency(summary) => {
+        Summary::Latency(summary) => {
             add("slope", summary.slope_ns_per_byte.map(|slope| format!("{slope:.4} ns a byte")));
             add("intercept", summary.intercept_ns.map(show::ns));
             for point in summary.points {
@@ -89,26 +65,26 @@ fn of_experiment(findings: Findings) -> Vec<(String, Option<String>)> {
                 add(&name, point.round_trip_ns.map(|stats| ns(stats.p50)));
             }
         }
-        Findings::Search(summary) => summary.results.iter().for_each(|found| {
+        Summary::Search(summary) => summary.results.iter().for_each(|found| {
             add(&format!("{} B frames: rate without loss", found.frame_bytes), found.lossless_wire_bps.map(bps));
             add(&format!("{} B frames: limited by", found.frame_bytes), Some(found.limited_by.to_string()));
         }),
-        Findings::Burst(summary) => {
+        Summary::Burst(summary) => {
             add("bottleneck", summary.bottleneck_wire_bps.map(bps));
             add("buffer", summary.buffer_bytes.map(|bytes| show::bytes(bytes as f64)));
             add("longest lossless burst", summary.longest_lossless_packets.map(count));
         }
-        Findings::Tcp(summary) => {
+        Summary::Tcp(summary) => {
             add("goodput", summary.goodput_bps.map(bps));
             add("retransmits", summary.retransmits.map(count));
             add("limited by", summary.limited_by.map(|limit| limit.to_string()));
         }
-        Findings::Compare(summary) => summary.contenders.iter().for_each(|one| {
+        Summary::Compare(summary) => summary.contenders.iter().for_each(|one| {
             let at = format!("{} B, {}", one.payload_bytes, contender_name(one.mode, one.capture));
             add(&format!("{at}: received rate"), one.wire_bps.map(|rate| bps(rate.median)));
             add(&format!("{at}: median delay"), one.delay_p50_ns.map(|delay| show::ns(delay.median)));
         }),
-        Findings::Profile(summary) => summary.points.iter().for_each(|point| {
+        Summary::Profile(summary) => summary.points.iter().for_each(|point| {
             let at = format!("{} B, {}", point.payload_bytes, point.direction);
             add(&format!("{at}: received rate"), point.wire_bps.map(bps));
             add(&format!("{at}: limit"), Some(point.diagnosis.bottleneck.to_string()));
@@ -125,7 +101,7 @@ fn results(document: &Document, by_name: bool) -> Rows {
             _ => format!("{trials} {verdict}"),
         });
     let mut rows = vec![("verdict".into(), verdicts.reduce(|all, one| format!("{all}, {one}")))];
-    rows.extend(Findings::of(document).into_iter().flat_map(of_experiment));
+    rows.extend(Summary::of(document).into_iter().flat_map(of_experiment));
     for flow in single_flows(document) {
         let named = |name: &str| if by_name { format!("{}: {name}", flow.name) } else { name.into() };
         rows.extend(of_flow(flow).into_iter().map(|(name, value)| (named(name), value)));
@@ -134,14 +110,14 @@ fn results(document: &Document, by_name: bool) -> Rows {
 }
 
 fn single_flows(document: &Document) -> &[FlowResult] {
-    document.trials.first().filter(|_| !Findings::is_experiment(document)).map_or(&[], |trial| &trial.flows)
+    document.trials.first().filter(|_| !Summary::is_experiment(document)).map_or(&[], |trial| &trial.flows)
 }
 
 fn setup(stored: &Stored) -> Rows {
     let hosts = setup::ENDS.into_iter().zip(setup::each_host(&stored.document));
     let facts =
         hosts.flat_map(|(end, rows)| rows.into_iter().map(move |(name, value)| (format!("{end} host: {name}"), value)));
-    let command = ("command line".into(), account::repeat(&stored.document.header));
+    let command = ("command line".into(), run::repeat(&stored.document.header));
     [command].into_iter().chain(setup::settings(stored)).chain(facts).collect()
 }
 
@@ -172,7 +148,7 @@ pub fn lines(runs: &[&Stored]) -> Vec<String> {
         let verdicts = answer::verdicts(&run.document.trials).into_iter().map(|(verdict, _)| verdict.to_string());
         let verdicts = verdicts.reduce(|all, one| format!("{all}, {one}")).map(|all| format!(" ({all})"));
         lines.push(format!("{}{}: {}", run.name, verdicts.unwrap_or_default(), answer::sentence(&run.document)));
-        lines.extend(run.is_cut.then(|| format!("  {}", account::CUT)));
+        lines.extend(run.is_cut.then(|| format!("  {}", run::CUT)));
     }
     let headings: Vec<_> = [""].into_iter().chain(comparison.names.iter().map(String::as_str)).collect();
     for (title, rows) in comparison.parts() {

@@ -1,21 +1,20 @@
 //! How a run was set up, as named rows: its settings, and both hosts' facts.
 
 use wirepace_core::host::Facts;
-use wirepace_core::record::{Document, Record};
-use wirepace_core::result::{EndSetup, FlowResult};
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::Record;
+use wirepace_core::results::result::{EndSetup, FlowResult};
 use wirepace_core::show::{self, bps, count};
 use wirepace_core::trial::{Limit, Pattern};
 
-use crate::comparison::{Row, align};
-use crate::flow::{clock_source, cpus, ns};
-use crate::inspection::{device_rows, host_rows, nic_rows};
-use crate::stored::Stored;
+use super::rows::{Row, Rows, align};
+use crate::store::stored::Stored;
+use crate::text::flow::{clock_source, cpus, ns};
+use crate::text::inspection::{device_rows, host_rows, nic_rows};
 
 /// The host that ran the command, or OUT, and the other one.
 pub const ENDS: [&str; 2] = ["near", "far"];
 const MOST_VALUES: usize = 8;
-
-pub type Rows = Vec<(String, String)>;
 
 /// Each setting, with the distinct values that it took over all flows and trials.
 #[derive(Default)]

@@ -3,11 +3,13 @@
 use std::io::Write;
 
 use serde_json::{Value, json};
-use wirepace_core::record::{Document, Record, utc};
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::Record;
+use wirepace_core::time::utc;
 use wirepace_core::{Context, Result, show};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Table {
+pub enum CsvTable {
     Trials,
     Intervals,
     Histograms,
@@ -29,8 +31,8 @@ const HISTOGRAMS: &str = "file trial flow quantity value count";
 const EVENTS: &str = "file flow kind utc utc_ns duration_ns packets summarises delay_before_ns step_ns detail";
 
 /// Writes rows as their records arrive.
-pub struct Sheet<W: Write> {
-    table: Table,
+pub struct CsvWriter<W: Write> {
+    table: CsvTable,
     columns: Vec<&'static str>,
     writer: csv::Writer<W>,
     pub rows: u64,
@@ -42,13 +44,13 @@ fn inert(text: &str) -> String {
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 
-impl<W: Write> Sheet<W> {
-    pub fn new(table: Table, out: W) -> Result<Self> {
+impl<W: Write> CsvWriter<W> {
+    pub fn new(table: CsvTable, out: W) -> Result<Self> {
         let columns = match table {
-            Table::Trials => TRIALS,
-            Table::Intervals => INTERVALS,
-            Table::Histograms => HISTOGRAMS,
-            Table::Events => EVENTS,
+            CsvTable::Trials => TRIALS,
+            CsvTable::Intervals => INTERVALS,
+            CsvTable::Histograms => HISTOGRAMS,
+            CsvTable::Events => EVENTS,
         };
         let (columns, mut writer) = (columns.split(' ').collect::<Vec<_>>(), csv::Writer::from_writer(out));
         writer.write_record(columns.iter().map(|column| column.replace('.', "_"))).cannot("write the table")?;
@@ -69,21 +71,21 @@ impl<W: Write> Sheet<W> {
 
     pub fn add(&mut self, file: &str, record: &Record) -> Result<()> {
         match (self.table, record) {
-            (Table::Intervals, Record::Interval(interval)) => {
+            (CsvTable::Intervals, Record::Interval(interval)) => {
                 // RFC 3339 ends with the year 9999, which nanoseconds in 64 bits don't reach.
                 let since_1970 =
                     interval.utc_ns.and_then(|ns| u64::try_from(ns).ok()).map(std::time::Duration::from_nanos);
-                let bare = wirepace_core::record::Interval { delay_bins: Vec::new(), ..(**interval).clone() };
+                let bare = wirepace_core::results::record::Interval { delay_bins: Vec::new(), ..(**interval).clone() };
                 self.row(
                     &json!({"file": file, "utc": since_1970.map(|time| utc(std::time::UNIX_EPOCH + time))}),
                     &json!(bare),
                 )
             }
-            (Table::Intervals, Record::TcpInterval(interval)) => {
+            (CsvTable::Intervals, Record::TcpInterval(interval)) => {
                 self.row(&json!({"file": file, "flow": interval.stream}), &json!(interval))
             }
-            (Table::Events, Record::Event(event)) => self.row(&json!({"file": file}), &json!(event)),
-            (Table::Histograms, Record::Histograms { trial, flow, histograms }) => {
+            (CsvTable::Events, Record::Event(event)) => self.row(&json!({"file": file}), &json!(event)),
+            (CsvTable::Histograms, Record::Histograms { trial, flow, histograms }) => {
                 for (quantity, distribution) in json!(histograms).as_object().into_iter().flatten() {
                     let own = json!({"file": file, "trial": trial, "flow": flow, "quantity": quantity});
                     for bin in distribution["bins"].as_array().into_iter().flatten() {
@@ -99,7 +101,7 @@ impl<W: Write> Sheet<W> {
     /// After a file's records. Trials come from its document, so that one that was cut has its row too.
     pub fn add_document(&mut self, file: &str, document: &Document) -> Result<()> {
         for (number, trial) in
-            document.trials.iter().enumerate().filter(|_| self.table == Table::Trials).collect::<Vec<_>>()
+            document.trials.iter().enumerate().filter(|_| self.table == CsvTable::Trials).collect::<Vec<_>>()
         {
             for flow in
                 trial.flows.iter().map(|flow| json!(flow)).chain(trial.streams.iter().map(|stream| json!(stream)))

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
-use wirepace_core::record::Record;
+use wirepace_core::results::record::Record;
 use wirepace_core::{Context, Failure, Result, show};
 
 const SIGNIFICANT_DIGITS: u8 = 3;

@@ -5,7 +5,8 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 use wirepace_core::experiment::{burst, compare, latency, profile, search, sweep, tcp};
 use wirepace_core::host::inspection::Inspection;
-use wirepace_core::record::{Document, Record, SCHEMA};
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::{Record, SCHEMA};
 use wirepace_core::soak::{check, timeline};
 
 #[derive(JsonSchema)]
@@ -13,7 +14,7 @@ use wirepace_core::soak::{check, timeline};
 #[expect(dead_code, reason = "only its schema is used")]
 enum Soak {
     Run(Box<timeline::Summary>),
-    Check(check::Findings),
+    Check(check::CheckResult),
 }
 
 fn generator() -> SchemaGenerator {

@@ -166,7 +166,7 @@ impl Series {
 
 /// Counts by time and row.
 #[derive(Clone, Debug, Serialize)]
-pub struct Heat {
+pub struct HeatMap {
     /// One more than there are rows.
     pub edges: Vec<f64>,
     /// Each column's start and end, its first row with a count, and the counts from there up.
@@ -190,7 +190,7 @@ pub struct Chart {
     pub x: Axis,
     pub y: Axis,
     pub series: Vec<Series>,
-    pub heat: Option<Heat>,
+    pub heat: Option<HeatMap>,
     pub marks: Vec<Mark>,
 }
 

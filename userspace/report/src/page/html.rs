@@ -1,18 +1,21 @@
 //! The page's text and tables. Every value is escaped by the template, so users' text stays text.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use wirepace_core::result::{FlowResult, TrialResult};
+use wirepace_core::results::result::{FlowResult, TrialResult};
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::show::{self, count};
-use wirepace_core::verdict::Verdict;
 use wirepace_core::{Context, Result};
 
 use super::chart::Chart;
-use super::{Run, plots};
-use crate::comparison::{Comparison, Row};
-use crate::findings::Findings;
-use crate::stored::Stored;
-use crate::table::or_dash;
-use crate::{account, answer, progress, setup};
+use super::detail::Run;
+use super::plots;
+use crate::compare::comparison::Comparison;
+use crate::compare::rows::Row;
+use crate::compare::setup;
+use crate::store::stored::Stored;
+use crate::store::summary::Summary;
+use crate::text::table::or_dash;
+use crate::text::{answer, progress, run};
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str =
@@ -87,11 +90,11 @@ fn opening(stored: &Stored) -> Markup {
                 @for (kind, trials) in answer::verdicts(several) { (verdict(kind, Some(trials))) " " }
             },
         }
-        @if stored.is_cut && !matches!(&document.trials[..], [one] if one.verdict == Verdict::Interrupted) { p.warning { (account::CUT) } }
+        @if stored.is_cut && !matches!(&document.trials[..], [one] if one.verdict == Verdict::Interrupted) { p.warning { (run::CUT) } }
         @if let Some(error) = &document.error { p.warning { "The run ended with an error: " (error) } }
-        @for line in account::thresholds(document) { p { (line) } }
+        @for line in run::thresholds(document) { p { (line) } }
         @for warning in warnings { p.warning { (warning) } }
-        (ledger(&document.trials, Findings::is_experiment(document)))
+        (ledger(&document.trials, Summary::is_experiment(document)))
     }
 }
 
@@ -166,9 +169,9 @@ fn figure(chart: &Chart) -> Markup {
 }
 
 fn text(stored: &Stored) -> Markup {
-    let lines = account::body(stored);
+    let lines = run::body(stored);
     html! {
-        details open[Findings::is_experiment(&stored.document)] {
+        details open[Summary::is_experiment(&stored.document)] {
             summary { "As text" }
             pre { @for line in lines.iter().take(MOST_TEXT_LINES) { (show::printable(line)) "\n" } }
             @if lines.len() > MOST_TEXT_LINES { p { "The rest is in " code { "wirepace report --format text" } "." } }
@@ -182,6 +185,6 @@ fn closing(stored: &Stored) -> Markup {
         table { @for (name, value) in setup::settings(stored) { tr { th { (name) } td { (value) } } } }
         @if !hosts.is_empty() { (side_by_side(&setup::ENDS.map(|end| format!("{end} host")), &hosts)) }
         p { "To repeat the run:" }
-        pre.command { (account::repeat(&stored.document.header)) }
+        pre.command { (run::repeat(&stored.document.header)) }
     }
 }

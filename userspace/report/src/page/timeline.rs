@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use wirepace_core::event::{Event, EventKind};
-use wirepace_core::record::Interval;
-use wirepace_core::tcp::TcpInterval;
+use wirepace_core::measure::event::{Event, EventKind};
+use wirepace_core::results::record::Interval;
+use wirepace_core::results::tcp_stream::TcpInterval;
 use wirepace_core::trial::MOST_FLOWS;
 
 use super::columns::{Columns, Merge, Spread, either};

@@ -6,10 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use wirepace_core::record::Record;
+use wirepace_core::results::record::Record;
 use wirepace_core::{Context, Failure, Result};
 
-use crate::read::Extent;
+use crate::store::read::Extent;
 
 /// A file that is known to be writable before any packet is sent, but is left as it was until there is something to
 /// put in it. A run that fails early then neither destroys the last result nor blocks its own repeat.

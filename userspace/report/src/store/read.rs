@@ -3,7 +3,7 @@
 use std::io::{BufRead, Read};
 
 use serde_json::{Value, json};
-use wirepace_core::record::{Record, SCHEMA};
+use wirepace_core::results::record::{Record, SCHEMA};
 use wirepace_core::{Failure, Result, show};
 
 pub const LONGEST_LINE_BYTES: u64 = 64 << 20;

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
 
 use serde_json::Value;
-use wirepace_core::record::{Document, Record};
 use wirepace_core::replay::Replay;
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::Record;
 use wirepace_core::{Failure, Result};
 
-use crate::read::{self, LONGEST_LINE_BYTES};
+use crate::store::read::{self, LONGEST_LINE_BYTES};
 
 /// With more intervals than this, the text leaves them to the CSV.
 const MOST_INTERVALS_LISTED: usize = 200;
@@ -31,14 +32,14 @@ pub struct Stored {
 
 /// A [`Stored`] in the making. Its size doesn't depend on how long a trial lasts.
 #[derive(Default)]
-pub struct Gathering {
+pub struct StoredBuilder {
     replay: Replay,
     is_ended: bool,
     starts: BTreeMap<usize, Record>,
     intervals: Vec<Record>,
 }
 
-impl Gathering {
+impl StoredBuilder {
     pub fn add(&mut self, record: &Record) {
         self.replay.add(record);
         self.is_ended = matches!(record, Record::End { .. });
@@ -82,12 +83,12 @@ impl Stored {
                 intervals: Some(Vec::new()),
             });
         }
-        let mut gathering = Gathering::default();
+        let mut builder = StoredBuilder::default();
         let extent = read::records(whole, |record| {
-            gathering.add(&record);
+            builder.add(&record);
             each(&record);
         })?;
-        Ok(Self { skipped: extent.skipped, ..gathering.finish(name) })
+        Ok(Self { skipped: extent.skipped, ..builder.finish(name) })
     }
 }
 

@@ -3,11 +3,11 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use wirepace_core::experiment::{burst, compare, latency, profile, search, sweep, tcp};
-use wirepace_core::record::Document;
+use wirepace_core::results::document::Document;
 
-use crate::summary::Describe;
+use crate::text::experiment::Describe;
 
-pub enum Findings {
+pub enum Summary {
     Sweep(sweep::Summary),
     Latency(latency::Summary),
     Search(search::Summary),
@@ -17,7 +17,7 @@ pub enum Findings {
     Profile(profile::Summary),
 }
 
-impl Findings {
+impl Summary {
     /// `None` if the command is no experiment, or the file was cut before its summary.
     pub fn of(document: &Document) -> Option<Self> {
         let summary = &Value::Object(document.summary.clone());

@@ -1,24 +1,24 @@
 //! A run's answer in a sentence, and its main figures.
 
-use wirepace_core::clock::ClockSource;
 use wirepace_core::experiment::{LimitedBy, compare, search};
-use wirepace_core::record::Document;
-use wirepace_core::result::{FlowResult, TrialResult, ratio};
+use wirepace_core::measure::clock::ClockSource;
+use wirepace_core::results::document::Document;
+use wirepace_core::results::result::{FlowResult, TrialResult, ratio};
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::show::{self, bps, count, counted, percent};
 use wirepace_core::trial::Engine;
-use wirepace_core::verdict::Verdict;
 
-use crate::findings::Findings;
-use crate::flow::{ns, total_bps};
+use super::flow::{ns, total_bps};
+use crate::store::summary::Summary;
 
 pub fn sentence(document: &Document) -> String {
     if let Some(answer) = document.summary.get("answer").and_then(|answer| answer.as_str()) {
         return answer.into();
     }
-    match (document.trials.as_slice(), Findings::of(document)) {
+    match (document.trials.as_slice(), Summary::of(document)) {
         ([], _) => "Nothing was measured.".into(),
         (trials, Some(findings)) => of_experiment(&findings).unwrap_or_else(|| unanswered(trials)),
-        ([trial], None) if !trial.flows.is_empty() && !Findings::is_experiment(document) => of_flows(&trial.flows),
+        ([trial], None) if !trial.flows.is_empty() && !Summary::is_experiment(document) => of_flows(&trial.flows),
         (trials, None) => unanswered(trials),
     }
 }
@@ -94,9 +94,9 @@ fn of_comparison(summary: &compare::Summary) -> Option<String> {
     ))
 }
 
-fn of_experiment(findings: &Findings) -> Option<String> {
+fn of_experiment(findings: &Summary) -> Option<String> {
     match findings {
-        Findings::Sweep(summary) => {
+        Summary::Sweep(summary) => {
             let rates = summary.points.iter().filter_map(|point| Some((point.received_wire_bps?, point)));
             let (rate, point) = rates.max_by(|a, b| a.0.total_cmp(&b.0))?;
             let lossy = summary.points.iter().filter(|point| point.loss_ratio.is_some_and(|share| share > 0.0)).count();
@@ -109,7 +109,7 @@ fn of_experiment(findings: &Findings) -> Option<String> {
                 counted(summary.points.len() as u64, "point")
             ))
         }
-        Findings::Latency(summary) => Some(match summary.slope_ns_per_byte.zip(summary.intercept_ns) {
+        Summary::Latency(summary) => Some(match summary.slope_ns_per_byte.zip(summary.intercept_ns) {
             Some((slope, intercept)) => {
                 let error = summary.slope_error_ns_per_byte.map(|error| format!(" ± {error:.4}")).unwrap_or_default();
                 format!("The round trip is {}, plus {slope:.4}{error} ns for each byte.", show::ns(intercept))
@@ -120,8 +120,8 @@ fn of_experiment(findings: &Findings) -> Option<String> {
                 format!("The median round trip of {bytes}-byte requests is {}.", ns(stats.p50))
             }
         }),
-        Findings::Search(summary) => of_search(summary),
-        Findings::Burst(summary) => match summary.bottleneck_wire_bps.zip(summary.buffer_bytes) {
+        Summary::Search(summary) => of_search(summary),
+        Summary::Burst(summary) => match summary.bottleneck_wire_bps.zip(summary.buffer_bytes) {
             Some((rate, bytes)) => Some(format!(
                 "The bottleneck carries {}, and its buffer holds {}.",
                 bps(rate),
@@ -129,7 +129,7 @@ fn of_experiment(findings: &Findings) -> Option<String> {
             )),
             None => summary.reason.clone(),
         },
-        Findings::Tcp(summary) => {
+        Summary::Tcp(summary) => {
             let best = if summary.points.len() > 1 { " at best" } else { "" };
             let again = summary.retransmits.map(|again| format!(", with {}", counted(again, "retransmit")));
             let limit = summary.limited_by.map(|limit| format!(" (limit: {limit})"));
@@ -140,8 +140,8 @@ fn of_experiment(findings: &Findings) -> Option<String> {
                 limit.unwrap_or_default()
             ))
         }
-        Findings::Compare(summary) => of_comparison(summary),
-        Findings::Profile(summary) => {
+        Summary::Compare(summary) => of_comparison(summary),
+        Summary::Profile(summary) => {
             let (found, point) = summary.diagnosis.as_ref().zip(summary.points.first())?;
             let rate = point.wire_bps.map(|rate| format!(", at {}", bps(rate))).unwrap_or_default();
             Some(format!(

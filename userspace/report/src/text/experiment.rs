@@ -1,13 +1,13 @@
 //! What each experiment found, as text.
 
 use wirepace_core::experiment::{Estimate, LimitedBy, burst, compare, latency, search, sweep, tcp};
-use wirepace_core::result::{EndSetup, TrialResult, Usage};
+use wirepace_core::results::result::{EndSetup, TrialResult, Usage};
 use wirepace_core::show::{self, bps, count, percent};
 use wirepace_core::trial::{Capture, Engine, Mode};
 
-use crate::flow::ns;
-use crate::histogram;
-use crate::table::{indented, or_dash, table};
+use super::flow::ns;
+use super::histogram;
+use super::table::{indented, or_dash, table};
 
 /// With more sizes than this, histograms are left to the JSON and the result file.
 const MOST_SIZES_DRAWN: usize = 12;

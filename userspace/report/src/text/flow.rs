@@ -1,14 +1,14 @@
 //! One flow's set-up and results as text.
 
-use wirepace_core::clock::ClockSource;
-use wirepace_core::distribution::Stats;
-use wirepace_core::record::FlowStart;
-use wirepace_core::result::{Delay, EndSetup, FlowResult, SubflowResult};
+use wirepace_core::measure::clock::ClockSource;
+use wirepace_core::measure::distribution::Stats;
+use wirepace_core::results::record::{FlowStart, Interval};
+use wirepace_core::results::result::{Delay, EndSetup, FlowResult, SubflowResult};
 use wirepace_core::show::{self, count, counted, percent};
 use wirepace_core::trial::{Limit, Pattern};
 
-use crate::histogram;
-use crate::table::{indented, or_dash, table};
+use super::histogram;
+use super::table::{indented, or_dash, table};
 
 pub fn ns(value: i64) -> String {
     show::ns(value as f64)
@@ -243,4 +243,28 @@ pub fn overview(flows: &[FlowResult]) -> Vec<String> {
         sum(|flow| flow.lost.total),
     ]);
     table(&["flow", "received", "packets", "lost", "median delay", "99% delay"], 1, &rows)
+}
+
+/// A longer name sticks out of its column.
+pub(crate) const WIDEST_NAME: usize = 64;
+
+/// What an interval had that most don't.
+pub(crate) fn oddities(interval: &Interval) -> String {
+    let counts = [
+        (interval.reordered, "reordered"),
+        (interval.duplicates, "duplicated"),
+        (interval.corrupt.unwrap_or(0), "corrupt"),
+        (interval.past_deadline.unwrap_or(0), "past the deadline"),
+        (interval.too_late, "too late"),
+    ];
+    counts
+        .iter()
+        .filter(|(packets, _)| *packets > 0)
+        .map(|(packets, what)| format!("  {} {what}", count(*packets)))
+        .collect()
+}
+
+pub(crate) fn ends(flow: &FlowStart) -> Vec<String> {
+    [setup("sender", &flow.sender), flow.receiver.as_ref().map(|end| setup("receiver", end)).unwrap_or_default()]
+        .concat()
 }

@@ -1,6 +1,6 @@
 //! Histograms drawn with characters.
 
-use wirepace_core::bars::Bar;
+use wirepace_core::measure::bars::Bar;
 use wirepace_core::show;
 
 const LONGEST_BAR: usize = 36;

@@ -8,8 +8,8 @@ use wirepace_core::host::pcie_model::Ceiling;
 use wirepace_core::host::{Nic, System, UpTo};
 use wirepace_core::show::{self, bps};
 
-use crate::flow::ns;
-use crate::table::{indented, or_dash, table};
+use super::flow::ns;
+use super::table::{indented, or_dash, table};
 
 /// The offloads that bear on a test, by the kernel's names and by ethtool's.
 const OFFLOADS: [(&str, &str); 8] = [

@@ -1,11 +1,11 @@
 //! What `profile` found, as text.
 
 use wirepace_core::experiment::profile::{Cost, Point, Summary};
-use wirepace_core::result::TrialResult;
+use wirepace_core::results::result::TrialResult;
 use wirepace_core::show::{self, bps, percent};
 
-use crate::summary::Describe;
-use crate::table::{indented, or_dash, table};
+use super::experiment::Describe;
+use super::table::{indented, or_dash, table};
 
 impl Describe for Summary {
     fn describe(&self, _: &[TrialResult]) -> Vec<String> {

@@ -1,12 +1,13 @@
 //! An experiment's trials as they happen: how the ends are set up, and a line for each where that tells a story.
 
-use wirepace_core::record::Record;
-use wirepace_core::result::TrialResult;
+use wirepace_core::results::record::Record;
+use wirepace_core::results::result::TrialResult;
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::show::{self, count};
-use wirepace_core::verdict::{STALLED, Verdict};
+use wirepace_core::verdict::STALLED;
 
-use crate::table::or_dash;
-use crate::text::ends;
+use super::flow::ends;
+use super::table::or_dash;
 
 const MOST_WARNINGS: usize = 5;
 

@@ -1,12 +1,13 @@
 //! A stored run as text: what it printed when it ran, under a line that says what it was.
 
-use wirepace_core::record::{Document, Header, Record};
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::{Header, Record};
 use wirepace_core::show;
 
-use crate::findings::Findings;
-use crate::progress::{self, Progress};
-use crate::stored::Stored;
-use crate::text::TrialText;
+use super::progress::{self, Progress};
+use super::trial::TrialText;
+use crate::store::stored::Stored;
+use crate::store::summary::Summary;
 
 pub(crate) const CUT: &str = "The file ends before the run did. This is what was complete.";
 
@@ -24,15 +25,15 @@ pub fn lines(stored: &Stored) -> Vec<String> {
 pub(crate) fn body(stored: &Stored) -> Vec<String> {
     let document = &stored.document;
     match document.header.command.as_str() {
-        "soak" => [in_full(stored), crate::soak::stored_timeline(document)].concat(),
+        "soak" => [in_full(stored), crate::text::soak::stored_timeline(document)].concat(),
         "tcp" => [in_full(stored), vec![String::new()], findings(document).unwrap_or_default()].concat(),
-        _ if Findings::is_experiment(document) => experiment(stored),
+        _ if Summary::is_experiment(document) => experiment(stored),
         _ => [in_full(stored), thresholds(document)].concat(),
     }
 }
 
 fn findings(document: &Document) -> Option<Vec<String>> {
-    Findings::of(document).map(|findings| findings.describer().describe(&document.trials))
+    Summary::of(document).map(|findings| findings.describer().describe(&document.trials))
 }
 
 /// The records of each trial that the text is made from.

@@ -1,15 +1,16 @@
 //! A soak as text: its records as they come, and its timeline.
 
-use wirepace_core::event::{Event, EventKind};
-use wirepace_core::record::{Document, FlowStart, Interval, Record, utc_of_ns};
+use wirepace_core::measure::event::{Event, EventKind};
+use wirepace_core::plan::Plan;
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::{FlowStart, Interval, Record};
 use wirepace_core::show::{self, count, counted};
 use wirepace_core::soak::patterns::LossGroup;
-use wirepace_core::soak::plan::Plan;
 use wirepace_core::soak::timeline::Summary;
+use wirepace_core::time::utc_of_ns;
 
-use crate::flow::{self, ns};
-use crate::table::{indented, or_dash, table};
-use crate::text::{WIDEST_NAME, ends};
+use super::flow::{self, WIDEST_NAME, ends, ns};
+use super::table::{indented, or_dash, table};
 
 const MOST_ROWS: usize = 100;
 
@@ -96,7 +97,7 @@ impl SoakText {
             or_dash(interval.wire_bps, show::bps),
             count(interval.lost),
             delay.unwrap_or_default(),
-            crate::text::oddities(interval)
+            flow::oddities(interval)
         );
         self.line(utc_ns, &interval.flow, &text)
     }

@@ -1,10 +1,11 @@
 //! A TCP trial as text.
 
+use wirepace_core::results::tcp_stream::{StreamResult, TcpInterval};
 use wirepace_core::show::{self, bps, count};
-use wirepace_core::tcp::{StreamResult, TcpInterval, TcpSpec};
+use wirepace_core::trial::TcpSpec;
 
-use crate::flow::ns;
-use crate::table::or_dash;
+use super::flow::ns;
+use super::table::or_dash;
 
 fn columns([time, name, goodput, retransmits, cwnd, rtt]: [String; 6]) -> String {
     format!("{time:>8}{name:>12}{goodput:>14}{retransmits:>13}{cwnd:>11}{rtt:>11}")

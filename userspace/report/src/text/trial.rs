@@ -1,18 +1,16 @@
 //! Records as plain lines that suit a terminal or a log.
 
-use wirepace_core::record::{FlowStart, Interval, Record};
-use wirepace_core::result::TrialResult;
+use wirepace_core::results::record::{FlowStart, Interval, Record};
+use wirepace_core::results::result::TrialResult;
 use wirepace_core::show::{self, count};
 
-use crate::flow::{self, ns};
-use crate::soak::SoakText;
-use crate::streams;
-use crate::table::{indented, or_dash};
+use super::flow::{self, WIDEST_NAME, ends, ns, oddities};
+use super::soak::SoakText;
+use super::table::{indented, or_dash};
+use super::tcp;
 
 /// With more flows than this, histograms are left to the JSON and the result file.
 const MOST_FLOWS_DRAWN: usize = 2;
-/// A longer name sticks out of its column.
-pub(crate) const WIDEST_NAME: usize = 64;
 
 /// Follows one trial in full: its set-up, each interval, and its results.
 #[derive(Default)]
@@ -43,9 +41,9 @@ impl TrialText {
             }
             Record::Interval(interval) => vec![self.interval(interval)],
             Record::TcpStart { trial, spec, .. } => {
-                (*trial > 0).then(String::new).into_iter().chain(streams::start(spec)).collect()
+                (*trial > 0).then(String::new).into_iter().chain(tcp::start(spec)).collect()
             }
-            Record::TcpInterval(interval) => vec![streams::interval(interval)],
+            Record::TcpInterval(interval) => vec![tcp::interval(interval)],
             Record::Result { result, .. } => results(result),
             _ => Vec::new(),
         }
@@ -72,22 +70,6 @@ impl TrialText {
     }
 }
 
-/// What an interval had that most don't.
-pub(crate) fn oddities(interval: &Interval) -> String {
-    let counts = [
-        (interval.reordered, "reordered"),
-        (interval.duplicates, "duplicated"),
-        (interval.corrupt.unwrap_or(0), "corrupt"),
-        (interval.past_deadline.unwrap_or(0), "past the deadline"),
-        (interval.too_late, "too late"),
-    ];
-    counts
-        .iter()
-        .filter(|(packets, _)| *packets > 0)
-        .map(|(packets, what)| format!("  {} {what}", count(*packets)))
-        .collect()
-}
-
 /// The flows that go one way are alike, so the first stands for them all.
 fn starts(flows: &[FlowStart]) -> Vec<String> {
     let describe = |group: &[FlowStart]| {
@@ -97,14 +79,6 @@ fn starts(flows: &[FlowStart]) -> Vec<String> {
         std::iter::once(format!("{title}: {}", flow::plan(first))).chain(indented(ends(first)))
     };
     flows.chunk_by(|a, b| a.spec.direction == b.spec.direction).flat_map(describe).collect()
-}
-
-pub(crate) fn ends(flow: &FlowStart) -> Vec<String> {
-    [
-        flow::setup("sender", &flow.sender),
-        flow.receiver.as_ref().map(|end| flow::setup("receiver", end)).unwrap_or_default(),
-    ]
-    .concat()
 }
 
 fn results(trial: &TrialResult) -> Vec<String> {
@@ -121,7 +95,7 @@ fn results(trial: &TrialResult) -> Vec<String> {
         lines.extend(flow::overview(&trial.flows));
     }
     lines.push(String::new());
-    lines.extend(trial.streams.iter().flat_map(streams::results));
+    lines.extend(trial.streams.iter().flat_map(tcp::results));
     lines.extend(trial.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.push(format!("{}: {}", trial.verdict, trial.reason));
     lines

@@ -3,14 +3,14 @@
 use std::io::{BufReader, Read, repeat};
 
 use serde_json::{Value, json};
-use wirepace_core::ledger::Lost;
-use wirepace_core::listen::SourceFacts;
-use wirepace_core::record::Record;
-use wirepace_core::result::FlowResult;
-use wirepace_core::verdict::Verdict;
-use wirepace_report::read::{self, LONGEST_LINE_BYTES};
-use wirepace_report::stored::Stored;
-use wirepace_report::{account, comparison};
+use wirepace_core::measure::ledger::Lost;
+use wirepace_core::results::record::Record;
+use wirepace_core::results::result::{FlowResult, SourceFacts};
+use wirepace_core::results::verdict::Verdict;
+use wirepace_report::compare::comparison;
+use wirepace_report::store::read::{self, LONGEST_LINE_BYTES};
+use wirepace_report::store::stored::Stored;
+use wirepace_report::text::run;
 
 /// From `wirepace run --lab --size 1472 --rate 1000pps --count 60 --interval 20ms`. It is never written again.
 const VERSION_1: &str = include_str!("../data/version-1.jsonl");
@@ -63,7 +63,7 @@ fn a_version_1_file_opens_whole() {
     let stored = stored(VERSION_1);
     let flow = &stored.document.trials[0].flows[0];
     assert_eq!((stored.is_cut, flow.payload_bytes, flow.receiver.packets), (false, Some(1472), 60));
-    assert!(account::lines(&stored).iter().any(|line| line.contains("received    60 packets")));
+    assert!(run::lines(&stored).iter().any(|line| line.contains("received    60 packets")));
 }
 
 #[test]

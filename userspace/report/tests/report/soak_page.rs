@@ -1,12 +1,12 @@
 //! The page of a soak that lasted a week, in virtual time.
 
 use serde_json::{Value, json};
-use wirepace_core::distribution::Distribution;
-use wirepace_core::event::{Event, EventKind};
-use wirepace_core::record::{Header, Interval, Record};
+use wirepace_core::measure::distribution::Distribution;
+use wirepace_core::measure::event::{Event, EventKind};
+use wirepace_core::results::record::{Header, Interval, Record};
 use wirepace_core::time::SECOND;
 use wirepace_report::page::{self, Detail, Run};
-use wirepace_report::stored::Gathering;
+use wirepace_report::store::stored::StoredBuilder;
 
 const START_NS: i64 = 1_800_000_000 * SECOND;
 const WEEK_S: i64 = 7 * 86_400;
@@ -43,7 +43,7 @@ fn loss(flow: &str, second: i64) -> Record {
 
 /// The page, and the plots' data in it.
 fn page_of(records: impl Iterator<Item = Record>) -> (String, Vec<Value>) {
-    let (mut gathering, mut detail) = (Gathering::default(), Detail::default());
+    let (mut gathering, mut detail) = (StoredBuilder::default(), Detail::default());
     gathering.add(&Record::Header(Header { command: "soak".into(), ..Header::default() }));
     records.for_each(|record| detail.add(&record));
     let mut stored = gathering.finish(String::new());

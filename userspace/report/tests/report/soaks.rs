@@ -4,19 +4,20 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
 
 use serde_json::{Value, json};
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::meter::{Meter, Packet};
-use wirepace_core::record::{Document, FlowStart, Header, Record, SCHEMA};
+use wirepace_core::measure::meter::{Meter, Packet};
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::plan::Plan;
 use wirepace_core::replay::Replay;
-use wirepace_core::result::ClockBasis;
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::{Checkpoint, FlowStart, Header, Record, SCHEMA, Stint, StintEnd};
+use wirepace_core::results::result::ClockBasis;
 use wirepace_core::soak::journal::{Allowance, Entry, Journal, MOST_ENTRIES, MOST_EXACT_EVENTS};
-use wirepace_core::soak::log::{Checkpoint, FlowLog, Stint, StintEnd};
+use wirepace_core::soak::log::FlowLog;
 use wirepace_core::soak::patterns::LossGroup;
-use wirepace_core::soak::plan::Plan;
 use wirepace_core::soak::timeline::{Quantity, Summary, Timeline};
 use wirepace_core::time::{MILLISECOND, SECOND, Stamp};
 use wirepace_core::trial::{Direction, FlowSpec, Limit, Pattern};
-use wirepace_report::read;
+use wirepace_report::store::read;
 
 const START: i64 = 1_900_000_000 * SECOND;
 const GAP: i64 = 100 * MILLISECOND;
@@ -39,7 +40,7 @@ fn stint(plan: &Plan, flow: usize) -> Stint {
         name: planned.name.clone(),
         ..FlowSpec::new(Direction::Forward, 8972, pattern, limit, planned.settings)
     };
-    let end = || -> wirepace_core::result::EndSetup {
+    let end = || -> wirepace_core::results::result::EndSetup {
         serde_json::from_value(json!({"engine": "xdp", "mode": "native", "passed_over": [], "interface": "eth2"}))
             .unwrap()
     };

@@ -2,8 +2,8 @@
 
 use clap::ValueEnum;
 use wirepace_core::{Failure, Result};
-use wirepace_report::hlog::Entries;
-use wirepace_report::sheet::Table;
+use wirepace_report::export::csv::CsvTable;
+use wirepace_report::export::hlog::Entries;
 
 use super::Arguments;
 
@@ -26,7 +26,7 @@ pub enum TableName {
     Events,
 }
 
-impl From<TableName> for Table {
+impl From<TableName> for CsvTable {
     fn from(name: TableName) -> Self {
         match name {
             TableName::Trials => Self::Trials,

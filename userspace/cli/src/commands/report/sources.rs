@@ -5,10 +5,10 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use wirepace_core::record::Record;
+use wirepace_core::results::record::Record;
 use wirepace_core::{Failure, Result, show};
 use wirepace_engine::coordinator::Observer;
-use wirepace_report::stored::Stored;
+use wirepace_report::store::stored::Stored;
 
 use crate::console::Console;
 use crate::signals;

@@ -1,6 +1,6 @@
 //! `wirepace run --protocol udpmon`.
 
-use wirepace_core::result::TrialResult;
+use wirepace_core::results::result::TrialResult;
 use wirepace_core::trial::{Direction, FlowSpec};
 use wirepace_core::units::Rate;
 use wirepace_core::{Failure, Result};

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use wirepace_core::distribution::Distribution;
-use wirepace_core::record::{Header, Interval, Record};
-use wirepace_core::result::TrialResult;
+use wirepace_core::measure::distribution::Distribution;
+use wirepace_core::results::record::{Header, Interval, Record};
+use wirepace_core::results::result::TrialResult;
+use wirepace_core::results::tcp_stream::TcpInterval;
 use wirepace_core::show::{self, count, counted};
-use wirepace_core::tcp::TcpInterval;
-use wirepace_report::account::command_line;
+use wirepace_report::text::run::command_line;
 
 /// A histogram covers this many intervals.
 const RECENT: usize = 10;
@@ -95,7 +95,7 @@ impl Flow {
 }
 
 fn ledger(trial: usize, result: &TrialResult) -> String {
-    let sum = |of: fn(&wirepace_core::ledger::Lost) -> u64| {
+    let sum = |of: fn(&wirepace_core::measure::ledger::Lost) -> u64| {
         count(result.flows.iter().map(|flow| of(&flow.lost)).fold(0, u64::saturating_add))
     };
     let verdict = format!("trial {}: {}", trial + 1, result.verdict);

@@ -8,10 +8,10 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Cell, Paragraph, Row, Sparkline, Table, TableState};
-use wirepace_core::bars::{Bar, bars};
-use wirepace_core::result::ratio;
+use wirepace_core::measure::bars::{Bar, bars};
+use wirepace_core::results::result::ratio;
 use wirepace_core::show::{self, count, printable};
-use wirepace_report::histogram;
+use wirepace_report::text::histogram;
 
 use super::board::{Board, Flow, Stream};
 

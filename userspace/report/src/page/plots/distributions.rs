@@ -1,12 +1,12 @@
 //! Histograms on a logarithmic count axis, and the tail of delay by percentile.
 
-use wirepace_core::bars::Bar;
-use wirepace_core::distribution::{Distribution, Stats};
-use wirepace_core::result::FlowResult;
-use wirepace_core::tally::Histograms;
+use wirepace_core::measure::bars::Bar;
+use wirepace_core::measure::distribution::{Distribution, Stats};
+use wirepace_core::measure::tally::Histograms;
+use wirepace_core::results::result::FlowResult;
 
-use super::Source;
-use super::time::unknown_clock;
+use super::source::Source;
+use super::time_axis::unknown_clock;
 use crate::page::chart::{Axis, Chart, Point, Scale, Series, Style, Unit, extremes};
 
 const BINS: usize = 100;

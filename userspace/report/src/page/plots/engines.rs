@@ -3,10 +3,10 @@
 use wirepace_core::experiment::compare::Contender;
 use wirepace_core::experiment::{Estimate, LimitedBy};
 
-use super::{Source, distinct};
-use crate::findings::Findings;
+use super::source::{Source, distinct};
 use crate::page::chart::{Axis, Chart, Point, Scale, Series, Style, Unit};
-use crate::summary::contender_name;
+use crate::store::summary::Summary;
+use crate::text::experiment::contender_name;
 
 type Figure = fn(&Contender) -> Option<Estimate>;
 
@@ -23,7 +23,7 @@ const FIGURES: [(&str, &str, Unit, Figure); 6] = [
 pub fn charts(sources: &[&Source]) -> Vec<Chart> {
     let mut fields: Vec<(String, &[Contender])> = Vec::new();
     for source in sources {
-        let Some(Findings::Compare(summary)) = &source.findings else { continue };
+        let Some(Summary::Compare(summary)) = &source.findings else { continue };
         let sizes = summary.contenders.chunk_by(|a, b| a.payload_bytes == b.payload_bytes);
         fields.extend(sizes.map(|field| (source.label(format!("{} B payload", field[0].payload_bytes)), field)));
     }

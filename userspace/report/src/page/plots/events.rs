@@ -1,15 +1,15 @@
 //! A soak's events, with a row for each flow, and what its summary found in them.
 
 use serde_json::Value;
-use wirepace_core::event::{Event, EventKind};
+use wirepace_core::measure::event::{Event, EventKind};
 use wirepace_core::show::{self, counted};
 
-use super::time::{Clock, widest_ns};
-use super::{Source, distinct};
-use crate::flow::ns;
+use super::source::{Source, distinct};
+use super::time_axis::{Clock, widest_ns};
 use crate::page::chart::{Axis, Chart, Mark, Point, Series, Style};
 use crate::page::columns::Column;
 use crate::page::timeline::{EventLane, Events};
+use crate::text::flow::ns;
 
 const MARKERS_A_PAGE: usize = 4500;
 const MOST_COINCIDENCES: usize = 100;

@@ -1,9 +1,9 @@
 //! Delay over time as a heat map, one for each flow.
 
-use super::Source;
 use super::events::aliasing;
-use super::time::{Clock, merged};
-use crate::page::chart::{Axis, Chart, Heat, Scale};
+use super::source::Source;
+use super::time_axis::{Clock, merged};
+use crate::page::chart::{Axis, Chart, HeatMap, Scale};
 use crate::page::columns::{Column, Spread};
 use crate::page::timeline::{Delays, FlowLane, MOST_HEAT_MAPS};
 
@@ -23,10 +23,10 @@ pub fn charts(sources: &[&Source], lanes: &[(String, &FlowLane)], clock: Clock) 
             scale.steps(delay.least - origin_ns, delay.most + 1.0 - origin_ns, rows).map(f64::round).collect();
         edges.dedup();
         let heat =
-            Heat { columns: columns.iter().map(|column| counts(column, &edges, origin_ns, clock)).collect(), edges };
+            HeatMap { columns: columns.iter().map(|column| counts(column, &edges, origin_ns, clock)).collect(), edges };
         let axis = Axis::above("One-way delay", origin_ns, scale);
         let chart =
-            Chart { heat: Some(heat), ..Chart::new(format!("Heat map of delay ({name})"), clock.axis(), axis, []) };
+            Chart { heat: Some(heat), ..Chart::new(format!("HeatMap map of delay ({name})"), clock.axis(), axis, []) };
         let is_cut_short = shown < lanes.len();
         Some(
             chart

@@ -3,10 +3,10 @@
 use wirepace_core::experiment::{LimitedBy, profile};
 use wirepace_core::show::bps;
 
-use super::{NOT_VALID, Source, distinct, of_trial};
-use crate::findings::Findings;
+use super::source::{NOT_VALID, Source, distinct, of_trial};
 use crate::page::chart::{Axis, Chart, Point, Scale, Series, Style, Unit};
-use crate::table::or_dash;
+use crate::store::summary::Summary;
+use crate::text::table::or_dash;
 
 fn frame_axis() -> Axis {
     Axis::new("Ethernet frame", Unit::Bytes, Scale::FromZero)
@@ -29,7 +29,7 @@ pub fn search(sources: &[&Source]) -> Vec<Chart> {
                 points.filter_map(|(trial, flow)| Some(of_trial(trial, flow.sender.wire_bps?, flow.loss_ratio?)));
             trials.push(Series::new(source.label(format!("{bytes} B frames")), Style::Markers, points));
         }
-        let Some(Findings::Search(summary)) = &source.findings else { continue };
+        let Some(Summary::Search(summary)) = &source.findings else { continue };
         let point = |bytes: u32, rate: Option<f64>, limit: LimitedBy| {
             let note = Some(format!("limited by the {limit}"));
             Some(Point { note, hollow: limit != LimitedBy::Path, ..Point::at(bytes.into(), rate?) })
@@ -86,7 +86,7 @@ pub fn burst(sources: &[&Source]) -> Vec<Chart> {
 pub fn profile(sources: &[&Source]) -> Vec<Chart> {
     let mut series = Vec::new();
     for source in sources {
-        let Some(Findings::Profile(summary)) = &source.findings else { continue };
+        let Some(Summary::Profile(summary)) = &source.findings else { continue };
         for direction in distinct(summary.points.iter().map(|point| point.direction)) {
             let points = || summary.points.iter().filter(|point| point.direction == direction);
             let of = |figure: fn(&profile::Point) -> Option<f64>| -> Vec<_> {

@@ -1,12 +1,12 @@
 //! The round trip against size, with its fitted line.
 
-use wirepace_core::distribution::Stats;
-use wirepace_core::result::FlowResult;
+use wirepace_core::measure::distribution::Stats;
+use wirepace_core::results::result::FlowResult;
 
 use super::distributions::{Quantity, histogram, sample, tail};
-use super::{Source, distinct, of_trial};
-use crate::findings::Findings;
+use super::source::{Source, distinct, of_trial};
 use crate::page::chart::{Axis, Chart, Point, Scale, Series, Style, Unit, extremes};
+use crate::store::summary::Summary;
 
 /// The size that was varied, which is the reply's if the request's was held.
 fn varied(source: &Source) -> fn(&FlowResult) -> Option<u32> {
@@ -28,7 +28,7 @@ fn series(source: &Source) -> Vec<Series> {
     };
     let least = of("least", Style::Markers, |stats| stats.min);
     let line = match &source.findings {
-        Some(Findings::Latency(found)) => found.slope_ns_per_byte.zip(found.intercept_ns),
+        Some(Summary::Latency(found)) => found.slope_ns_per_byte.zip(found.intercept_ns),
         _ => None,
     };
     let fit = line.map(|(slope, intercept)| {
@@ -55,7 +55,7 @@ pub fn charts(sources: &[&Source]) -> Vec<Chart> {
     vec![
         Chart::new("Round trip against size", axes.0, axes.1, sources.iter().flat_map(|source| series(source)))
             .saying("Queueing only adds time, so the line is fitted to each size's least round trip.".to_owned())
-            .hollow_means(super::NOT_VALID),
+            .hollow_means(super::source::NOT_VALID),
         histogram("Histogram of the round trip", "Round trip", &samples).saying(chosen()),
         tail("Tail of the round trip", "Round trip", &samples),
     ]

@@ -2,9 +2,9 @@
 //!
 //! The points come from the trials and not the summary, so that a cut file has them too.
 
-use wirepace_core::result::{FlowResult, TrialResult, Usage};
+use wirepace_core::results::result::{FlowResult, TrialResult, Usage};
 
-use super::{NOT_VALID, Source, distinct, of_trial};
+use super::source::{NOT_VALID, Source, distinct, of_trial};
 use crate::page::chart::{Axis, Chart, Point, Scale, Series, Style, Unit, extremes};
 
 const THEORY_STEPS: usize = 80;

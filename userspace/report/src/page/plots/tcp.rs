@@ -3,17 +3,17 @@
 use wirepace_core::experiment::tcp;
 use wirepace_core::show;
 
-use super::time::{COLUMNS_A_PAGE, Clock, left_out, merged};
-use super::{Source, distinct};
-use crate::findings::Findings;
+use super::source::{Source, distinct};
+use super::time_axis::{COLUMNS_A_PAGE, Clock, left_out, merged};
 use crate::page::chart::{Axis, Chart, Point, Scale, Series, Style, Unit};
 use crate::page::columns::Spread;
 use crate::page::timeline::{Stream, StreamLane};
+use crate::store::summary::Summary;
 
 type Setting = fn(&tcp::Point) -> Option<f64>;
 
 fn points<'a>(source: &'a Source) -> &'a [tcp::Point] {
-    if let Some(Findings::Tcp(summary)) = &source.findings { &summary.points } else { &[] }
+    if let Some(Summary::Tcp(summary)) = &source.findings { &summary.points } else { &[] }
 }
 
 fn window(point: &tcp::Point) -> Option<String> {

@@ -1,0 +1,5 @@
+//! Errors.
+
+mod failure;
+
+pub use failure::{Context, Failure, Result};

@@ -1,0 +1,14 @@
+//! Turns arrivals into counts, distributions and events, and relates two hosts' clocks.
+
+pub mod bars;
+pub mod clock;
+pub mod distribution;
+pub mod drift;
+pub mod event;
+pub mod incident;
+pub mod ledger;
+pub mod meter;
+pub mod pauses;
+pub mod recorder;
+pub mod sequence;
+pub mod tally;

@@ -1,0 +1,7 @@
+//! A soak's plan: its flows and schedule, and the TOML file that gives them.
+
+mod file;
+mod schedule;
+mod table;
+
+pub use schedule::{LARGEST_PLAN_BYTES, Load, Plan, PlannedFlow, Repeat, Site, Slot};

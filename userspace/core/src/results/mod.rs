@@ -1,0 +1,12 @@
+//! A trial's result and verdict, and the records that carry them to every output.
+
+pub mod document;
+pub(crate) mod interval_sum;
+pub(crate) mod judge;
+pub mod outcome;
+pub mod record;
+pub mod result;
+pub mod tcp;
+pub mod tcp_stream;
+mod thresholds;
+pub mod verdict;

@@ -1,0 +1,53 @@
+//! A TCP stream's intervals and result, as they appear in JSON.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::named::named;
+use crate::trial::Direction;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TcpInterval {
+    pub trial: usize,
+    pub stream: String,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub bytes: u64,
+    pub goodput_bps: Option<f64>,
+    pub retransmits: Option<u64>,
+    pub cwnd_bytes: Option<u64>,
+    pub rtt_ns: Option<i64>,
+}
+
+named! {
+    TcpLimit {
+        Request = "request",
+        SenderCpu = "sender-cpu",
+        ReceiverCpu = "receiver-cpu",
+        Path = "path",
+        ReceiveWindow = "receive-window",
+        SendBuffer = "send-buffer",
+        Unknown = "unknown",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StreamResult {
+    pub name: String,
+    pub direction: Direction,
+    /// Read by the receiver.
+    pub bytes: u64,
+    pub goodput_bps: Option<f64>,
+    pub retransmits: Option<u64>,
+    pub congestion: Option<String>,
+    pub segment_bytes: Option<u32>,
+    pub min_rtt_ns: Option<i64>,
+    /// Over the intervals' ends.
+    pub mean_rtt_ns: Option<f64>,
+    pub max_cwnd_bytes: Option<u64>,
+    /// Of one core.
+    pub sender_cpu_percent: Option<f64>,
+    pub receiver_cpu_percent: Option<f64>,
+    pub limited_by: TcpLimit,
+    pub reason: String,
+}

@@ -1,0 +1,54 @@
+//! What is known of a path before any load, and the sizes and rates that follow from it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::pattern::Pattern;
+use crate::findings::{Failure, Result};
+use crate::packet::frame::Encapsulation;
+use crate::units::Rate;
+
+/// What is known of one direction of the path before any load.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PathFacts {
+    pub encapsulation: Encapsulation,
+    pub largest_payload: u32,
+    /// What sets that size, as a phrase.
+    pub limited_by: String,
+    /// The speed of the sender's port.
+    pub line_bps: Option<f64>,
+    pub round_trip_ns: i64,
+}
+
+impl PathFacts {
+    pub fn check_size(&self, payload_bytes: u32) -> Result<()> {
+        if payload_bytes <= self.largest_payload {
+            return Ok(());
+        }
+        let (largest, limit) = (self.largest_payload, &self.limited_by);
+        let mtu = payload_bytes + self.encapsulation.ip_overhead();
+        Err(Failure::new(format!("the path carries payloads of at most {largest} bytes, not {payload_bytes}: {limit}"))
+            .hint(format!("use --size {largest}, or raise the MTU to {mtu} all along the path")))
+    }
+
+    /// The gap between packets at `rate`; `None` is as fast as possible.
+    pub fn gap_ns(&self, rate: Rate, payload_bytes: u32) -> Result<Option<f64>> {
+        let at_bps = |bps: f64| self.encapsulation.wire_bits(payload_bytes) * 1e9 / bps;
+        Ok(Some(match rate {
+            Rate::Max => return Ok(None),
+            Rate::SpacingNs(ns) => ns,
+            Rate::PacketsPerSecond(pps) => 1e9 / pps,
+            Rate::WireBps(bps) => at_bps(bps),
+            Rate::ShareOfLine(share) => at_bps(share * self.line_bps.ok_or_else(unknown_line_rate)?),
+        }))
+    }
+
+    pub fn paced(&self, rate: Rate, payload_bytes: u32) -> Result<Pattern> {
+        Ok(self.gap_ns(rate, payload_bytes)?.map_or(Pattern::Max, |gap_ns| Pattern::Paced { gap_ns }))
+    }
+}
+
+fn unknown_line_rate() -> Failure {
+    Failure::new("the sender's interface doesn't report its speed, so line rate is unknown")
+        .hint("give --rate in bits per second, like --rate 1G")
+}

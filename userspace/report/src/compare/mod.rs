@@ -1,0 +1,5 @@
+//! Several runs side by side.
+
+pub mod comparison;
+pub mod rows;
+pub(crate) mod setup;

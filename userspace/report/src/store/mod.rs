@@ -1,0 +1,6 @@
+//! Result files: writing them, reading them back, and the run that they hold.
+
+pub mod file;
+pub mod read;
+pub mod stored;
+pub(crate) mod summary;

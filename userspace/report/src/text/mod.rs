@@ -1,0 +1,16 @@
+//! Records and results as lines of text.
+
+pub(crate) mod answer;
+pub mod experiment;
+pub(crate) mod flow;
+pub mod histogram;
+pub mod inspection;
+mod profile;
+pub mod progress;
+pub mod run;
+pub mod soak;
+pub(crate) mod table;
+mod tcp;
+mod trial;
+
+pub use trial::TrialText;
