@@ -2,31 +2,35 @@
 
 mod live;
 mod page;
+mod std_stream;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
+use live::Live;
+use page::PageFile;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use wirepace_core::findings::Note;
 use wirepace_core::results::document::Document;
 use wirepace_core::results::record::{FlowStart, Header, Record, SCHEMA, TraceRow};
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::time::utc;
 use wirepace_core::trial::Thresholds;
-use wirepace_core::{Context, Failure, Result, show};
+use wirepace_core::{Context, Failure, Result};
 use wirepace_engine::coordinator::Observer;
 use wirepace_report::store::file::{Reserved, ResultFile};
 use wirepace_report::text::TrialText;
+use wirepace_report::text::experiment::Describe;
 use wirepace_report::text::progress::{self, Progress};
 use wirepace_trace::{TraceWriter, TracedFlow};
 
 use crate::bar::Bar;
+use crate::console::std_stream::StdStream;
 use crate::options::OutputOptions;
 use crate::signals;
-use live::Live;
-use page::PageFile;
 
 const THRESHOLD_NOT_MET: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -50,23 +54,6 @@ pub struct Console {
     thresholds_unmet: bool,
     /// The first file that couldn't be written. The measurement goes on without it.
     write_failure: Option<Failure>,
-}
-
-#[derive(Clone, Copy)]
-enum StdStream {
-    Out,
-    Err,
-}
-
-impl StdStream {
-    /// A closed pipe ends the output, and not the measurement.
-    fn put(self, lines: &[String]) {
-        let text: String = lines.iter().map(|line| show::printable(line) + "\n").collect();
-        let _ = match self {
-            Self::Out => io::stdout().write_all(text.as_bytes()),
-            Self::Err => io::stderr().write_all(text.as_bytes()),
-        };
-    }
 }
 
 impl Console {
@@ -110,7 +97,7 @@ impl Console {
         if let Some(path) = &options.output {
             let in_use: Vec<_> = trace.into_iter().chain(input).collect();
             let file = self.file.insert(ResultFile::new(Reserved::new(path, options.force, &in_use)?));
-            file.add(&Record::Header(self.document.header.clone()))?;
+            file.append(&Record::Header(self.document.header.clone()))?;
         }
         if let Some(path) = &options.html {
             let in_use: Vec<_> = trace.into_iter().chain(input).chain(options.output.as_deref()).collect();
@@ -128,6 +115,9 @@ impl Console {
     pub fn recall(&mut self, record: &Record) {
         if let Record::Header(header) = record {
             self.document.header = header.clone();
+        }
+        if matches!(record, Record::Note { .. } | Record::Notice(_)) {
+            self.document.add(record);
         }
         self.page.iter_mut().for_each(|page| page.add(record));
         self.live.iter().for_each(|live| live.add(record));
@@ -178,14 +168,32 @@ impl Console {
         }
     }
 
-    fn note(&self, text: &str) {
-        self.put(StdStream::Err, &[format!("note: {text}")]);
+    /// Sends a note to every output.
+    pub fn note(&mut self, note: Note) {
+        for record in Record::of_note(note) {
+            self.record(record);
+        }
+    }
+
+    /// Sends a note about a file to every output but the result file, which may be the one at fault.
+    fn note_of_file(&mut self, note: Note) {
+        for record in Record::of_note(note) {
+            self.show(&record);
+        }
+    }
+
+    /// Passes a record to the document, the page and the live display, and a note to standard error too.
+    fn show(&mut self, record: &Record) {
+        if let Record::Note { text } = record {
+            self.put(StdStream::Err, &[format!("note: {text}")]);
+        }
+        self.document.add(record);
+        self.page.iter_mut().for_each(|page| page.add(record));
+        self.live.iter().for_each(|live| live.add(record));
     }
 
     fn lose_file(&mut self, failure: Failure) {
-        let text = format!("{}; the measurement goes on without it", failure.message);
-        self.note(&text);
-        self.live.iter().for_each(|live| live.add(&Record::Note { text: text.clone() }));
+        self.note_of_file(Note::FileAbandoned { cause: failure.message.clone() });
         self.write_failure.get_or_insert(failure.hint("free some space, or write to another disk"));
     }
 
@@ -225,15 +233,11 @@ impl Console {
         self.answer = Some(document);
     }
 
-    pub fn judge(&mut self, thresholds: Thresholds, trial: &TrialResult) {
-        if !thresholds.any() {
-            return;
-        }
-        let unmet = thresholds.unmet(trial);
-        self.thresholds_unmet = !unmet.is_empty();
-        let lines: Vec<_> = unmet.iter().map(|text| format!("threshold not met: {text}")).collect();
-        self.print(&if unmet.is_empty() { vec!["thresholds met".into()] } else { lines });
-        self.summary.extend([("thresholds_met".into(), json!(unmet.is_empty())), ("unmet".into(), json!(unmet))]);
+    pub fn judge(&mut self, thresholds: Thresholds, trial: &TrialResult) -> Result<()> {
+        let Some(assessment) = thresholds.assess(trial) else { return Ok(()) };
+        self.thresholds_unmet = !assessment.thresholds_met;
+        self.print(&assessment.describe(&self.document.trials));
+        self.sum_up(&assessment)
     }
 
     pub fn finish(mut self, outcome: Result<()>) -> ExitCode {
@@ -273,16 +277,13 @@ impl Console {
 
 impl Observer for Console {
     fn record(&mut self, record: Record) {
-        match &record {
-            Record::Note { text } => self.note(text),
-            Record::Start { flows, .. } => self.begin_trace(flows),
-            _ => {}
+        if let Record::Start { flows, .. } = &record {
+            self.begin_trace(flows);
         }
-        self.document.add(&record);
-        self.page.iter_mut().for_each(|page| page.add(&record));
-        self.live.iter().for_each(|live| live.add(&record));
-        match self.file.as_mut().map_or(Ok(None), |file| file.add(&record)) {
-            Ok(news) => news.iter().for_each(|text| self.note(text)),
+        self.show(&record);
+        match self.file.as_mut().map_or(Ok(None), |file| file.append(&record)) {
+            Ok(None) => {}
+            Ok(Some(news)) => self.note_of_file(news),
             Err(failure) => {
                 self.file = None;
                 self.lose_file(failure);

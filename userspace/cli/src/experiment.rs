@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use wirepace_core::Result;
 use wirepace_core::experiment::{Common, Experiment, Step};
+use wirepace_core::findings::Note;
 use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::trial::{ClockChoice, Direction, FlowSettings, TrialSpec};
@@ -74,9 +75,7 @@ pub fn conduct_by<E: Experiment<Summary: Describe>>(
     console: &mut Console,
     run_trials: impl FnOnce(&mut E, &mut Console) -> Result<()>,
 ) -> Result<()> {
-    let expected =
-        humantime::format_duration(Duration::from_secs((experiment.time_left_ns() / 1_000_000_000 + 1) as u64));
-    console.record(Record::Note { text: format!("this should take about {expected}") });
+    console.note(Note::ExpectedDuration { duration_ns: experiment.time_left_ns() });
     let outcome = run_trials(&mut experiment, console);
     let summary = experiment.summary();
     console.sum_up(&summary)?;

@@ -105,9 +105,22 @@ pub mod vdif {
 }
 
 pub mod verdict {
-    pub use crate::results::judge::{STALLED, counting_warnings};
     pub use crate::results::verdict::{Ending, Verdict};
     pub use crate::trial::Thresholds;
+
+    /// How the warning of a stall begins. Its code is `sender-stalled`.
+    pub const STALLED: &str = "The sender stalled or fell behind";
+
+    pub fn counting_warnings(counts: &crate::measure::tally::Counts) -> Vec<String> {
+        counts.warnings().iter().map(ToString::to_string).collect()
+    }
+
+    impl Thresholds {
+        /// Each way in which `trial` falls short, as a sentence.
+        pub fn unmet(&self, trial: &crate::results::result::TrialResult) -> Vec<String> {
+            self.assess(trial).map(|assessment| assessment.unmet).unwrap_or_default()
+        }
+    }
 }
 
 /// Released names in `host`.
@@ -126,6 +139,10 @@ pub(crate) mod in_listen {
 /// Released names in `soak::check`.
 pub(crate) mod in_soak_check {
     pub use crate::soak::check::CheckResult as Findings;
+
+    pub fn overloads(flows: impl Iterator<Item = (f64, [(String, Option<f64>); 2])>) -> Vec<String> {
+        crate::soak::check::overloaded_ports(flows).iter().map(ToString::to_string).collect()
+    }
 }
 
 /// Released names in `soak::log`.

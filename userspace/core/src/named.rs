@@ -11,11 +11,19 @@ macro_rules! named {
 
         impl $name {
             pub const NAMED: &[(&str, Self)] = &[$(($text, Self::$variant)),+];
+
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text),+ }
+            }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::NAMED.iter().find(|(known, _)| *known == name).map(|(_, variant)| *variant)
+            }
         }
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $text),+ })
+                f.pad(self.name())
             }
         }
     };

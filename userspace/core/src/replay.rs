@@ -2,25 +2,22 @@
 
 use serde_json::Value;
 
+use crate::findings::{Reason, Warning};
 use crate::plan::Plan;
 use crate::results::document::Document;
 use crate::results::interval_sum::IntervalSum;
 use crate::results::record::{FlowStart, Interval, Record};
 use crate::results::result::{ClockBasis, FlowResult, PacketSize, TrialResult};
-use crate::results::verdict::Verdict;
+use crate::results::verdict::{Judgement, Verdict};
 use crate::soak::timeline::{Conclusion, Timeline};
 use crate::trial::MOST_FLOWS;
-
-const CUT: &str = "The file ends before the trial did; the figures cover the intervals that it holds.";
-const COARSE: &str = "Without the trial's end, loss is not attributed, jitter has no distribution, and a percentile \
-    of delay may be off by 6% of its distance from the median.";
 
 #[derive(Default)]
 pub struct Replay {
     document: Document,
     /// The flows of a trial that has started and has no result yet.
     unfinished: Option<Vec<Unfinished>>,
-    /// Likewise a soak.
+    /// The timeline, if the file is a soak's.
     soak: Option<Timeline>,
     has_ended: bool,
 }
@@ -86,8 +83,9 @@ impl Replay {
     }
 
     fn reopen(&mut self) {
-        (self.has_ended, self.document.error) = (false, None);
-        self.document.trials.clear();
+        self.has_ended = false;
+        self.document.error = None;
+        self.document.discard_trials();
     }
 
     /// For resuming a soak.
@@ -98,19 +96,20 @@ impl Replay {
     pub fn finish(mut self) -> Document {
         if let Some(soak) = self.soak.filter(|_| !self.has_ended || self.document.trials.is_empty()) {
             let Conclusion { trial, summary, .. } = soak.conclude();
-            self.document.trials = vec![trial];
+            self.document.discard_trials();
+            self.document.add_trial(trial);
             if let Ok(Value::Object(summary)) = serde_json::to_value(summary) {
                 self.document.summary = summary;
             }
         }
-        self.document.trials.extend(self.unfinished.map(|flows| TrialResult {
-            verdict: Verdict::Interrupted,
-            reason: CUT.into(),
-            warnings: flows.first().map(|_| COARSE.into()).into_iter().collect(),
-            flows: flows.iter().map(Unfinished::result).collect(),
-            streams: Vec::new(),
-            hosts: Box::default(),
-        }));
+        if let Some(flows) = self.unfinished {
+            let judgement = Judgement::new(Verdict::Interrupted, Reason::FileEndsEarly {});
+            let mut trial = TrialResult::new(judgement, flows.iter().map(Unfinished::result).collect());
+            if !flows.is_empty() {
+                trial.add_notice(Warning::TrialEndMissing {});
+            }
+            self.document.add_trial(trial);
+        }
         self.document
     }
 }

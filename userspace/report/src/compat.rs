@@ -56,3 +56,10 @@ pub mod stored {
 pub mod summary {
     pub use crate::text::experiment::Describe;
 }
+
+impl crate::store::file::ResultFile {
+    /// As `append`, with any news of the disk as a sentence.
+    pub fn add(&mut self, record: &wirepace_core::results::record::Record) -> wirepace_core::Result<Option<String>> {
+        Ok(self.append(record)?.map(|note| note.to_string()))
+    }
+}

@@ -6,15 +6,14 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
 use std::path::Path;
 
+use wirepace_core::findings::{Notice, Reason, Warning};
 use wirepace_core::measure::drift::LowerHull;
 use wirepace_core::measure::meter::{Meter, Packet};
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::packet::probe::{SEQUENCE_BITS, extend};
 use wirepace_core::results::result::{ClockBasis, FlowResult, PacketSize, TrialResult};
-use wirepace_core::results::verdict::Verdict;
-use wirepace_core::show::counted;
+use wirepace_core::results::verdict::{Judgement, Verdict};
 use wirepace_core::time::{SECOND, Stamp};
-use wirepace_core::verdict::counting_warnings;
 use wirepace_core::{Context, Failure, Result};
 
 use crate::entry::{Entry, Visit};
@@ -178,7 +177,7 @@ impl Measuring {
 }
 
 /// The result of one flow, from its sub-flows, of which there is at least one.
-fn finish(subflows: Vec<Measuring>, warnings: &mut Vec<String>) -> (FlowResult, Tally) {
+fn finish(subflows: Vec<Measuring>, notices: &mut Vec<Notice>) -> (FlowResult, Tally) {
     let name = subflows[0].survey.name.clone();
     let surveys = || subflows.iter().map(|subflow| &subflow.survey).filter(|survey| survey.sent.is_some());
     let size = surveys().next().unwrap_or(&subflows[0].survey).size;
@@ -188,28 +187,24 @@ fn finish(subflows: Vec<Measuring>, warnings: &mut Vec<String>) -> (FlowResult, 
     let last_sent = sending.iter().map(|([_, last], _)| *last).max();
     let untimed: u64 = sending.iter().map(|(_, untimed)| untimed).sum();
 
-    let mut own_warnings: Vec<String> = Vec::new();
+    let mut own_warnings = Vec::new();
     for drift in subflows.iter().filter_map(|subflow| subflow.drift) {
-        own_warnings.push(format!("A drift of {:.3} ppm between the clocks was removed.", drift * 1e6));
+        own_warnings.push(Warning::DriftRemoved { drift_ppm: drift * 1e6 });
     }
-    own_warnings.dedup();
     if surveys().any(|survey| survey.out_of_order > 0) {
-        let text = "The rows are not in order of receive time; reordering, spacing and jitter follow the rows' order.";
-        own_warnings.push(text.into());
+        own_warnings.push(Warning::RowsOutOfOrder {});
     }
     if size.is_none() {
-        own_warnings.push("The packets differ in size, so no bit rate is given.".into());
+        own_warnings.push(Warning::NoBitRate {});
     }
     if untimed > 0 {
-        let packets = counted(untimed, "packet");
-        own_warnings
-            .push(format!("The rate takes {packets} lost at the start or end to have had the others' mean spacing."));
+        own_warnings.push(Warning::SendTimesAssumed { packets: untimed });
     }
 
     let tallies: Vec<_> = subflows.into_iter().map(Measuring::into_tally).collect();
     let tally = Tally::of_concurrent(tallies.iter());
-    let all_warnings = counting_warnings(&tally.counts).into_iter().chain(own_warnings);
-    warnings.extend(all_warnings.map(|text| format!("{name}: {text}")));
+    let all_warnings = tally.counts.warnings().into_iter().chain(own_warnings);
+    notices.extend(all_warnings.map(|warning| Notice::from(warning).of_flow(&name)));
     let sending_ns = last_sent.zip(first_sent).map(|(last, first)| last - first);
     (FlowResult::measured(&name, &tally, size.unwrap_or_default(), sending_ns, ClockBasis::UNKNOWN), tally)
 }
@@ -255,7 +250,7 @@ fn open(path: &Path) -> Result<File> {
     io::copy(&mut file, &mut copy).map_err(unreadable).map(|_| copy)
 }
 
-fn read(mut file: &File, port: u16, visit: Visit<'_>) -> Result<Vec<String>> {
+fn read(mut file: &File, port: u16, visit: Visit<'_>) -> Result<Vec<Warning>> {
     file.rewind().cannot("read it")?;
     let mut input = BufReader::with_capacity(1 << 16, file);
     if capture::is_capture(input.fill_buf().cannot("read it")?) {
@@ -274,7 +269,7 @@ pub fn analyze(path: &Path, options: &Options, interrupted: impl Fn() -> bool) -
 fn measure(path: &Path, options: &Options, go_on: impl Fn() -> Result<()>) -> Result<Analysis> {
     let file = open(path)?;
     let (mut surveys, mut places) = (Vec::new(), Places::default());
-    let mut warnings = read(&file, options.port, &mut |entry| {
+    let warnings = read(&file, options.port, &mut |entry| {
         let place = places.of(&entry).unwrap_or(surveys.len());
         if place == MOST_FLOWS {
             return Err(Failure::input(format!("it has more than {MOST_FLOWS} flows and sub-flows")).hint("split it"));
@@ -303,18 +298,11 @@ fn measure(path: &Path, options: &Options, go_on: impl Fn() -> Result<()>) -> Re
         }
         go_on()
     })?;
-    let (flows, tallies) = group_by_flow(flows).into_iter().map(|flow| finish(flow, &mut warnings)).unzip();
-    let reason =
-        "The file was read whole. It can't show where packets were lost, or how the clocks were related.".into();
-    Ok(Analysis {
-        result: TrialResult {
-            verdict: Verdict::Valid,
-            reason,
-            warnings,
-            flows,
-            streams: Vec::new(),
-            hosts: Box::default(),
-        },
-        tallies,
-    })
+    let mut notices = warnings.into_iter().map(Notice::from).collect();
+    let (flows, tallies) = group_by_flow(flows).into_iter().map(|flow| finish(flow, &mut notices)).unzip();
+    let mut result = TrialResult::new(Judgement::new(Verdict::Valid, Reason::FileRead {}), flows);
+    for notice in notices {
+        result.add_labelled_notice(notice);
+    }
+    Ok(Analysis { result, tallies })
 }

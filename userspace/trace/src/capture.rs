@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{EtherType, LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use pcap_parser::{Block, Linktype, PcapBlockOwned, PcapError, create_reader};
+use wirepace_core::findings::Warning;
 use wirepace_core::measure::meter::Marks;
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::packet::probe::{Kind, Probe};
@@ -161,7 +162,7 @@ impl Reader<'_> {
 }
 
 /// Probes are the UDP packets to or from `port`. Returns any warnings.
-pub fn read(input: impl Read + Send, port: u16, visit: Visit<'_>) -> Result<Vec<String>> {
+pub fn read(input: impl Read + Send, port: u16, visit: Visit<'_>) -> Result<Vec<Warning>> {
     let damaged = |offset: usize| {
         Failure::input(format!("the capture is damaged at byte {offset}")).hint("`pcapfix` or `editcap` may recover it")
     };
@@ -174,10 +175,7 @@ pub fn read(input: impl Read + Send, port: u16, visit: Visit<'_>) -> Result<Vec<
         coarsest_tick_ns: 0,
         used_interfaces: BTreeSet::new(),
     };
-    let mut warnings = vec![
-        "A capture can't show packets lost before its first or after its last, nor tell its own drops from loss."
-            .to_owned(),
-    ];
+    let mut warnings = vec![Warning::CaptureLimits {}];
     loop {
         let offset = blocks.consumed();
         match blocks.next() {
@@ -187,7 +185,7 @@ pub fn read(input: impl Read + Send, port: u16, visit: Visit<'_>) -> Result<Vec<
             }
             Err(PcapError::Eof) => break,
             Err(PcapError::UnexpectedEof) => {
-                warnings.push("The capture is cut short in the middle of a packet.".into());
+                warnings.push(Warning::CaptureTruncated {});
                 break;
             }
             Err(PcapError::Incomplete(_)) => blocks.refill().map_err(|_| damaged(offset))?,
@@ -203,13 +201,10 @@ pub fn read(input: impl Read + Send, port: u16, visit: Visit<'_>) -> Result<Vec<
         .hint("capture with a snap length of at least 128: tcpdump -s 128"));
     }
     if reader.coarsest_tick_ns > 1 {
-        let tick = show::ns(reader.coarsest_tick_ns as f64);
-        warnings.push(format!(
-            "The capture's times are in steps of {tick}; tcpdump gives finer ones with --time-stamp-precision nano."
-        ));
+        warnings.push(Warning::CoarseCaptureTimes { step_ns: reader.coarsest_tick_ns as i64 });
     }
     if reader.used_interfaces.len() > 1 {
-        warnings.push("Probes were captured on several interfaces; one that crossed two counts as a duplicate.".into());
+        warnings.push(Warning::SeveralInterfaces {});
     }
     Ok(warnings)
 }

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use csv::{ByteRecord, ReaderBuilder};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use wirepace_core::findings::Warning;
 use wirepace_core::results::result::PacketSize;
 use wirepace_core::time::Stamp;
 use wirepace_core::{Failure, Result, show};
@@ -176,7 +177,7 @@ impl<'a> Row<'a> {
 }
 
 /// Returns any warnings.
-pub fn read(input: impl Read, visit: Visit<'_>) -> Result<Vec<String>> {
+pub fn read(input: impl Read, visit: Visit<'_>) -> Result<Vec<Warning>> {
     let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(input);
     let mut input = BufReader::new(Lines { inner: decoded, after_return: false, length: 0 });
     let (mut line, mut lines_above) = (Vec::new(), 0);
@@ -222,8 +223,8 @@ pub fn read(input: impl Read, visit: Visit<'_>) -> Result<Vec<String>> {
             Err(why) => return Err(broken_row(line, why)),
         }
     }
-    let rounded = "Every time has only 15 significant digits; if a spreadsheet rounded them, so are the delays.";
-    Ok((long_times > 0 && all_rounded).then(|| rounded.into()).into_iter().collect())
+
+    Ok((long_times > 0 && all_rounded).then_some(Warning::TimesRounded {}).into_iter().collect())
 }
 
 #[cfg(test)]

@@ -49,6 +49,6 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     console.record(Record::Result { trial: 0, result: result.clone() });
     // A threshold is for the file's times as they stand.
     result.flows.iter_mut().flat_map(|flow| &mut flow.delay_ns).for_each(|delay| delay.basis.error_bound = Some(0));
-    console.judge(arguments.thresholds.thresholds(), &result);
+    console.judge(arguments.thresholds.thresholds(), &result)?;
     Ok(())
 }

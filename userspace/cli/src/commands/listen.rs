@@ -5,7 +5,6 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use clap::{Args, ValueEnum};
 use wirepace_core::listen::{ByteOrder, Counter, Format, ListenSpec};
 use wirepace_core::results::record::{Interval, Record, TraceRow};
-use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::{Limit, MOST_PACKETS, Thresholds};
 use wirepace_core::units::{parse_duration, parse_positive_duration, parse_share};
@@ -182,6 +181,6 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         &arguments.host.for_agent(),
         &mut arguments.metrics.watch(&mut BySource { console, has_heading: false })?,
     )?;
-    console.judge(Thresholds { max_loss: arguments.max_loss, ..Thresholds::default() }, &result);
-    if result.verdict == Verdict::Failed { Err(Failure::new(result.reason)) } else { Ok(()) }
+    console.judge(Thresholds { max_loss: arguments.max_loss, ..Thresholds::default() }, &result)?;
+    result.failure().map_or(Ok(()), Err)
 }

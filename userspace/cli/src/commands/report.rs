@@ -1,17 +1,20 @@
 //! `wirepace report`: stored results as text, a page, tables or JSON.
 
+mod arguments;
 mod format;
 mod sources;
+
+pub use arguments::Arguments;
 
 use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use format::Format;
 use serde_json::{Value, json};
+use sources::Source;
+use wirepace_core::findings::Note;
 use wirepace_core::results::document::Document;
-use wirepace_core::results::record::Record;
 use wirepace_core::{Context, Failure, Result};
-use wirepace_engine::coordinator::Observer;
 use wirepace_report::compare::comparison;
 use wirepace_report::export::csv::{CsvTable, CsvWriter};
 use wirepace_report::export::hlog::{Entries, Log};
@@ -21,41 +24,13 @@ use wirepace_report::store::stored::Stored;
 use wirepace_report::text::run;
 
 use crate::console::Console;
-use format::{Format, TableName};
-use sources::Source;
 
 /// A larger report waits in a temporary file.
 const MOST_BYTES_IN_MEMORY: usize = 16 << 20;
 const WRITE: &str = "put the report together";
 
-#[derive(Args)]
-#[command(after_help = "Examples:
-  wirepace report run.jsonl
-  wirepace report before.jsonl after.jsonl --output tuning.html
-  wirepace report night.jsonl --table events --output events.csv")]
-pub struct Arguments {
-    /// Result files, or what --json printed; - is standard input
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
-    /// hlog is an HdrHistogram log of the delays [default: by the extension of --output, or text]
-    #[arg(long)]
-    format: Option<Format>,
-    /// What a CSV lists [default: trials], or an hlog [default: intervals]
-    #[arg(long)]
-    table: Option<TableName>,
-    /// Write the report here, in place of standard output
-    #[arg(long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// Overwrite a file that exists
-    #[arg(long)]
-    force: bool,
-    /// Print one JSON document, whatever happens
-    #[arg(long)]
-    json: bool,
-}
-
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    let format = format::choose(arguments)?;
+    let format = arguments::choose_format(arguments)?;
     if format == Format::Json && arguments.output.is_none() {
         console.print_json();
     }
@@ -71,7 +46,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         Format::Csv => {
             write_csv(&sources, arguments.table.map_or(CsvTable::Trials, CsvTable::from), console, &mut draft)
         }
-        Format::Hlog => write_log(&sources, format::log_entries(arguments)?, console, &mut draft),
+        Format::Hlog => write_log(&sources, arguments::log_entries(arguments)?, console, &mut draft),
     }?;
     let runs: Vec<_> = runs.iter().collect();
     match (format, runs.as_slice()) {
@@ -127,7 +102,7 @@ fn write_csv(sources: &[Source], table: CsvTable, console: &mut Console, out: &m
         let stored = source.read(console, |record| csv.add(&source.name, record))?;
         csv.add_document(&source.name, &stored.document)?;
         if csv.rows == rows_before {
-            console.record(Record::Note { text: format!("{} has no rows for this table", source.path.display()) });
+            console.note(Note::NoRows { file: source.path.display().to_string() });
         }
         runs.push(stored);
     }

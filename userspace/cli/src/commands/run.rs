@@ -1,85 +1,19 @@
 //! `wirepace run`: one trial.
 
+mod arguments;
 pub mod protocol;
 mod udpmon;
 
-use std::path::PathBuf;
+pub use arguments::Arguments;
 
-use clap::Args;
-use wirepace_core::Failure;
-use wirepace_core::Result;
-use wirepace_core::time::SECOND;
-use wirepace_core::trial::{FlowSpec, Limit, Pattern, TrialSpec, check_flow_count, check_interval};
-use wirepace_core::units::{Rate, parse_positive_duration};
+use arguments::USUAL_LIMIT;
+use protocol::Protocol;
+use wirepace_core::trial::{FlowSpec, TrialSpec, check_flow_count, check_interval};
+use wirepace_core::units::Rate;
+use wirepace_core::{Failure, Result};
 use wirepace_engine::coordinator::Coordinator;
 
 use crate::console::Console;
-use crate::options::{
-    EngineOptions, HostOptions, LimitOptions, OutputOptions, RateOptions, SizeOptions, TargetOptions, ThresholdOptions,
-    VdifOptions, WayOptions,
-};
-
-use protocol::{Protocol, ProtocolOptions};
-
-const USUAL_LIMIT: Limit = Limit::TimeNs(10 * SECOND);
-
-#[derive(Args)]
-#[command(after_help = "Without --time or --count, it sends for 10 s.\n\nExamples:
-  wirepace run --lab
-  wirepace run far.example.org --interface eth2 --rate 10G --time 1min --max-loss 0%
-  wirepace run --loop eth2,eth3 --frame-size 64 --rate max --json")]
-pub struct Arguments {
-    #[command(flatten)]
-    target: TargetOptions,
-    #[command(flatten)]
-    peer: ProtocolOptions,
-    #[command(flatten)]
-    size: SizeOptions,
-    #[command(flatten)]
-    rate: RateOptions,
-    #[command(flatten)]
-    limit: LimitOptions,
-    #[command(flatten)]
-    vdif: VdifOptions,
-    #[command(flatten)]
-    ways: WayOptions,
-    /// Space packets at random (exponential gaps), with --rate as the mean
-    #[arg(long)]
-    poisson: bool,
-    /// Send bursts of N packets at --rate
-    #[arg(long, value_name = "N", requires = "burst_period", conflicts_with = "poisson", value_parser = clap::value_parser!(u64).range(1..))]
-    burst: Option<u64>,
-    /// The time from the start of one burst to the next
-    #[arg(long, value_name = "D", requires = "burst", value_parser = parse_positive_duration)]
-    burst_period: Option<i64>,
-    #[command(flatten)]
-    engines: EngineOptions,
-    #[command(flatten)]
-    host: HostOptions,
-    #[command(flatten)]
-    thresholds: ThresholdOptions,
-    #[command(flatten)]
-    output: OutputOptions,
-    /// How often to report
-    #[arg(long, value_name = "D", default_value = "1s", value_parser = parse_positive_duration)]
-    interval: i64,
-    /// Write each packet's times to a CSV file
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
-}
-
-impl Arguments {
-    fn pattern(&self, gap_ns: Option<f64>) -> Pattern {
-        match (self.burst.zip(self.burst_period), gap_ns) {
-            (Some((packets, period)), _) => {
-                Pattern::Burst { gap_ns: gap_ns.unwrap_or(0.0), packets, period_ns: period as f64 }
-            }
-            (None, Some(gap_ns)) if self.poisson => Pattern::Poisson { gap_ns },
-            (None, Some(gap_ns)) => Pattern::Paced { gap_ns },
-            (None, None) => Pattern::Max,
-        }
-    }
-}
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let rate = arguments.rate.rate().unwrap_or(arguments.target.usual_rate());
@@ -111,6 +45,6 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         trial.flows.extend((1..=arguments.ways.flows).map(|number| FlowSpec { name: name(number), ..flow.clone() }));
     }
     let result = coordinator.run(&trial, console)?;
-    console.judge(arguments.thresholds.thresholds(), &result);
+    console.judge(arguments.thresholds.thresholds(), &result)?;
     coordinator.check(&result)
 }

@@ -3,12 +3,11 @@
 use clap::Args;
 use wirepace_core::Result;
 use wirepace_core::experiment::search::{Plan, Search};
+use wirepace_core::findings::Note;
 use wirepace_core::packet::probe::PROBE_BYTES;
-use wirepace_core::results::record::Record;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::Limit;
 use wirepace_core::units::{Rate, parse_share};
-use wirepace_engine::coordinator::Observer;
 use wirepace_report::text::progress::Progress;
 
 use crate::console::Console;
@@ -16,8 +15,6 @@ use crate::experiment::{ExperimentOptions, conduct};
 use crate::options::{LimitOptions, RateOptions, SizesOptions};
 
 const RFC_2544_FRAMES: [u32; 7] = [64, 128, 256, 512, 1024, 1280, 1518];
-const RFC_6815: &str =
-    "RFC 2544 tests overload the path on purpose, and are for isolated labs, not production networks (RFC 6815)";
 
 #[derive(Args)]
 #[command(after_help = "--rate is the top of the search, and --time is the confirming trial's (2 s).\n\nExamples:
@@ -46,10 +43,9 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let (mut usual_sizes, mut top) = (vec![common.path.largest_payload], arguments.common.target.usual_rate());
     let (mut time_ns, mut rest_ns) = (2 * SECOND, 0);
     if arguments.rfc2544 {
-        let mut note = |text: &str| console.record(Record::Note { text: text.into() });
-        note(RFC_6815);
+        console.note(Note::Rfc2544Overloads {});
         if arguments.limit.limit().is_some_and(|limit| !matches!(limit, Limit::TimeNs(ns) if ns >= 60 * SECOND)) {
-            note("RFC 2544 asks for trials of at least 60 s");
+            console.note(Note::Rfc2544ShortTrials {});
         }
         // With IPv6 or a VLAN tag, the smallest frame is a little over 64 bytes.
         usual_sizes = RFC_2544_FRAMES

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::{ArgGroup, Args};
+use wirepace_core::findings::Note;
 use wirepace_core::plan::{LARGEST_PLAN_BYTES, Plan, Site};
 use wirepace_core::replay::Replay;
 use wirepace_core::results::record::Record;
-use wirepace_core::results::verdict::Verdict;
 use wirepace_core::soak::timeline::Conclusion;
 use wirepace_core::time::utc_of_ns;
 use wirepace_core::trial::{EndChoice, Engine};
 use wirepace_core::units::parse_positive_duration;
 use wirepace_core::{Failure, Result};
+use wirepace_engine::coordinator::Remote;
 use wirepace_engine::coordinator::soak::{self, Route};
-use wirepace_engine::coordinator::{Observer, Remote};
 use wirepace_report::store::file::Continued;
 use wirepace_report::store::read;
 
@@ -158,9 +158,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
             }
             console.open_files(&arguments.output, None, Some(path))?;
             if arguments.output.output.is_none() {
-                console.record(Record::Note {
-                    text: "without --output, nothing is stored and there can be no --resume".into(),
-                });
+                console.note(Note::NotStored {});
             }
             soak::begin(plan, &routes, &mut arguments.metrics.watch(console)?)?
         }
@@ -171,5 +169,5 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     if summary.thresholds_met == Some(false) {
         console.miss_thresholds();
     }
-    if trial.verdict == Verdict::Failed { Err(Failure::new(trial.reason)) } else { Ok(()) }
+    trial.failure().map_or(Ok(()), Err)
 }

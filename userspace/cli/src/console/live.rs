@@ -16,7 +16,7 @@ use signal_hook::consts::SIGINT;
 use wirepace_core::results::record::{Header, Record};
 use wirepace_core::{Context, Failure, Result, show};
 
-use super::StdStream;
+use super::std_stream::StdStream;
 use crate::signals;
 use board::Board;
 

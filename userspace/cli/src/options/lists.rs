@@ -5,7 +5,7 @@ use wirepace_core::Result;
 use wirepace_core::trial::{PathFacts, check_payload};
 use wirepace_core::units::{Rate, parse_bps, parse_fine_duration, parse_list};
 
-use super::SizeOptions;
+use super::traffic::SizeOptions;
 use super::traffic::payload_of_frame;
 
 /// One argument's values, which clap would otherwise take for a repeated argument.

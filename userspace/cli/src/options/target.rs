@@ -9,7 +9,7 @@ use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::units::Rate;
 use wirepace_engine::coordinator::Target;
 
-use super::KeyOptions;
+use super::key::KeyOptions;
 
 #[derive(Args)]
 #[command(next_help_heading = "Target", group = ArgGroup::new("target").required(true))]

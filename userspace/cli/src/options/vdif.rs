@@ -5,7 +5,7 @@ use wirepace_core::Result;
 use wirepace_core::packet::vdif::{USUAL_STATION, Vdif, parse_sample_rate, parse_station};
 use wirepace_core::trial::{FlowSpec, PathFacts};
 
-use super::SizeOptions;
+use super::traffic::SizeOptions;
 
 #[derive(Args)]
 #[command(next_help_heading = "Traffic")]

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Common, Experiment, LimitedBy, Step, harmed_on_path, median};
-use crate::findings::Result;
+use crate::findings::{Reason, Result};
 use crate::results::result::TrialResult;
 use crate::time::{MILLISECOND, SECOND};
 use crate::trial::{FlowSpec, Limit, Pattern};
@@ -53,6 +53,9 @@ pub struct Summary {
     pub limited_by: Option<LimitedBy>,
     /// Why figures are missing, if they are.
     pub reason: Option<String>,
+    /// A stable name for `reason`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason_code: Option<String>,
 }
 
 pub struct Burst {
@@ -132,7 +135,7 @@ impl Burst {
         shorter.zip(longer).map(rate).filter(|rate| rate.is_finite() && *rate > 0.0)
     }
 
-    fn conclude(&self, summary: &mut Summary) -> std::result::Result<(), String> {
+    fn conclude(&self, summary: &mut Summary) -> std::result::Result<(), Reason> {
         let (low, high) = self.bracket();
         let encapsulation = self.common.path.encapsulation;
         let bps = |per_ns: f64| per_ns * 1e9 * encapsulation.wire_bits(self.payload_bytes);
@@ -140,28 +143,21 @@ impl Burst {
         let sent_rate = median(rates.map(|burst| (burst.packets - 1) as f64 / burst.sending_ns));
         (summary.longest_lossless_packets, summary.burst_wire_bps) = ((low > 0).then_some(low), sent_rate.map(bps));
         if self.next_length().is_some() {
-            return Err("The experiment was cut short.".into());
+            return Err(Reason::ExperimentCutShort {});
         }
         let Some(high) = high else {
             let kept_up = sent_rate.is_some_and(|rate| rate * self.gap_ns > CLEAR_MARGIN);
             summary.limited_by = Some(if kept_up { LimitedBy::Request } else { LimitedBy::Sender });
-            return Err(
-                "No burst lost a packet: nothing on the path is slower than the bursts, or its buffer outlasted them."
-                    .into(),
-            );
+            return Err(Reason::NoBurstLost {});
         };
         if let Some(host) = self.of_length(high).find_map(|burst| burst.host) {
             summary.limited_by = Some(host);
-            return Err(format!(
-                "The {host} dropped packets before the path did, so the path's buffer wasn't reached."
-            ));
+            return Err(Reason::HostDroppedFirst { host: host.to_string() });
         }
         summary.limited_by = Some(LimitedBy::Path);
 
-        let unlike = || "The loss is not that of a buffer in front of a slower link; it may be random.".to_owned();
-        let rate = self
-            .drain_rate(high)
-            .ok_or("The hosts dropped packets of the long bursts, which give the bottleneck's rate.")?;
+        let unlike = || Reason::LossUnlikeBuffer {};
+        let rate = self.drain_rate(high).ok_or(Reason::HostsDroppedLongBursts {})?;
         let sent_rate = sent_rate.filter(|sent_rate| rate < CLEAR_MARGIN * sent_rate).ok_or_else(unlike)?;
         let overflowing = self
             .bursts
@@ -214,7 +210,10 @@ impl Experiment for Burst {
 
     fn summary(&self) -> Summary {
         let mut summary = Summary { payload_bytes: self.payload_bytes, ..Summary::default() };
-        summary.reason = self.conclude(&mut summary).err();
+        if let Err(reason) = self.conclude(&mut summary) {
+            summary.reason = Some(reason.to_string());
+            summary.reason_code = Some(reason.code().into());
+        }
         summary
     }
 }

@@ -2,14 +2,13 @@
 
 use super::source::{Absence, SourceTotals};
 use super::sources::{Ignored, MOST_SOURCES, MOST_THREADS};
-use crate::findings::Failure;
+use crate::findings::{Error, Failure, Notice, Reason, Warning};
 use crate::measure::ledger::{Lost, OwnDrops, SharedDrops, attribute};
 use crate::measure::tally::Tally;
 use crate::packet::frame::Encapsulation;
-use crate::results::judge::{counting_warnings, receiver_drops};
+use crate::results::judge::receiver_drops;
 use crate::results::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, TrialResult};
-use crate::results::verdict::{Ending, Verdict};
-use crate::show::{self, counted};
+use crate::results::verdict::{Ending, Judgement, Verdict};
 use crate::time::{SECOND, Stamp};
 
 const SHORTEST_FRAME: f64 = 64.0;
@@ -51,34 +50,26 @@ impl ListenOutcome {
     pub fn result(&self) -> Result<TrialResult, Failure> {
         let mut flows: Vec<_> = self.measured().map(|(source, tally)| self.flow(source, tally)).collect();
         if flows.is_empty() {
-            return Err(self.nothing_measured());
+            return Err(Failure::of(self.nothing_measured()));
         }
         let ledgers = self.ledgers(&flows);
         flows.iter_mut().zip(ledgers).for_each(|(flow, lost)| flow.lost = lost);
-        let (verdict, reason) = self.verdict(&flows);
-        let warnings = self.all_warnings(&flows);
-        Ok(TrialResult { verdict, reason, warnings, flows, streams: Vec::new(), hosts: Box::default() })
+        let mut trial = TrialResult::new(self.judgement(&flows), flows);
+        self.add_warnings(&mut trial);
+        Ok(trial)
     }
 
-    fn nothing_measured(&self) -> Failure {
+    fn nothing_measured(&self) -> Error {
         let unnumbered: u64 = self.sources.iter().map(|(source, _)| source.facts.uncounted).sum();
         if unnumbered > 0 {
-            Failure::new(format!("{} came, but no two in a row had consecutive numbers", counted(unnumbered, "packet")))
-                .hint("check --format and --frame-rate, or the counter's offset, width, byte order and step")
+            Error::NoSequence { packets: unnumbered }
         } else if self.ignored.unreadable > 0 {
-            let hint = self.ignored.fitting_format.map_or_else(
-                || "check --format, or say where the packets carry a number with --counter".into(),
-                |name| format!("use --format {name}"),
-            );
-            Failure::new(format!("{} came, but none in that format", counted(self.ignored.unreadable, "packet")))
-                .hint(hint)
+            let fitting_format = self.ignored.fitting_format.map(String::from);
+            Error::WrongFormat { packets: self.ignored.unreadable, fitting_format }
         } else if self.drops.receiver > 0 {
-            let packets = counted(self.drops.receiver, "packet");
-            Failure::new(format!("{packets} reached this host, but none reached the {} engine", self.setup.engine))
-                .hint("XDP misses fragments and what comes by another interface; try --engine kernel")
+            Error::NoneReachedEngine { packets: self.drops.receiver, engine: self.setup.engine.to_string() }
         } else {
-            Failure::new("no packet came")
-                .hint("check the source's destination address and port, the firewall, and the MTU along the path")
+            Error::NoPacketCame {}
         }
     }
 
@@ -109,92 +100,76 @@ impl ListenOutcome {
         own.iter().zip(attribute(&rest, self.drops.shared)).map(join).collect()
     }
 
-    fn verdict(&self, flows: &[FlowResult]) -> (Verdict, String) {
+    fn judgement(&self, flows: &[FlowResult]) -> Judgement {
         let HostDrops { receiver, shared, .. } = self.drops;
-        let limited = |reason: String| (Verdict::ReceiverLimited, reason);
-        if let Some(why) = self.measured().find_map(|(source, _)| unknown_loss(source)) {
-            (Verdict::Failed, why)
-        } else if let Some(cut_short) = self.ending.verdict() {
+        if let Some(reason) = self.measured().find_map(|(source, _)| unknown_loss(source)) {
+            Judgement::new(Verdict::Failed, reason)
+        } else if let Some(cut_short) = self.ending.judgement() {
             cut_short
-        } else if let Some(why) = receiver_drops(receiver, flows.iter().any(|flow| flow.lost.total > 0), shared) {
-            limited(why)
+        } else if let Some(reason) = receiver_drops(receiver, flows.iter().any(|flow| flow.lost.total > 0), shared) {
+            Judgement::new(Verdict::ReceiverLimited, reason)
         } else if self.ignored.beyond_caps > 0 {
-            limited(format!(
-                "{} came from beyond the first {MOST_SOURCES} sources or {MOST_THREADS} threads; narrow it with --source.",
-                counted(self.ignored.beyond_caps, "packet")
-            ))
+            let packets = self.ignored.beyond_caps;
+            let reason = Reason::TooManySources { packets, most_sources: MOST_SOURCES, most_threads: MOST_THREADS };
+            Judgement::new(Verdict::ReceiverLimited, reason)
         } else {
-            (Verdict::Valid, "This host kept up, so the figures describe the source and the path.".into())
+            Judgement::new(Verdict::Valid, Reason::ListenerKeptUp {})
         }
     }
 
-    fn all_warnings(&self, flows: &[FlowResult]) -> Vec<String> {
-        let mut warnings = self.warnings.clone();
+    fn add_warnings(&self, trial: &mut TrialResult) {
+        trial.add_sentences(&self.warnings);
         if self.ignored.unreadable > 0 {
-            warnings.push(format!("Ignored {} of another format.", counted(self.ignored.unreadable, "packet")));
+            trial.add_notice(Warning::OtherFormat { packets: self.ignored.unreadable });
         }
         for (source, tally) in &self.sources {
-            let own = source_warnings(source, tally, self.closed);
-            warnings.extend(own.into_iter().map(|text| format!("{}: {text}", source.address)));
+            for warning in source_warnings(source, tally, self.closed) {
+                trial.add_labelled_notice(Notice::from(warning).of_flow(source.address.to_string()));
+            }
         }
-        let unattributed: u64 = flows.iter().map(|flow| flow.lost.unattributed).fold(0, u64::saturating_add);
+        let unattributed = trial.flows.iter().map(|flow| flow.lost.unattributed).fold(0, u64::saturating_add);
         if unattributed > 0 {
-            let packets = counted(unattributed, "lost packet");
-            warnings.push(format!("This host's shared drop counters rose, and could explain {packets}."));
+            trial.add_notice(Warning::OwnSharedDrops { packets: unattributed });
         }
-        warnings
     }
 }
 
-fn describe(Absence { thread, ns, is_at_end }: Absence) -> String {
-    let end = if is_at_end { "last" } else { "first" };
-    format!("thread {thread} was missing for the {end} {} in which others came", show::ns(ns as f64))
-}
-
-fn unknown_loss(source: &SourceTotals) -> Option<String> {
-    let long_absence = source.longest_absence.filter(|absence| absence.ns > SECOND).map(describe);
-    let why = if source.frame_rate_is_contradicted {
-        "its frame numbers don't keep to one rate, or not to the one given with --frame-rate"
-    } else if source.blind_spells > 0 {
-        "it was silent for so long that its counter may have gone right round"
-    } else if source.doubtful_jumps > 0 {
-        "its numbers jumped further than its rate explains, which may be a restart or a loss"
+fn unknown_loss(totals: &SourceTotals) -> Option<Reason> {
+    let source = totals.address.to_string();
+    if totals.frame_rate_is_contradicted {
+        Some(Reason::FrameRateContradicted { source })
+    } else if totals.blind_spells > 0 {
+        Some(Reason::CounterMayHaveWrapped { source })
+    } else if totals.doubtful_jumps > 0 {
+        Some(Reason::NumbersJumped { source })
     } else {
-        long_absence.as_ref()?
-    };
-    Some(format!("The loss of {} is not known: {why}.", source.address))
+        let Absence { thread, ns, is_at_end } = totals.longest_absence.filter(|absence| absence.ns > SECOND)?;
+        Some(Reason::ThreadLongMissing { source, thread, missing_ns: ns, at_end: is_at_end })
+    }
 }
 
-fn source_warnings(source: &SourceTotals, tally: &Tally, closed: Stamp) -> Vec<String> {
-    let facts = &source.facts;
-    let mut warnings = counting_warnings(&tally.counts);
-    let mut warn = |number: u64, noun: &str, text: &str| {
-        warnings.extend((number > 0).then(|| text.replace("{}", &counted(number, noun))));
+fn source_warnings(source: &SourceTotals, tally: &Tally, closed: Stamp) -> Vec<Warning> {
+    let mut warnings = tally.counts.warnings();
+    let mut warn_if_any = |count: u64, warning: fn(u64) -> Warning| {
+        if count > 0 {
+            warnings.push(warning(count));
+        }
     };
-    warn(facts.restarts, "time", "Its numbers began anew {}; nothing is booked as lost across a restart.");
-    warn(facts.uncounted, "packet", "Ignored {} with a number that fitted no sequence.");
-    warn(facts.invalid_frames.unwrap_or(0), "frame", "It marked {} as invalid.");
-    warn(
-        source.booked_late,
-        "frame",
-        "The loss of {} showed only once the frame rate was learnt, so loss periods are off; give --frame-rate.",
-    );
-    warn(
-        source.frame_rate_shortfall.unwrap_or(0).into(),
-        "frame",
-        "No second had more than {}; if --frame-rate is wrong, so is the loss.",
-    );
-    if let Some(absence) = source.longest_absence {
-        warnings.push(format!("Its {}; those frames are not booked as lost.", describe(absence)));
+    warn_if_any(source.facts.restarts, |restarts| Warning::SourceRestarted { restarts });
+    warn_if_any(source.facts.uncounted, |packets| Warning::UnnumberedPackets { packets });
+    warn_if_any(source.facts.invalid_frames.unwrap_or(0), |frames| Warning::InvalidFrames { frames });
+    warn_if_any(source.booked_late, |frames| Warning::FrameRateLearntLate { frames });
+    warn_if_any(source.frame_rate_shortfall.unwrap_or(0).into(), |frames| Warning::FrameRateNotReached { frames });
+    if let Some(Absence { thread, ns, is_at_end }) = source.longest_absence {
+        warnings.push(Warning::ThreadMissing { thread, missing_ns: ns, at_end: is_at_end });
     }
     if source.payload_bytes.is_none() {
-        warnings.push("The packets differ in size, so bit rates are for their mean.".into());
+        warnings.push(Warning::MeanSizeUsed {});
     }
     let longest_gap_ns = tally.histograms.spacing_ns.as_ref().map_or(0, |spacing| spacing.max);
-    let silence_ns = tally.counts.last_arrival.map_or(0, |last| closed - last);
-    if silence_ns > longest_gap_ns.saturating_mul(2).max(SECOND / 10) {
-        let silence = show::ns(silence_ns as f64);
-        warnings.push(format!("Nothing came in the last {silence}; loss after a source's last packet can't be seen."));
+    let silent_ns = tally.counts.last_arrival.map_or(0, |last| closed - last);
+    if silent_ns > longest_gap_ns.saturating_mul(2).max(SECOND / 10) {
+        warnings.push(Warning::SourceSilent { silent_ns });
     }
     warnings
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::distribution::{Distribution, FINE_BITS};
 use super::incident::{Incidents, IntervalIncidents};
 use super::recorder::Recorder;
+use crate::findings::Warning;
 use crate::time::Stamp;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -67,6 +68,21 @@ impl Counts {
         self.ttl_range = Some((least.min(ttl), most.max(ttl)));
     }
 
+    /// The warnings that follow from these counts alone.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        if let Some((min_ttl, max_ttl)) = self.ttl_range.filter(|(min_ttl, max_ttl)| min_ttl != max_ttl) {
+            warnings.push(Warning::TtlVaried { min_ttl, max_ttl });
+        }
+        if self.too_late > 0 {
+            warnings.push(Warning::TooLate { packets: self.too_late, booked_early: self.booked_early });
+        }
+        if self.implausible > 0 {
+            warnings.push(Warning::ImplausiblePackets { packets: self.implausible });
+        }
+        warnings
+    }
+
     /// Packets whose fate is known.
     pub fn accounted(&self) -> u64 {
         self.received.saturating_add(self.corrupt).saturating_add(self.lost)
@@ -108,7 +124,7 @@ impl Tally {
         self.histograms.loss_period_length.as_ref().map(Distribution::count).or((self.counts.lost == 0).then_some(0))
     }
 
-    /// Likewise.
+    /// `None` if reordered packets were counted without their extents.
     pub fn reorder_extent_max(&self) -> Option<u64> {
         self.histograms
             .reorder_extent

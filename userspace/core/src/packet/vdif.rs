@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::probe::{PROBE_BYTES, Probe, SEQUENCE_BITS};
-use crate::findings::{Failure, Result};
+use crate::findings::{Error, Failure, Result};
 use crate::show;
 use crate::time::{SECOND, Stamp};
 use crate::units::parse_bps;
@@ -144,9 +144,10 @@ impl Vdif {
 }
 
 pub fn check_clock(now: Stamp) -> Result<()> {
-    (now.0 >= FIRST_EPOCH * SECOND)
-        .then_some(())
-        .ok_or_else(|| Failure::new("VDIF has no times before 2000").hint("set the sending host's clock"))
+    if now.0 < FIRST_EPOCH * SECOND {
+        return Err(Failure::of(Error::ClockBeforeVdif {}));
+    }
+    Ok(())
 }
 
 /// Writes the headers of one flow's successive frames.

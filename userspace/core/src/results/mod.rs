@@ -8,5 +8,5 @@ pub mod record;
 pub mod result;
 pub mod tcp;
 pub mod tcp_stream;
-mod thresholds;
+pub mod thresholds;
 pub mod verdict;

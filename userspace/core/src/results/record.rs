@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::result::{ClockBasis, EndSetup, TrialResult};
 use super::tcp_stream::TcpInterval;
-use crate::findings::Failure;
+use crate::findings::{Failure, Level, Notice};
 use crate::measure::distribution::{Distribution, Stats};
 use crate::measure::event::Event;
 use crate::measure::tally::{Histograms, Tally};
@@ -27,6 +27,8 @@ pub enum Record {
     Note {
         text: String,
     },
+    /// The code and figures of the `Note` just before it.
+    Notice(Box<Notice>),
     /// A trial's engines are proven and its load is about to start.
     Start {
         trial: usize,
@@ -62,6 +64,33 @@ pub enum Record {
         summary: Map<String, Value>,
         error: Option<Failure>,
     },
+}
+
+impl Record {
+    /// The values of the `record` key. A reader skips any other, which a later version wrote.
+    pub const KINDS: &[&str] = &[
+        "header",
+        "note",
+        "notice",
+        "start",
+        "interval",
+        "plan",
+        "stint",
+        "checkpoint",
+        "stint_end",
+        "event",
+        "tcp_start",
+        "tcp_interval",
+        "histograms",
+        "result",
+        "end",
+    ];
+
+    /// A note's two records: its sentence, which is all that older readers know, and then its code and figures.
+    pub fn of_note(note: impl Into<Notice>) -> [Self; 2] {
+        let notice = Notice { level: Level::Note, ..note.into() };
+        [Self::Note { text: notice.sentence() }, Self::Notice(Box::new(notice))]
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -168,8 +197,11 @@ pub struct Stint {
     pub until_utc_ns: i64,
     pub encapsulation: Encapsulation,
     pub start: FlowStart,
-    /// From its set-up.
+    /// From the stint's set-up.
     pub warnings: Vec<String>,
+    /// The same with their codes. Release 0.1.0 stored none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<Notice>,
 }
 
 /// The distributions of the flow's current stint so far. Each replaces the one before.

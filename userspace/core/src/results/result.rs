@@ -1,10 +1,13 @@
 //! Results, as they appear in JSON. `docs/measurements.md` defines each figure. What wasn't measured is `None`.
 
+use std::collections::HashSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::tcp_stream::StreamResult;
-use super::verdict::Verdict;
+use super::verdict::{Judgement, Verdict};
+use crate::findings::{Error, ErrorCode, Failure, Figures, Level, Notice};
 use crate::host::Hosts;
 use crate::measure::bars::{Bar, bars};
 use crate::measure::clock::ClockSource;
@@ -19,13 +22,103 @@ use crate::trial::{Capture, Engine, Mode, Pattern, Timestamp};
 pub struct TrialResult {
     pub verdict: Verdict,
     pub reason: String,
+    /// A stable name for `reason`. Results from release 0.1.0 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason_code: Option<String>,
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub reason_figures: Figures,
+    /// The warnings among `notices`, as sentences.
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub notices: Vec<Notice>,
     pub flows: Vec<FlowResult>,
     /// A TCP trial has these, and no flows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub streams: Vec<StreamResult>,
     #[serde(default)]
     pub hosts: Box<Hosts>,
+}
+
+impl TrialResult {
+    pub fn new(judgement: Judgement, flows: Vec<FlowResult>) -> Self {
+        Self {
+            verdict: judgement.verdict,
+            reason: judgement.reason,
+            reason_code: judgement.code,
+            reason_figures: judgement.figures,
+            warnings: Vec::new(),
+            notices: Vec::new(),
+            flows,
+            streams: Vec::new(),
+            hosts: Box::default(),
+        }
+    }
+
+    pub fn judgement(&self) -> Judgement {
+        Judgement {
+            verdict: self.verdict,
+            reason: self.reason.clone(),
+            code: self.reason_code.clone(),
+            figures: self.reason_figures.clone(),
+        }
+    }
+
+    pub fn set_judgement(&mut self, judgement: Judgement) {
+        self.verdict = judgement.verdict;
+        self.reason = judgement.reason;
+        self.reason_code = judgement.code;
+        self.reason_figures = judgement.figures;
+    }
+
+    /// The error that a failed trial ends its command with.
+    pub fn failure(&self) -> Option<Failure> {
+        let error = || Error::TrialFailed { reason: self.reason.clone(), reason_code: self.reason_code.clone() };
+        (self.verdict == Verdict::Failed).then(|| Failure::of(error()))
+    }
+
+    /// Adds a warning or note, or merges it with one that other flows share. The sentence in `warnings` names the
+    /// flows only if the trial has several.
+    pub fn add_notice(&mut self, notice: impl Into<Notice>) {
+        self.insert_notice(notice.into(), self.flows.len() > 1);
+    }
+
+    /// As [`Self::add_notice`], but the sentence names even a lone flow.
+    pub fn add_labelled_notice(&mut self, notice: Notice) {
+        self.insert_notice(notice, true);
+    }
+
+    /// Adds warnings that have only their sentences.
+    pub fn add_sentences(&mut self, warnings: &[String]) {
+        for text in warnings {
+            self.add_notice(Notice::from_text(Level::Warning, text));
+        }
+    }
+
+    fn insert_notice(&mut self, notice: Notice, names_flows: bool) {
+        let sentence = |notice: &Notice| if names_flows { notice.sentence() } else { notice.sentence_without_flows() };
+        for known in self.notices.iter_mut().filter(|known| known.is_like(&notice)) {
+            let place = self.warnings.iter().position(|warning| known.is_worded_as(warning));
+            if known.merge(&notice) {
+                if let Some(place) = place {
+                    self.warnings[place] = sentence(known);
+                }
+                return;
+            }
+        }
+        if notice.level == Level::Warning {
+            self.warnings.push(sentence(&notice));
+        }
+        self.notices.push(notice);
+    }
+
+    /// `notices`, and one without a code for each of `warnings` that has none, as in results from release 0.1.0.
+    pub fn all_notices(&self) -> Vec<Notice> {
+        let worded: HashSet<String> =
+            self.notices.iter().flat_map(|notice| [notice.sentence(), notice.sentence_without_flows()]).collect();
+        let bare = self.warnings.iter().filter(|warning| !worded.contains(*warning));
+        let bare = bare.map(|warning| Notice::from_text(Level::Warning, warning));
+        self.notices.iter().cloned().chain(bare).collect()
+    }
 }
 
 /// How one end of a flow was set up.
@@ -85,6 +178,21 @@ pub struct PassedOver {
     pub mode: Mode,
     pub reason: String,
     pub remedy: Option<String>,
+    /// The error's code. Release 0.1.0 gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+}
+
+impl PassedOver {
+    pub fn new(mode: Mode, failure: Failure) -> Self {
+        Self { mode, reason: failure.message, remedy: failure.hint, code: Some(failure.code) }
+    }
+
+    /// The remedy, unless it is only to use a lesser mode, which the end has done.
+    pub fn remedy_worth_trying(&self) -> Option<&str> {
+        let is_unsupported = self.code.as_deref() == Some(ErrorCode::XdpUnsupported.name());
+        self.remedy.as_deref().filter(|_| !is_unsupported)
+    }
 }
 
 /// What a host spent during a trial. Percentages are of one core, summed over all cores.

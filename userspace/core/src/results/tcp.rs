@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::result::TrialResult;
 use super::tcp_stream::{StreamResult, TcpInterval, TcpLimit};
-use super::verdict::{Ending, Verdict};
-use crate::show;
+use super::verdict::{Ending, Judgement, Verdict};
+use crate::findings::Reason;
 use crate::trial::TcpSpec;
 
 /// One end's running totals for a stream.
@@ -19,7 +19,7 @@ pub struct Sample {
     /// The stream's own, and the time for which its CPU had nothing at all to do.
     pub cpu_ns: i64,
     pub idle_ns: Option<i64>,
-    /// The sender's.
+    /// Only the sender gives this.
     pub info: Option<Info>,
     pub is_last: bool,
 }
@@ -59,8 +59,8 @@ impl Stream {
         let earlier_retransmits = self.sent.info.as_ref().map_or(0, |info| info.retransmits);
         let info = sent.as_ref().and_then(|sent| sent.info.clone());
         if let Some(info) = &info {
-            (self.rtt_sum_ns, self.rtt_samples) =
-                (self.rtt_sum_ns + info.rtt_ns as f64, self.rtt_samples.saturating_add(1));
+            self.rtt_sum_ns += info.rtt_ns as f64;
+            self.rtt_samples = self.rtt_samples.saturating_add(1);
             self.max_cwnd_bytes = self.max_cwnd_bytes.max(Some(info.cwnd_bytes));
         }
         self.sent = sent.unwrap_or_else(|| self.sent.clone());
@@ -83,9 +83,9 @@ impl Stream {
         (self.rtt_samples > 0).then(|| self.rtt_sum_ns / f64::from(self.rtt_samples))
     }
 
-    fn limit(&self, spec: &TcpSpec) -> (TcpLimit, String) {
+    fn limit(&self, spec: &TcpSpec) -> (TcpLimit, Reason) {
         let Some((info, rtt_ns)) = self.sent.info.as_ref().zip(self.mean_rtt_ns()) else {
-            return (TcpLimit::Unknown, "The sender gave no account.".into());
+            return (TcpLimit::Unknown, Reason::NoTcpInfo {});
         };
         let queue_stood = rtt_ns > 1.5 * info.min_rtt_ns as f64 + 1e6;
         // Other programs can keep a CPU busy while a stream that needs little of it fills the path.
@@ -95,34 +95,26 @@ impl Stream {
             idle_ns => idle_ns.map_or(0.0, |ns| 1.0 - ns as f64 / end.elapsed_ns.max(1) as f64),
         });
         let share = |ns: i64| ns as f64 / self.sent.elapsed_ns.max(1) as f64;
-        let held = |ns: i64, by: &str| {
-            format!(
-                "For {} of the time it was held back by {by}; try a larger --window.",
-                show::percent(share(ns).min(1.0))
-            )
-        };
+
         let bytes_per_second = goodput(self.received.bytes, self.received.elapsed_ns).unwrap_or(0.0) / 8.0;
-        let (least, usual) = (show::ns(info.min_rtt_ns as f64), show::ns(rtt_ns));
+
         if spec.paced_bytes_per_second().is_some_and(|asked| bytes_per_second > 0.9 * asked) {
-            (TcpLimit::Request, "It kept to the rate asked for.".into())
+            (TcpLimit::Request, Reason::TcpKeptRate {})
         } else if busy[1] > 0.9 && busy[1] >= busy[0] {
-            (TcpLimit::ReceiverCpu, format!("The receiver's CPU was {} busy.", show::percent(busy[1])))
+            (TcpLimit::ReceiverCpu, Reason::ReceiverCpuBusy { share: busy[1] })
         } else if busy[0] > 0.9 {
-            (TcpLimit::SenderCpu, format!("The sender's CPU was {} busy.", show::percent(busy[0])))
+            (TcpLimit::SenderCpu, Reason::SenderCpuBusy { share: busy[0] })
         } else if queue_stood {
             // A window that keeps a queue standing is large enough, however often it is reached.
-            (TcpLimit::Path, format!("It kept a queue on the path: the round trip rose from {least} to {usual}."))
+            (TcpLimit::Path, Reason::StandingQueue { min_rtt_ns: info.min_rtt_ns, mean_rtt_ns: rtt_ns as i64 })
         } else if share(info.window_limited_ns) > 0.5 {
-            (TcpLimit::ReceiveWindow, held(info.window_limited_ns, "the receiver's window"))
+            (TcpLimit::ReceiveWindow, Reason::ReceiveWindowFull { share: share(info.window_limited_ns).min(1.0) })
         } else if share(info.buffer_limited_ns) > 0.5 {
-            (TcpLimit::SendBuffer, held(info.buffer_limited_ns, "the sender's buffer"))
+            (TcpLimit::SendBuffer, Reason::SendBufferFull { share: share(info.buffer_limited_ns).min(1.0) })
         } else if info.retransmits > 0 {
-            (
-                TcpLimit::Path,
-                format!("Loss kept its congestion window down: {}.", show::counted(info.retransmits, "retransmit")),
-            )
+            (TcpLimit::Path, Reason::TcpLoss { retransmits: info.retransmits })
         } else {
-            (TcpLimit::Unknown, "No queue, loss, window or CPU accounts for its rate.".into())
+            (TcpLimit::Unknown, Reason::TcpUnexplained {})
         }
     }
 }
@@ -133,7 +125,8 @@ fn cpu_share(sample: &Sample) -> Option<f64> {
 
 pub fn result(spec: &TcpSpec, streams: &[Stream], ending: Ending, warnings: Vec<String>) -> TrialResult {
     let one = |(index, stream): (usize, &Stream)| {
-        let (info, (limited_by, reason)) = (stream.sent.info.as_ref(), stream.limit(spec));
+        let info = stream.sent.info.as_ref();
+        let (limited_by, reason) = stream.limit(spec);
         StreamResult {
             name: spec.stream_name(index),
             direction: spec.directions[index],
@@ -148,18 +141,21 @@ pub fn result(spec: &TcpSpec, streams: &[Stream], ending: Ending, warnings: Vec<
             sender_cpu_percent: cpu_share(&stream.sent).map(|share| share * 100.0),
             receiver_cpu_percent: cpu_share(&stream.received).map(|share| share * 100.0),
             limited_by,
-            reason,
+            reason: reason.to_string(),
+            reason_code: Some(reason.code().into()),
         }
     };
-    let streams: Vec<_> = streams.iter().enumerate().map(one).collect();
     let limited = |limit, verdict| {
-        streams.iter().find(|stream| stream.limited_by == limit).map(|stream| (verdict, stream.reason.clone()))
+        let (_, reason) = streams.iter().map(|stream| stream.limit(spec)).find(|(found, _)| *found == limit)?;
+        Some(Judgement::new(verdict, reason))
     };
-    let by_hosts = || {
-        limited(TcpLimit::ReceiverCpu, Verdict::ReceiverLimited)
-            .or_else(|| limited(TcpLimit::SenderCpu, Verdict::SenderLimited))
-    };
-    let (verdict, reason) =
-        ending.verdict().or_else(by_hosts).unwrap_or((Verdict::Valid, "Neither host's CPU was the limit.".into()));
-    TrialResult { verdict, reason, warnings, flows: Vec::new(), streams, hosts: Box::default() }
+    let judgement = ending
+        .judgement()
+        .or_else(|| limited(TcpLimit::ReceiverCpu, Verdict::ReceiverLimited))
+        .or_else(|| limited(TcpLimit::SenderCpu, Verdict::SenderLimited))
+        .unwrap_or_else(|| Judgement::new(Verdict::Valid, Reason::CpusKeptUp {}));
+    let mut trial = TrialResult::new(judgement, Vec::new());
+    trial.streams = streams.iter().enumerate().map(one).collect();
+    trial.add_sentences(&warnings);
+    trial
 }

@@ -50,4 +50,7 @@ pub struct StreamResult {
     pub receiver_cpu_percent: Option<f64>,
     pub limited_by: TcpLimit,
     pub reason: String,
+    /// A stable name for `reason`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason_code: Option<String>,
 }

@@ -1,45 +1,107 @@
 //! Holds a trial's result to the user's thresholds.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::result::{FlowResult, TrialResult, ratio};
 use super::verdict::Verdict;
-use crate::show;
+use crate::findings::{Notice, Shortfall};
+use crate::named::named;
 use crate::trial::Thresholds;
 
+named! {
+    /// From the best to the worst. `inconclusive` means that the tester, and not the path, kept the trial from passing.
+    #[derive(PartialOrd, Ord)]
+    ThresholdOutcome { Pass = "pass", Inconclusive = "inconclusive", Fail = "fail" }
+}
+
+/// How a run fared against its thresholds, as its summary gives it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Assessment {
+    /// Absent in files from release 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<ThresholdOutcome>,
+    pub thresholds_met: bool,
+    /// `shortfalls`, as sentences.
+    #[serde(default)]
+    pub unmet: Vec<String>,
+    #[serde(default)]
+    pub shortfalls: Vec<Notice>,
+}
+
+impl Assessment {
+    pub fn passed() -> Self {
+        Self { outcome: Some(ThresholdOutcome::Pass), thresholds_met: true, unmet: Vec::new(), shortfalls: Vec::new() }
+    }
+
+    pub fn add(&mut self, outcome: ThresholdOutcome, shortfall: Notice) {
+        self.outcome = self.outcome.max(Some(outcome));
+        self.thresholds_met = false;
+        self.unmet.push(shortfall.sentence());
+        self.shortfalls.push(shortfall);
+    }
+}
+
 impl Thresholds {
-    /// Each way in which `trial` falls short.
-    pub fn unmet(&self, trial: &TrialResult) -> Vec<String> {
-        if self.any() && trial.verdict != Verdict::Valid {
-            return vec![format!("a trial that is {} meets no threshold", trial.verdict)];
+    /// `None` if there is no threshold.
+    pub fn assess(&self, trial: &TrialResult) -> Option<Assessment> {
+        if !self.any() {
+            return None;
         }
-        let shortfalls = |flow: &FlowResult| {
-            let both = [self.excess_loss(flow), self.excess_delay(flow)];
-            both.into_iter().flatten().map(|text| format!("{}: {text}", flow.name)).collect::<Vec<_>>()
-        };
-        trial.flows.iter().flat_map(shortfalls).collect()
+        let mut assessment = Assessment::passed();
+        for (outcome, shortfall) in self.shortfalls(trial.verdict, &trial.flows) {
+            assessment.add(outcome, shortfall);
+        }
+        Some(assessment)
+    }
+
+    /// Each way in which the flows fall short, and what that makes of the outcome.
+    pub(crate) fn shortfalls<'a>(
+        &self,
+        verdict: Verdict,
+        flows: impl IntoIterator<Item = &'a FlowResult>,
+    ) -> Vec<(ThresholdOutcome, Notice)> {
+        let not_valid = |outcome| vec![(outcome, Shortfall::NotValid { verdict: verdict.to_string() }.into())];
+        match verdict {
+            Verdict::Valid => {}
+            Verdict::Failed => return not_valid(ThresholdOutcome::Fail),
+            Verdict::SenderLimited | Verdict::ReceiverLimited | Verdict::Interrupted => {
+                return not_valid(ThresholdOutcome::Inconclusive);
+            }
+        }
+        let mut all = Vec::new();
+        for flow in flows {
+            for shortfall in [self.excess_loss(flow), self.excess_delay(flow)].into_iter().flatten() {
+                let outcome = match shortfall {
+                    Shortfall::DelayUnbounded {} | Shortfall::DelayWithinError { .. } => ThresholdOutcome::Inconclusive,
+                    _ => ThresholdOutcome::Fail,
+                };
+                all.push((outcome, Notice::from(shortfall).of_flow(&flow.name)));
+            }
+        }
+        all
     }
 
     /// A corrupt packet is as useless as a lost one (RFC 7680, section 2.5).
-    fn excess_loss(&self, flow: &FlowResult) -> Option<String> {
-        let most = self.max_loss?;
-        let share = ratio(flow.sender.packets.saturating_sub(flow.receiver.packets), flow.sender.packets)?;
+    fn excess_loss(&self, flow: &FlowResult) -> Option<Shortfall> {
+        let max_loss_ratio = self.max_loss?;
+        let harmed = flow.sender.packets.saturating_sub(flow.receiver.packets);
+        let loss_ratio = ratio(harmed, flow.sender.packets)?;
         // 0.7% as a float is a hair under 7 in 1000.
-        (share > most * (1.0 + 1e-12))
-            .then(|| format!("{} was lost or corrupt, more than {}", show::percent(share), show::percent(most)))
+        let is_over = loss_ratio > max_loss_ratio * (1.0 + 1e-12);
+        is_over.then_some(Shortfall::ExcessLoss { loss_ratio, max_loss_ratio })
     }
 
     /// A pass must be certain, so the clocks' error counts against it.
-    fn excess_delay(&self, flow: &FlowResult) -> Option<String> {
-        let most = self.max_delay_ns?;
-        let Some(delay) = flow.delay_ns else { return Some("no delay was measured".into()) };
-        let Some(bound) = delay.basis.error_bound else {
-            return Some("the delay has no error bound, since the clocks' relation is not known".into());
-        };
-        let [greatest, error, limit] = [delay.stats.max, bound, most].map(|ns| show::ns(ns as f64));
-        if delay.stats.max > most {
-            Some(format!("the greatest delay was {greatest}, more than {limit}"))
-        } else {
-            (delay.stats.max.saturating_add(bound) > most)
-                .then(|| format!("the greatest delay was {greatest} ± {error}, which may be more than {limit}"))
+    fn excess_delay(&self, flow: &FlowResult) -> Option<Shortfall> {
+        let max_delay_ns = self.max_delay_ns?;
+        let Some(delay) = flow.delay_ns else { return Some(Shortfall::NoDelay {}) };
+        let Some(error_bound_ns) = delay.basis.error_bound else { return Some(Shortfall::DelayUnbounded {}) };
+        let delay_ns = delay.stats.max;
+        if delay_ns.saturating_sub(error_bound_ns) > max_delay_ns {
+            return Some(Shortfall::ExcessDelay { delay_ns, max_delay_ns });
         }
+        let may_be_over = delay_ns.saturating_add(error_bound_ns) > max_delay_ns;
+        may_be_over.then_some(Shortfall::DelayWithinError { delay_ns, error_bound_ns, max_delay_ns })
     }
 }

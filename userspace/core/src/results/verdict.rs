@@ -1,6 +1,6 @@
-//! Whether a trial measured the path or the tester, what else its reader must know, and whether it met thresholds.
+//! Whether a trial measured the path or the tester, and why.
 
-use crate::findings::Failure;
+use crate::findings::{Failure, Figures, Reason};
 use crate::named::named;
 
 named! {
@@ -33,14 +33,36 @@ impl Ending {
         Self::Failed(format!("The trial broke off: {}.", failure.message))
     }
 
-    pub(crate) fn verdict(&self) -> Option<(Verdict, String)> {
+    /// `None` if the trial ran to its end.
+    pub(crate) fn judgement(&self) -> Option<Judgement> {
         match self {
             Self::Completed => None,
-            Self::Interrupted => Some((
-                Verdict::Interrupted,
-                "The trial was stopped early; the figures cover what had been sent.".into(),
-            )),
-            Self::Failed(why) => Some((Verdict::Failed, why.clone())),
+            Self::Interrupted => Some(Judgement::new(Verdict::Interrupted, Reason::StoppedEarly {})),
+            Self::Failed(why) => Some(Judgement::new(Verdict::Failed, Reason::BrokeOff { text: why.clone() })),
         }
+    }
+}
+
+/// A verdict with its reason, in the form that a result stores.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub reason: String,
+    /// `None` if the reason comes from a file of release 0.1.0.
+    pub code: Option<String>,
+    pub figures: Figures,
+}
+
+impl Judgement {
+    pub fn new(verdict: Verdict, reason: Reason) -> Self {
+        Self { verdict, reason: reason.to_string(), code: Some(reason.code().into()), figures: reason.figures() }
+    }
+
+    /// Names the flow that the reason is about.
+    #[must_use]
+    pub fn of_flow(mut self, flow: &str) -> Self {
+        self.reason = format!("{flow}: {}", self.reason);
+        self.figures.insert("flow".into(), flow.into());
+        self
     }
 }

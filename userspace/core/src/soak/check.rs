@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::findings::{Failure, Result};
+use crate::findings::{Failure, Notice, Result, Warning};
 use crate::results::record::FlowStart;
-use crate::show;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CheckedFlow {
@@ -22,7 +21,9 @@ pub struct CheckedFlow {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct CheckResult {
     pub flows: Vec<CheckedFlow>,
+    /// `notices`, as sentences.
     pub warnings: Vec<String>,
+    pub notices: Vec<Notice>,
 }
 
 impl CheckResult {
@@ -43,16 +44,17 @@ impl CheckResult {
 }
 
 /// Ports that are asked for more than their speed. Each flow is its rate, and the name and speed of its two ports.
-pub fn overloads(flows: impl Iterator<Item = (f64, [(String, Option<f64>); 2])>) -> Vec<String> {
-    let mut ports: BTreeMap<(&str, String), (f64, Option<f64>)> = BTreeMap::new();
+pub fn overloaded_ports(flows: impl Iterator<Item = (f64, [(String, Option<f64>); 2])>) -> Vec<Warning> {
+    let mut ports: BTreeMap<(bool, String), (f64, Option<f64>)> = BTreeMap::new();
     for (bps, ends) in flows {
-        for (verb, (port, speed)) in ["send", "receive"].into_iter().zip(ends) {
-            ports.entry((verb, port)).or_insert((0.0, speed)).0 += bps;
+        for (sending, (port, speed_bps)) in [true, false].into_iter().zip(ends) {
+            let (asked_bps, _) = ports.entry((sending, port)).or_insert((0.0, speed_bps));
+            *asked_bps += bps;
         }
     }
-    let overload = |((verb, port), (asked, speed)): ((&str, String), (f64, Option<f64>))| {
-        let (speed, asked) = (show::bps(speed.filter(|speed| asked > speed * 1.0001)?), show::bps(asked));
-        Some(format!("{port} is to {verb} {asked}, which exceeds its speed of {speed}"))
+    let overload = |((sending, interface), (asked_bps, speed_bps)): ((bool, String), (f64, Option<f64>))| {
+        let speed_bps = speed_bps.filter(|speed_bps| asked_bps > speed_bps * 1.0001)?;
+        Some(Warning::PlanOverloadsPort { interface, sending, asked_bps, speed_bps })
     };
     ports.into_iter().filter_map(overload).collect()
 }

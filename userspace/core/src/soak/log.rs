@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use super::delay_steps::DelaySteps;
 use super::journal::Allowance;
 use super::warnings::Warnings;
+use crate::findings::{Notice, Warning};
 use crate::measure::event::{Event, EventKind};
 use crate::measure::ledger::Lost;
 use crate::measure::tally::{Counts, Tally};
 use crate::results::interval_sum::IntervalSum;
 use crate::results::record::{FlowStart, Interval, Record};
 use crate::results::result::{ClockBasis, FlowResult, ratio};
-use crate::results::verdict::Verdict;
+use crate::results::verdict::Judgement;
 use crate::trial::FlowSpec;
 use crate::trial::pacer::Lateness;
 
@@ -20,7 +21,7 @@ pub struct OpenStint {
     pub stint: Stint,
     /// How many of the receiver's journal entries are in the records.
     pub entries: u64,
-    /// How many steps of each clock are.
+    /// How many steps of each clock are in the records.
     pub clock_steps: BTreeMap<String, usize>,
     /// The end of the latest interval in which packets came.
     pub heard_until_ns: i64,
@@ -108,7 +109,7 @@ pub struct FlowLog {
     /// The time for which the flow should have run and didn't, and the first reason.
     pub(super) missed: Option<(i64, String)>,
     /// The worst of the stints' verdicts, and its first reason.
-    pub(super) verdict: Option<(Verdict, String)>,
+    pub(super) verdict: Option<Judgement>,
     warnings: Warnings,
     latest: Option<FlowStart>,
     totals: Totals,
@@ -116,7 +117,7 @@ pub struct FlowLog {
 }
 
 impl FlowLog {
-    /// As in its latest stint.
+    /// The flow's settings in its latest stint.
     pub fn spec(&self) -> Option<&FlowSpec> {
         self.latest.as_ref().map(|start| &start.spec)
     }
@@ -176,15 +177,19 @@ impl FlowLog {
         self.totals.add(&open, result.flows.first());
         self.delay_steps.end_stint(open.basis().error_bound);
         self.settled_until_ns = *utc_ns;
-        if self.verdict.as_ref().is_none_or(|(worst, _)| result.verdict.gravity() > worst.gravity()) {
-            self.verdict = Some((result.verdict, result.reason.clone()));
+        if self.verdict.as_ref().is_none_or(|worst| result.verdict.gravity() > worst.verdict.gravity()) {
+            self.verdict = Some(result.judgement());
         }
-        result.warnings.iter().for_each(|warning| self.warnings.add(warning));
+        for notice in result.all_notices() {
+            self.warnings.add(notice);
+        }
     }
 
     /// The flow's result, tally and warnings. `None` if it never began.
-    pub(super) fn result(&self) -> Option<(FlowResult, Tally, Vec<String>)> {
-        let (start, mut totals, mut warnings) = (self.latest.as_ref()?, self.totals.clone(), self.warnings.texts());
+    pub(super) fn result(&self) -> Option<(FlowResult, Tally, Vec<Notice>)> {
+        let start = self.latest.as_ref()?;
+        let mut totals = self.totals.clone();
+        let mut warnings = self.warnings.notices();
         self.open.iter().for_each(|open| totals.add(open, None));
         let mut flow = totals.sum.result(start, totals.basis.unwrap_or(ClockBasis::UNKNOWN));
         flow.lost = totals.lost;
@@ -194,11 +199,7 @@ impl FlowLog {
         // The clocks of different stints have no common origin.
         flow.receiver.span_ns = flow.receiver.span_ns.filter(|_| self.stints == 1 && !totals.is_partly_coarse);
         if totals.is_partly_coarse {
-            warnings.push(
-                "A stint has no final account, so a percentile of delay may be off by 6% of its distance from the \
-                 median, and IPDV and spacing cover fewer packets."
-                    .into(),
-            );
+            warnings.push(Warning::StintEndMissing {}.into());
         }
         Some((flow, totals.sum.tally, warnings))
     }

@@ -9,20 +9,21 @@ use super::cycles::Series;
 use super::journal::MOST_EXACT_EVENTS;
 use super::log::FlowLog;
 use super::patterns::{self, COINCIDENCE_NS, GROUP_GAP_NS, LossGroup, Span};
+use crate::findings::{Notice, Reason, Warning};
 use crate::measure::event::{Event, EventKind};
 use crate::measure::tally::Tally;
 use crate::named::named;
 use crate::plan::Plan;
 use crate::results::record::{Interval, Record};
 use crate::results::result::TrialResult;
-use crate::results::verdict::Verdict;
+use crate::results::thresholds::{Assessment, ThresholdOutcome};
+use crate::results::verdict::{Judgement, Verdict};
 use crate::show::{self, counted};
 use crate::time::utc_of_ns;
 use crate::trial::MOST_FLOWS;
 
 /// The most items in each of the summary's lists. The result file has every event.
 pub const MOST_LISTED: usize = 1000;
-const ENDS_EARLY: &str = "ended early; the figures cover what had been measured.";
 
 named! {
     Quantity { Loss = "loss", Reordering = "reordering", Delay = "delay", TailDelay = "tail-delay" }
@@ -59,6 +60,10 @@ pub struct Summary {
     pub thresholds_met: Option<bool>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmet: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<ThresholdOutcome>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shortfalls: Vec<Notice>,
 }
 
 pub struct Conclusion {
@@ -136,16 +141,17 @@ impl Flow {
         self.log.open.is_none() && plan.slots_after(self.log.settled_until_ns).next().is_none()
     }
 
-    fn verdict(&self, plan: &Plan) -> (Verdict, String) {
-        let (log, is_over) = (&self.log, self.is_over(plan));
-        match (&log.verdict, &log.missed) {
-            (_, Some((_, why))) if log.stints == 0 && is_over => (Verdict::Failed, format!("It never ran: {why}.")),
-            (Some((Verdict::Failed, why)), _) => (Verdict::Failed, why.clone()),
-            _ if !is_over => (Verdict::Interrupted, format!("Its record {ENDS_EARLY}")),
-            (_, Some((ns, why))) => {
-                (Verdict::Interrupted, format!("For {} of the plan it did not run: {why}.", show::ns(*ns as f64)))
+    fn judgement(&self, plan: &Plan) -> Judgement {
+        let is_over = self.is_over(plan);
+        let never_ran = |cause| Judgement::new(Verdict::Failed, Reason::NeverRan { cause });
+        match (&self.log.verdict, self.log.missed.clone()) {
+            (_, Some((_, cause))) if self.log.stints == 0 && is_over => never_ran(Some(cause)),
+            (Some(worst), _) if worst.verdict == Verdict::Failed => worst.clone(),
+            _ if !is_over => Judgement::new(Verdict::Interrupted, Reason::FlowEndedEarly {}),
+            (_, Some((missed_ns, cause))) => {
+                Judgement::new(Verdict::Interrupted, Reason::TimeMissed { missed_ns, cause })
             }
-            (verdict, None) => verdict.clone().unwrap_or((Verdict::Failed, "It never ran.".into())),
+            (worst, None) => worst.clone().unwrap_or_else(|| never_ran(None)),
         }
     }
 }
@@ -208,32 +214,48 @@ impl Timeline {
     }
 
     pub fn conclude(&self) -> Conclusion {
-        let none_is_over = !self.flows.iter().any(|flow| flow.is_over(&self.plan));
-        let named = || self.plan.flows.iter().zip(&self.flows);
-        let (mut flows, mut tallies, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-        for (planned, flow) in named() {
-            let Some((result, tally, mut texts)) = flow.log.result() else { continue };
-            texts.extend(
-                flow.has_summaries
-                    .then(|| "Some losses were too many to list, and those have no part in the coincidences.".into()),
-            );
-            warnings.extend(texts.into_iter().map(|text| format!("{}: {text}", planned.name)));
-            flows.push(result);
+        let mut trial = TrialResult::new(self.judgement(), Vec::new());
+        let mut tallies = Vec::new();
+        for (planned, flow) in self.plan.flows.iter().zip(&self.flows) {
+            let Some((result, tally, mut notices)) = flow.log.result() else { continue };
+            if flow.has_summaries {
+                notices.push(Warning::LossesSummarised {}.into());
+            }
+            for notice in notices {
+                trial.add_labelled_notice(notice.of_flow(&planned.name));
+            }
+            trial.flows.push(result);
             tallies.push(tally);
         }
-        let verdicts = named().map(|(planned, flow)| (flow.verdict(&self.plan), &planned.name));
-        let (verdict, reason) = match verdicts.rev().max_by_key(|((verdict, _), _)| verdict.gravity()) {
-            Some(((Verdict::Valid, _), _)) => {
-                (Verdict::Valid, "All hosts kept up, so the figures describe the paths.".into())
-            }
-            Some(((Verdict::Interrupted, _), _)) if none_is_over => {
-                (Verdict::Interrupted, format!("The soak {ENDS_EARLY}"))
-            }
-            Some(((verdict, why), name)) => (verdict, format!("{name}: {why}")),
-            None => (Verdict::Failed, "The plan has no flows.".into()),
-        };
-        let trial = TrialResult { verdict, reason, warnings, flows, streams: Vec::new(), hosts: Box::default() };
         Conclusion { summary: self.sum_up(&trial), trial, tallies }
+    }
+
+    /// The gravest of the flows' verdicts, with the reason of the first flow that has it.
+    fn judgement(&self) -> Judgement {
+        let flows = self.plan.flows.iter().zip(&self.flows);
+        let judgements = flows.map(|(planned, flow)| flow.judgement(&self.plan).of_flow(&planned.name));
+        let Some(gravest) = judgements.rev().max_by_key(|judgement| judgement.verdict.gravity()) else {
+            return Judgement::new(Verdict::Failed, Reason::NoFlows {});
+        };
+        let none_is_over = !self.flows.iter().any(|flow| flow.is_over(&self.plan));
+        match gravest.verdict {
+            Verdict::Valid => Judgement::new(Verdict::Valid, Reason::AllHostsKeptUp {}),
+            Verdict::Interrupted if none_is_over => Judgement::new(Verdict::Interrupted, Reason::SoakEndedEarly {}),
+            _ => gravest,
+        }
+    }
+
+    /// Holds each flow to its own thresholds, whatever became of the others. `None` if no flow has any.
+    fn assess(&self, trial: &TrialResult) -> Option<Assessment> {
+        let mut assessment = None;
+        for (planned, flow) in self.plan.flows.iter().zip(&self.flows).filter(|(planned, _)| planned.thresholds.any()) {
+            let assessment = assessment.get_or_insert_with(Assessment::passed);
+            let results = trial.flows.iter().filter(|result| result.name == planned.name);
+            for (outcome, shortfall) in planned.thresholds.shortfalls(flow.judgement(&self.plan).verdict, results) {
+                assessment.add(outcome, shortfall.of_flow(&planned.name));
+            }
+        }
+        assessment
     }
 
     fn sum_up(&self, trial: &TrialResult) -> Summary {
@@ -258,13 +280,11 @@ impl Timeline {
         summary.cycles = named().flat_map(|(name, flow)| flow.cycles(name)).collect();
         summary.answer = answer(trial, &summary, elapsed_ns);
 
-        // Each flow is held to its own thresholds, whatever became of the others.
-        for (planned, flow) in self.plan.flows.iter().zip(&self.flows).filter(|(planned, _)| planned.thresholds.any()) {
-            let flows = trial.flows.iter().filter(|result| result.name == planned.name).cloned().collect();
-            let alone = TrialResult { verdict: flow.verdict(&self.plan).0, flows, ..trial.clone() };
-            let prefix = if alone.verdict == Verdict::Valid { String::new() } else { format!("{}: ", planned.name) };
-            summary.unmet.extend(planned.thresholds.unmet(&alone).into_iter().map(|text| format!("{prefix}{text}")));
-            summary.thresholds_met = Some(summary.unmet.is_empty());
+        if let Some(assessment) = self.assess(trial) {
+            summary.outcome = assessment.outcome;
+            summary.thresholds_met = Some(assessment.thresholds_met);
+            summary.unmet = assessment.unmet;
+            summary.shortfalls = assessment.shortfalls;
         }
         summary
     }

@@ -1,71 +1,73 @@
 //! The warnings of a flow's stints, of which there can be thousands, in bounded room.
 
+use crate::findings::{Notice, Warning};
 use crate::show;
 
 const MOST_KINDS: usize = 32;
 
 #[derive(Clone, Default)]
 pub(super) struct Warnings {
-    /// The first of each kind, and how many later ones gave other figures.
-    kinds: Vec<(String, u64)>,
+    /// The first warning of each kind, and how many later ones gave other figures.
+    kinds: Vec<(Notice, u64)>,
     left_out: u64,
 }
 
-/// Its words, without the figures and their units. The name of a host, which ends in a colon, stays.
-fn wording(text: &str) -> impl Iterator<Item = &str> {
-    let mut follows_figure = false;
-    text.split(' ').filter(move |word| {
-        let is_figure = word.contains(|letter: char| letter.is_ascii_digit()) && !word.ends_with(':');
-        !(std::mem::replace(&mut follows_figure, is_figure) || is_figure)
-    })
-}
-
 impl Warnings {
-    pub fn add(&mut self, text: &str) {
-        match self.kinds.iter().position(|(first, _)| wording(first).eq(wording(text))) {
-            Some(kind) => self.kinds[kind].1 += u64::from(self.kinds[kind].0 != text),
-            None if self.kinds.len() < MOST_KINDS => self.kinds.push((text.into(), 0)),
+    pub fn add(&mut self, warning: Notice) {
+        let has_room = self.kinds.len() < MOST_KINDS;
+        match self.kinds.iter_mut().find(|(first, _)| first.is_like(&warning)) {
+            Some((first, _)) if first.figures == warning.figures => {}
+            Some((_, more)) => *more += 1,
+            None if has_room => self.kinds.push((warning, 0)),
             None => self.left_out += 1,
         }
     }
 
-    pub fn texts(&self) -> Vec<String> {
-        let text = |(first, more): &(String, u64)| match more {
-            0 => first.clone(),
-            _ => format!("{first} The result file has {} more like this.", show::count(*more)),
-        };
-        let rest = (self.left_out > 0)
-            .then(|| format!("The result file has {}.", show::counted(self.left_out, "other warning")));
-        self.kinds.iter().map(text).chain(rest).collect()
+    pub fn notices(&self) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        for (first, more) in &self.kinds {
+            let mut notice = first.clone();
+            if *more > 0 {
+                notice.text += &format!(" The result file has {} more like this.", show::count(*more));
+                notice.figures.insert("more_like_this".into(), (*more).into());
+            }
+            notices.push(notice);
+        }
+        if self.left_out > 0 {
+            notices.push(Warning::MoreWarnings { warnings: self.left_out }.into());
+        }
+        notices
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::findings::Level;
 
     #[test]
     fn a_common_warning_crowds_out_no_other() {
         let mut warnings = Warnings::default();
         for times in 1..=100 {
-            warnings.add(&format!(
-                "It stalled {}, by {} in all.",
-                show::counted(times, "time"),
-                show::ns(2e7 * times as f64)
-            ));
-            warnings.add("The buffer is 1 MB.");
+            warnings.add(Warning::ImplausiblePackets { packets: times }.into());
+            warnings.add(Notice::from_text(Level::Warning, "The buffer is 1 MB."));
         }
-        ["a1", "b2"].iter().for_each(|host| warnings.add(&format!("{host}: The link went down.")));
+        for host in ["a1", "b2"] {
+            warnings.add(Notice::from(Warning::LinkWentDown { interface: "eth2".into() }).at_host(host));
+        }
         assert_eq!(
-            warnings.texts(),
+            warnings.notices().iter().map(Notice::sentence).collect::<Vec<_>>(),
             [
-                "It stalled 1 time, by 20.00 ms in all. The result file has 99 more like this.",
+                "Ignored 1 packet with a size or sequence number that had not been sent. The result file has 99 more \
+                 like this.",
                 "The buffer is 1 MB.",
-                "a1: The link went down.",
-                "b2: The link went down."
+                "a1: The link of eth2 went down during the trial.",
+                "b2: The link of eth2 went down during the trial."
             ]
         );
-        (1..=30).for_each(|length| warnings.add(&"x".repeat(length)));
-        assert_eq!(warnings.texts().last().map(String::as_str), Some("The result file has 2 other warnings."));
+        for length in 1..=30 {
+            warnings.add(Notice::from_text(Level::Warning, "x".repeat(length)));
+        }
+        assert_eq!(warnings.notices().pop().unwrap().text, "The result file has 2 other warnings.");
     }
 }

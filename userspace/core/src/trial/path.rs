@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::Pattern;
-use crate::findings::{Failure, Result};
+use crate::findings::{Error, Failure, Result};
 use crate::packet::frame::Encapsulation;
 use crate::units::Rate;
 
@@ -25,10 +25,12 @@ impl PathFacts {
         if payload_bytes <= self.largest_payload {
             return Ok(());
         }
-        let (largest, limit) = (self.largest_payload, &self.limited_by);
-        let mtu = payload_bytes + self.encapsulation.ip_overhead();
-        Err(Failure::new(format!("the path carries payloads of at most {largest} bytes, not {payload_bytes}: {limit}"))
-            .hint(format!("use --size {largest}, or raise the MTU to {mtu} all along the path")))
+        Err(Failure::of(Error::OverPathMtu {
+            payload_bytes,
+            largest_payload_bytes: self.largest_payload,
+            needed_mtu: payload_bytes.saturating_add(self.encapsulation.ip_overhead()),
+            limited_by: self.limited_by.clone(),
+        }))
     }
 
     /// The gap between packets at `rate`; `None` is as fast as possible.
@@ -39,16 +41,13 @@ impl PathFacts {
             Rate::SpacingNs(ns) => ns,
             Rate::PacketsPerSecond(pps) => 1e9 / pps,
             Rate::WireBps(bps) => at_bps(bps),
-            Rate::ShareOfLine(share) => at_bps(share * self.line_bps.ok_or_else(unknown_line_rate)?),
+            Rate::ShareOfLine(share) => {
+                at_bps(share * self.line_bps.ok_or_else(|| Failure::of(Error::LineRateUnknown {}))?)
+            }
         }))
     }
 
     pub fn paced(&self, rate: Rate, payload_bytes: u32) -> Result<Pattern> {
         Ok(self.gap_ns(rate, payload_bytes)?.map_or(Pattern::Max, |gap_ns| Pattern::Paced { gap_ns }))
     }
-}
-
-fn unknown_line_rate() -> Failure {
-    Failure::new("the sender's interface doesn't report its speed, so line rate is unknown")
-        .hint("give --rate in bits per second, like --rate 1G")
 }

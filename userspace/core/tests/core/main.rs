@@ -5,6 +5,7 @@
 mod bottlenecks;
 mod clocks;
 mod experiments;
+mod findings;
 mod link;
 mod plans;
 mod reference;

@@ -8,7 +8,7 @@ use wirepace_core::show::{self, bps, count, percent};
 use super::rows::{Row, Rows, align};
 use super::setup;
 use crate::store::stored::Stored;
-use crate::store::summary::Summary;
+use crate::store::summary::{Command, Summary};
 use crate::text::experiment::contender_name;
 use crate::text::flow::ns;
 use crate::text::table::{indented, table};
@@ -110,7 +110,7 @@ fn results(document: &Document, by_name: bool) -> Rows {
 }
 
 fn single_flows(document: &Document) -> &[FlowResult] {
-    document.trials.first().filter(|_| !Summary::is_experiment(document)).map_or(&[], |trial| &trial.flows)
+    document.trials.first().filter(|_| !Command::of(document).is_experiment()).map_or(&[], |trial| &trial.flows)
 }
 
 fn setup(stored: &Stored) -> Rows {

@@ -7,6 +7,7 @@ use wirepace_core::experiment::{burst, compare, latency, profile, search, sweep,
 use wirepace_core::host::inspection::Inspection;
 use wirepace_core::results::document::Document;
 use wirepace_core::results::record::{Record, SCHEMA};
+use wirepace_core::results::thresholds::Assessment;
 use wirepace_core::soak::{check, timeline};
 
 #[derive(JsonSchema)]
@@ -33,6 +34,9 @@ fn summary_of<T: JsonSchema>(command: &str, generator: &mut SchemaGenerator) -> 
 pub fn document() -> Value {
     let mut generator = generator();
     let summaries = [
+        summary_of::<Assessment>("run", &mut generator),
+        summary_of::<Assessment>("analyze", &mut generator),
+        summary_of::<Assessment>("listen", &mut generator),
         summary_of::<sweep::Summary>("sweep", &mut generator),
         summary_of::<latency::Summary>("latency", &mut generator),
         summary_of::<search::Summary>("search", &mut generator),

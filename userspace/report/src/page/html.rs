@@ -13,7 +13,7 @@ use crate::compare::comparison::Comparison;
 use crate::compare::rows::Row;
 use crate::compare::setup;
 use crate::store::stored::Stored;
-use crate::store::summary::Summary;
+use crate::store::summary::Command;
 use crate::text::table::or_dash;
 use crate::text::{answer, progress, run};
 
@@ -94,7 +94,8 @@ fn opening(stored: &Stored) -> Markup {
         @if let Some(error) = &document.error { p.warning { "The run ended with an error: " (error) } }
         @for line in run::thresholds(document) { p { (line) } }
         @for warning in warnings { p.warning { (warning) } }
-        (ledger(&document.trials, Summary::is_experiment(document)))
+        @for note in run::notes(document) { p.hint { (note) } }
+        (ledger(&document.trials, Command::of(document).is_experiment()))
     }
 }
 
@@ -171,7 +172,7 @@ fn figure(chart: &Chart) -> Markup {
 fn text(stored: &Stored) -> Markup {
     let lines = run::body(stored);
     html! {
-        details open[Summary::is_experiment(&stored.document)] {
+        details open[Command::of(&stored.document).is_experiment()] {
             summary { "As text" }
             pre { @for line in lines.iter().take(MOST_TEXT_LINES) { (show::printable(line)) "\n" } }
             @if lines.len() > MOST_TEXT_LINES { p { "The rest is in " code { "wirepace report --format text" } "." } }

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use wirepace_core::findings::{ErrorCode, Note};
 use wirepace_core::results::record::Record;
 use wirepace_core::{Context, Failure, Result};
 
@@ -37,6 +38,7 @@ impl Reserved {
         let opened = match OpenOptions::new().write(true).create_new(true).open(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists && existing.is_some() && !force => {
                 return Err(Failure::input(format!("{shown} already exists"))
+                    .with_code(ErrorCode::FileExists)
                     .hint("choose another name, or overwrite it with --force"));
             }
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
@@ -83,6 +85,7 @@ fn claim(file: &File, path: &Path) -> Result<()> {
     // A file system that has no locks is no reason to refuse.
     if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && file.metadata().is_ok_and(|file| file.is_file()) {
         return Err(Failure::input(format!("another process is writing {}", path.display()))
+            .with_code(ErrorCode::FileExists)
             .hint("stop it first, or look at the file with `wirepace report`"));
     }
     Ok(())
@@ -133,19 +136,22 @@ impl ResultFile {
     }
 
     /// Returns any news of the disk. After an error, the file ends where it is.
-    pub fn add(&mut self, record: &Record) -> Result<Option<String>> {
+    pub fn append(&mut self, record: &Record) -> Result<Option<Note>> {
         serde_json::to_writer(&mut self.lines, record).cannot("encode a record")?;
         self.lines.push(b'\n');
-        if !self.file.begun && matches!(record, Record::Header(_) | Record::Note { .. } | Record::End { .. }) {
+        if !self.file.begun
+            && matches!(record, Record::Header(_) | Record::Note { .. } | Record::Notice(_) | Record::End { .. })
+        {
             return Ok(None);
         }
         let can_wait = self.lines.len() < Self::MOST_HELD_BYTES && !matches!(record, Record::End { .. });
-        let (outcome, shown) = (self.write_out(record), self.file.path.display());
+        let outcome = self.write_out(record);
+        let shown = self.file.path.display();
         let was_behind = std::mem::replace(&mut self.is_behind, outcome.is_err());
         match outcome {
-            Ok(()) => Ok(was_behind.then(|| format!("{shown} can be written again, and has every record"))),
+            Ok(()) => Ok(was_behind.then(|| Note::DiskRecovered { file: shown.to_string() })),
             Err(error) if can_wait && matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-                Ok((!was_behind).then(|| format!("cannot write {shown}: {error}; the measurement goes on, and up to 64 MiB of records wait for room")))
+                Ok((!was_behind).then(|| Note::DiskFull { file: shown.to_string(), error: error.to_string() }))
             }
             Err(error) => Err(error).cannot(format!("write {shown}")),
         }

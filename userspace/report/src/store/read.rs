@@ -2,7 +2,8 @@
 
 use std::io::{BufRead, Read};
 
-use serde_json::{Value, json};
+use serde_json::Value;
+use wirepace_core::findings::ErrorCode;
 use wirepace_core::results::record::{Record, SCHEMA};
 use wirepace_core::{Failure, Result, show};
 
@@ -24,7 +25,7 @@ pub struct Extent {
 pub fn records(mut input: impl BufRead, mut each: impl FnMut(Record)) -> Result<Extent> {
     let (mut extent, mut line) = (Extent::default(), Vec::new());
     let (mut offset, mut number) = (0, 1_u64);
-    // It is an error only if something follows it.
+    // A torn line is an error only if something follows it.
     let mut torn = None;
     loop {
         line.clear();
@@ -88,11 +89,8 @@ fn parse(text: &[u8]) -> serde_json::Result<Option<Record>> {
     }
     serde_json::from_slice(text).map(Some).or_else(|error| {
         let value: Value = serde_json::from_slice(text)?;
-        let bare = value["record"].as_str().map(|kind| serde_json::from_value::<Record>(json!({"record": kind})));
-        match bare {
-            Some(Err(why)) if why.to_string().starts_with("unknown variant") => Ok(None),
-            _ => Err(error),
-        }
+        let is_new = value["record"].as_str().is_some_and(|kind| !Record::KINDS.contains(&kind));
+        if is_new { Ok(None) } else { Err(error) }
     })
 }
 
@@ -100,6 +98,7 @@ fn broken(error: &serde_json::Error) -> Failure {
     let cause = error.to_string();
     let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
     Failure::input(format!("the record is damaged: {cause}"))
+        .with_code(ErrorCode::FileDamaged)
         .hint("restore the file, or keep only the lines before this one to see the run up to there")
 }
 
@@ -131,6 +130,7 @@ pub(crate) fn check_version(header: &Value) -> Result<()> {
             Err(Failure::input(format!(
                 "a newer Wirepace{writer} wrote it, in format {schema}, and this one reads up to format {SCHEMA}"
             ))
+            .with_code(ErrorCode::FileTooNew)
             .hint("upgrade Wirepace"))
         }
         Some(1..) => Ok(()),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
 
 use serde_json::Value;
+use wirepace_core::findings::ErrorCode;
 use wirepace_core::replay::Replay;
 use wirepace_core::results::document::Document;
 use wirepace_core::results::record::Record;
@@ -101,7 +102,9 @@ fn is_document(head: &[u8]) -> bool {
 
 fn read_document(input: impl Read) -> Result<Document> {
     let damaged = |error: serde_json::Error| {
-        Failure::input(format!("the JSON is damaged: {error}")).hint("use the run's result file, or repeat the run")
+        Failure::input(format!("the JSON is damaged: {error}"))
+            .with_code(ErrorCode::FileDamaged)
+            .hint("use the run's result file, or repeat the run")
     };
     let mut bytes = Vec::new();
     input.take(LONGEST_LINE_BYTES + 1).read_to_end(&mut bytes).map_err(read::unreadable)?;

@@ -1,12 +1,43 @@
-//! A stored summary, read back into its experiment's own type, so that one piece of code describes live and stored runs.
+//! A stored summary, read back into its own type, so that one piece of code describes live and stored runs.
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
 use serde_json::Value;
 use wirepace_core::experiment::{burst, compare, latency, profile, search, sweep, tcp};
 use wirepace_core::results::document::Document;
+use wirepace_core::results::thresholds::Assessment;
+use wirepace_core::soak::timeline;
 
-use crate::text::experiment::Describe;
+/// The format tags a summary only by its document's `command`. This is the one place that reads that tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    Sweep,
+    Latency,
+    Search,
+    Burst,
+    Tcp,
+    Compare,
+    Profile,
+    Soak,
+    /// A command with one trial, whose summary is at most an [`Assessment`].
+    #[serde(other)]
+    Single,
+}
 
+impl Command {
+    pub fn of(document: &Document) -> Self {
+        Self::deserialize(Value::from(document.header.command.as_str())).unwrap_or(Self::Single)
+    }
+
+    /// An experiment's trials are points on a curve, and not results in their own right.
+    pub fn is_experiment(self) -> bool {
+        !matches!(self, Self::Soak | Self::Single)
+    }
+}
+
+/// What an experiment found.
 pub enum Summary {
     Sweep(sweep::Summary),
     Latency(latency::Summary),
@@ -20,37 +51,30 @@ pub enum Summary {
 impl Summary {
     /// `None` if the command is no experiment, or the file was cut before its summary.
     pub fn of(document: &Document) -> Option<Self> {
-        let summary = &Value::Object(document.summary.clone());
-        match document.header.command.as_str() {
-            "sweep" => read(summary).map(Self::Sweep),
-            "latency" => read(summary).map(Self::Latency),
-            "search" => read(summary).map(Self::Search),
-            "burst" => read(summary).map(Self::Burst),
-            "tcp" => read(summary).map(Self::Tcp),
-            "compare" => read(summary).map(Self::Compare),
-            "profile" => read(summary).map(Self::Profile),
-            _ => None,
-        }
-    }
-
-    /// Its trials are points on a curve, and not results in their own right.
-    pub fn is_experiment(document: &Document) -> bool {
-        ["sweep", "latency", "search", "burst", "tcp", "compare", "profile"].contains(&document.header.command.as_str())
-    }
-
-    pub fn describer(&self) -> &dyn Describe {
-        match self {
-            Self::Sweep(summary) => summary,
-            Self::Latency(summary) => summary,
-            Self::Search(summary) => summary,
-            Self::Burst(summary) => summary,
-            Self::Tcp(summary) => summary,
-            Self::Compare(summary) => summary,
-            Self::Profile(summary) => summary,
+        match Command::of(document) {
+            Command::Sweep => read(document).map(Self::Sweep),
+            Command::Latency => read(document).map(Self::Latency),
+            Command::Search => read(document).map(Self::Search),
+            Command::Burst => read(document).map(Self::Burst),
+            Command::Tcp => read(document).map(Self::Tcp),
+            Command::Compare => read(document).map(Self::Compare),
+            Command::Profile => read(document).map(Self::Profile),
+            Command::Soak | Command::Single => None,
         }
     }
 }
 
-fn read<T: DeserializeOwned>(summary: &Value) -> Option<T> {
-    T::deserialize(summary).ok()
+/// `None` unless the document is that of a soak which ran.
+pub fn soak(document: &Document) -> Option<timeline::Summary> {
+    if Command::of(document) == Command::Soak { read(document) } else { None }
+}
+
+/// `None` if the run had no threshold.
+pub fn assessment(document: &Document) -> Option<Assessment> {
+    read(document)
+}
+
+fn read<T: DeserializeOwned>(document: &Document) -> Option<T> {
+    let entries = document.summary.iter().map(|(key, value)| (key.as_str(), value));
+    T::deserialize(MapDeserializer::<_, serde_json::Error>::new(entries)).ok()
 }

@@ -9,16 +9,16 @@ use wirepace_core::show::{self, bps, count, counted, percent};
 use wirepace_core::trial::Engine;
 
 use super::flow::{ns, total_bps};
-use crate::store::summary::Summary;
+use crate::store::summary::{Command, Summary};
 
 pub fn sentence(document: &Document) -> String {
-    if let Some(answer) = document.summary.get("answer").and_then(|answer| answer.as_str()) {
-        return answer.into();
+    if let Some(soak) = crate::store::summary::soak(document) {
+        return soak.answer;
     }
     match (document.trials.as_slice(), Summary::of(document)) {
         ([], _) => "Nothing was measured.".into(),
         (trials, Some(findings)) => of_experiment(&findings).unwrap_or_else(|| unanswered(trials)),
-        ([trial], None) if !trial.flows.is_empty() && !Summary::is_experiment(document) => of_flows(&trial.flows),
+        ([trial], None) if !trial.flows.is_empty() && !Command::of(document).is_experiment() => of_flows(&trial.flows),
         (trials, None) => unanswered(trials),
     }
 }

@@ -2,6 +2,7 @@
 
 use wirepace_core::experiment::{Estimate, LimitedBy, burst, compare, latency, search, sweep, tcp};
 use wirepace_core::results::result::{EndSetup, TrialResult, Usage};
+use wirepace_core::results::thresholds::{Assessment, ThresholdOutcome};
 use wirepace_core::show::{self, bps, count, percent};
 use wirepace_core::trial::{Capture, Engine, Mode};
 
@@ -282,4 +283,21 @@ impl Describe for compare::Summary {
         });
         lines.into_iter().chain(missing).chain(confidence).chain(spinning).chain(uncut).collect()
     }
+}
+
+impl Describe for Assessment {
+    fn describe(&self, _: &[TrialResult]) -> Vec<String> {
+        threshold_lines(self.thresholds_met, &self.unmet, self.outcome)
+    }
+}
+
+pub(super) fn threshold_lines(met: bool, unmet: &[String], outcome: Option<ThresholdOutcome>) -> Vec<String> {
+    if met {
+        return vec!["thresholds met".into()];
+    }
+    let mut lines: Vec<_> = unmet.iter().map(|text| format!("threshold not met: {text}")).collect();
+    if outcome == Some(ThresholdOutcome::Inconclusive) {
+        lines.push("inconclusive: the path has neither passed nor failed".into());
+    }
+    lines
 }

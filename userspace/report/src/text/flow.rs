@@ -65,8 +65,7 @@ pub fn setup(role: &str, end: &EndSetup) -> Vec<String> {
     for group in end.passed_over.chunk_by(|a, b| a.reason == b.reason) {
         let modes: Vec<_> = group.iter().map(|passed| passed.mode.to_string()).collect();
         lines.push(format!("{:10}not {}: {}", "", modes.join(" or "), group[0].reason));
-        // A remedy matters where the user can have more by it.
-        let remedy = group[0].remedy.as_ref().filter(|remedy| !remedy.starts_with("use --"));
+        let remedy = group[0].remedy_worth_trying();
         lines.extend(remedy.map(|remedy| format!("{:14}{remedy}", "")));
     }
     lines

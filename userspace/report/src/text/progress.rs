@@ -1,10 +1,10 @@
 //! An experiment's trials as they happen: how the ends are set up, and a line for each where that tells a story.
 
+use wirepace_core::findings::Warning;
 use wirepace_core::results::record::Record;
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::show::{self, count};
-use wirepace_core::verdict::STALLED;
 
 use super::flow::ends;
 use super::table::or_dash;
@@ -51,16 +51,21 @@ impl Progress {
 
 /// The first few distinct warnings of all trials.
 pub fn warnings(trials: &[TrialResult]) -> Vec<String> {
+    let stall = Warning::SenderStalled { stalls: 0, stalled_ns: 0, max_late_ns: 0 }.code();
     let mut seen = std::collections::HashSet::new();
-    // An experiment's table or search has taken a limited sender into account.
-    let is_news = |trial: &TrialResult, warning: &str| trial.verdict == Verdict::Valid || !warning.starts_with(STALLED);
-    let all = (1..).zip(trials).flat_map(|(number, trial)| {
-        trial.warnings.iter().filter(move |warning| is_news(trial, warning)).map(move |warning| (number, warning))
-    });
-    let mut lines: Vec<_> = all
-        .filter(|(_, warning)| seen.insert(*warning))
-        .map(|(number, warning)| format!("warning (trial {number}): {warning}"))
-        .collect();
+    let mut lines = Vec::new();
+    for (number, trial) in (1..).zip(trials) {
+        // An experiment's table or search has taken a limited sender into account.
+        let is_known = |warning: &str| {
+            let mut stalls = trial.notices.iter().filter(|notice| notice.code == stall);
+            trial.verdict != Verdict::Valid && stalls.any(|notice| notice.is_worded_as(warning))
+        };
+        for warning in trial.warnings.iter().filter(|warning| !is_known(warning)) {
+            if seen.insert(warning) {
+                lines.push(format!("warning (trial {number}): {warning}"));
+            }
+        }
+    }
     if let Some(more) = lines.len().checked_sub(MOST_WARNINGS).filter(|more| *more > 0) {
         lines.truncate(MOST_WARNINGS);
         lines.push(format!("and {more} more, which --json and --output keep"));

@@ -1,13 +1,17 @@
 //! A stored run as text: what it printed when it ran, under a line that says what it was.
 
+use std::collections::HashSet;
+
+use wirepace_core::findings::Note;
 use wirepace_core::results::document::Document;
 use wirepace_core::results::record::{Header, Record};
 use wirepace_core::show;
 
+use super::experiment::Describe;
 use super::progress::{self, Progress};
 use super::trial::TrialText;
 use crate::store::stored::Stored;
-use crate::store::summary::Summary;
+use crate::store::summary::{self, Command, Summary};
 
 pub(crate) const CUT: &str = "The file ends before the run did. This is what was complete.";
 
@@ -15,6 +19,7 @@ pub fn lines(stored: &Stored) -> Vec<String> {
     let Document { header, error, .. } = &stored.document;
     let mut lines = vec![command_line(header), format!("started {}, version {}", header.started_utc, header.version)];
     lines.extend(stored.is_cut.then(|| CUT.into()));
+    lines.extend(notes(&stored.document));
     lines.push(String::new());
     lines.extend(body(stored));
     lines.extend(error.iter().map(|error| format!("the run ended with an error: {error}")));
@@ -24,10 +29,10 @@ pub fn lines(stored: &Stored) -> Vec<String> {
 /// Each command's own text, which the page shows too. A command with text of its own has an arm here.
 pub(crate) fn body(stored: &Stored) -> Vec<String> {
     let document = &stored.document;
-    match document.header.command.as_str() {
-        "soak" => [in_full(stored), crate::text::soak::stored_timeline(document)].concat(),
-        "tcp" => [in_full(stored), vec![String::new()], findings(document).unwrap_or_default()].concat(),
-        _ if Summary::is_experiment(document) => experiment(stored),
+    match Command::of(document) {
+        Command::Soak => [in_full(stored), crate::text::soak::stored_timeline(document)].concat(),
+        Command::Tcp => [in_full(stored), vec![String::new()], findings(document).unwrap_or_default()].concat(),
+        command if command.is_experiment() => experiment(stored),
         _ => [in_full(stored), thresholds(document)].concat(),
     }
 }
@@ -55,7 +60,7 @@ fn in_full(stored: &Stored) -> Vec<String> {
     let mut lines = Vec::new();
     for record in trial_records(stored) {
         match record {
-            // Without a start, they would have no heading.
+            // Without a start, intervals would have no heading.
             Record::Interval(_) if stored.starts.is_empty() => {}
             Record::Start { .. } | Record::TcpStart { .. } if stored.intervals.is_none() => {
                 lines.extend(text.lines(&record));
@@ -69,23 +74,26 @@ fn in_full(stored: &Stored) -> Vec<String> {
 }
 
 fn experiment(stored: &Stored) -> Vec<String> {
-    let (document, found) = (&stored.document, findings(&stored.document));
-    let command = document.header.command.as_str();
-    let show_trials = found.is_none() || matches!(command, "search" | "burst");
-    let progress = Progress { show_setup: command != "compare", show_trials };
+    let document = &stored.document;
+    let found = findings(document);
+    let command = Command::of(document);
+    let show_trials = found.is_none() || matches!(command, Command::Search | Command::Burst);
+    let progress = Progress { show_setup: command != Command::Compare, show_trials };
     let trials = trial_records(stored).flat_map(|record| progress.lines(&record));
     let gap = show_trials.then(String::new);
     trials.chain(gap).chain(found.into_iter().flatten()).chain(progress::warnings(&document.trials)).collect()
 }
 
 pub(crate) fn thresholds(document: &Document) -> Vec<String> {
-    match document.summary.get("unmet").and_then(|unmet| unmet.as_array()) {
-        Some(unmet) if unmet.is_empty() => vec!["thresholds met".into()],
-        Some(unmet) => {
-            unmet.iter().filter_map(|text| text.as_str()).map(|text| format!("threshold not met: {text}")).collect()
-        }
-        None => Vec::new(),
-    }
+    summary::assessment(document).map(|assessment| assessment.describe(&document.trials)).unwrap_or_default()
+}
+
+/// Each distinct note of the run, but for the guess at its length, which is of no use afterwards.
+pub(crate) fn notes(document: &Document) -> Vec<String> {
+    let guess = Note::ExpectedDuration { duration_ns: 0 }.code();
+    let mut seen = HashSet::new();
+    let lines = document.notes().filter(|note| note.code != guess).map(|note| format!("note: {}", note.sentence()));
+    lines.filter(|line| seen.insert(line.clone())).collect()
 }
 
 /// The command without the files that it wrote, which a repeat must not overwrite.
@@ -108,4 +116,18 @@ pub fn command_line(header: &Header) -> String {
         |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:,%=+".contains(c));
     let words = header.arguments.iter().map(|word| if is_plain(word) { word.clone() } else { quoted(word) });
     std::iter::once("wirepace".into()).chain(words).collect::<Vec<String>>().join(" ")
+}
+
+impl Summary {
+    fn describer(&self) -> &dyn Describe {
+        match self {
+            Self::Sweep(summary) => summary,
+            Self::Latency(summary) => summary,
+            Self::Search(summary) => summary,
+            Self::Burst(summary) => summary,
+            Self::Tcp(summary) => summary,
+            Self::Compare(summary) => summary,
+            Self::Profile(summary) => summary,
+        }
+    }
 }

@@ -9,6 +9,7 @@ use wirepace_core::soak::patterns::LossGroup;
 use wirepace_core::soak::timeline::Summary;
 use wirepace_core::time::utc_of_ns;
 
+use super::experiment::threshold_lines;
 use super::flow::{self, WIDEST_NAME, ends, ns};
 use super::table::{indented, or_dash, table};
 
@@ -136,7 +137,7 @@ fn groups(title: &str, total: u64, groups: &[LossGroup]) -> Vec<String> {
 }
 
 pub(crate) fn stored_timeline(document: &Document) -> Vec<String> {
-    serde_json::from_value(document.summary.clone().into()).map(|summary| timeline(&summary)).unwrap_or_default()
+    crate::store::summary::soak(document).map(|summary| timeline(&summary)).unwrap_or_default()
 }
 
 pub fn timeline(summary: &Summary) -> Vec<String> {
@@ -145,8 +146,8 @@ pub fn timeline(summary: &Summary) -> Vec<String> {
     let cycles = summary.cycles.iter().map(|cycle| {
         vec![cycle.flow.clone(), cycle.quantity.to_string(), ns(cycle.period_ns), format!("{:.2}", cycle.correlation)]
     });
-    let verdicts = summary.unmet.iter().map(|text| format!("threshold not met: {text}"));
-    let verdicts = verdicts.chain((summary.thresholds_met == Some(true)).then(|| "thresholds met".into()));
+    let verdicts = summary.thresholds_met.map(|met| threshold_lines(met, &summary.unmet, summary.outcome));
+    let verdicts = verdicts.unwrap_or_default();
     [
         section("Events", events, &["UTC", "flow", "what"], 3, summary.events.iter().map(event)),
         groups("Groups of losses", summary.loss_group_count, &summary.loss_groups),

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod notices;
 mod reading;
 mod soak_page;
 mod soaks;

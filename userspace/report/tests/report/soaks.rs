@@ -45,6 +45,7 @@ fn stint(plan: &Plan, flow: usize) -> Stint {
             .unwrap()
     };
     Stint {
+        notices: Vec::new(),
         flow: spec.name.clone(),
         ticket: "00".repeat(16),
         utc_ns: START,

@@ -10,7 +10,7 @@ use wirepace_core::{Failure, Result};
 use wirepace_peers::peer::{Echo, Peer};
 use wirepace_peers::{stamp, udpmon};
 
-use super::Arguments;
+use super::arguments::Arguments;
 use crate::commands::run::protocol::destination;
 use crate::console::Console;
 use crate::experiment::conduct_by;

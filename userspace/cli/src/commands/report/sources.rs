@@ -5,9 +5,9 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use wirepace_core::findings::Note;
 use wirepace_core::results::record::Record;
-use wirepace_core::{Failure, Result, show};
-use wirepace_engine::coordinator::Observer;
+use wirepace_core::{Failure, Result};
 use wirepace_report::store::stored::Stored;
 
 use crate::console::Console;
@@ -61,15 +61,12 @@ impl Source<'_> {
             }
         });
         let stored = outcome.and(stored).map_err(at_file)?;
-        let mut note = |text: String| console.record(Record::Note { text: format!("{}: {text}", self.path.display()) });
+        let file = self.path.display().to_string();
         if stored.is_cut {
-            note("it ends before the run did".into());
+            console.note(Note::FileCut { file: file.clone() });
         }
         if stored.skipped > 0 {
-            note(format!(
-                "skipped {} of kinds that this version doesn't know",
-                show::counted(stored.skipped, "record")
-            ));
+            console.note(Note::RecordsSkipped { file, records: stored.skipped });
         }
         Ok(stored)
     }

@@ -7,8 +7,8 @@ use wirepace_core::{Failure, Result};
 use wirepace_peers::peer::Peer;
 use wirepace_peers::udpmon::{Client, PORT};
 
+use super::arguments::{Arguments, USUAL_LIMIT};
 use super::protocol::{Protocol, destination};
-use super::{Arguments, USUAL_LIMIT};
 use crate::console::Console;
 
 pub fn run(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result<()> {
@@ -28,7 +28,7 @@ pub fn run(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result<(
     let limit = arguments.limit.limit().unwrap_or(USUAL_LIMIT);
     let result =
         peer.stream(&FlowSpec::new(Direction::Forward, payload_bytes, pattern, limit, settings), &path, console)?;
-    console.judge(arguments.thresholds.thresholds(), &at_worst(result));
+    console.judge(arguments.thresholds.thresholds(), &at_worst(result))?;
     Ok(())
 }
 

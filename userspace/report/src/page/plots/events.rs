@@ -1,8 +1,9 @@
 //! A soak's events, with a row for each flow, and what its summary found in them.
 
-use serde_json::Value;
 use wirepace_core::measure::event::{Event, EventKind};
 use wirepace_core::show::{self, counted};
+use wirepace_core::soak::patterns::LossGroup;
+use wirepace_core::soak::timeline::{Cycle, Summary};
 
 use super::source::{Source, distinct};
 use super::time_axis::{Clock, widest_ns};
@@ -58,22 +59,21 @@ pub fn chart(sources: &[&Source]) -> Chart {
     Chart::new("Events", Clock::Utc.axis(), Axis::of_names("", rows), series).saying(is_merged.then(|| merged.into()))
 }
 
-fn listed<'a>(sources: &'a [&Source], key: &'a str) -> impl Iterator<Item = (&'a Source<'a>, &'a Value)> {
-    sources.iter().flat_map(move |source| {
-        let list = source.document.summary.get(key).and_then(Value::as_array);
-        list.into_iter().flatten().map(move |item| (*source, item))
-    })
+/// The items of one list in each soak's summary.
+fn listed<'a, T: 'a>(
+    sources: &'a [&Source],
+    list: fn(&Summary) -> &[T],
+) -> impl Iterator<Item = (&'a Source<'a>, &'a T)> {
+    sources.iter().flat_map(move |source| source.soak.iter().flat_map(list).map(move |item| (*source, item)))
 }
 
 pub fn mark_coincidences(sources: &[&Source], charts: &mut [Chart]) {
-    let mark = |(source, found): (&Source, &Value)| {
-        let start_ns = found["utc_ns"].as_i64()?;
-        let end_ns = start_ns.saturating_add(found["duration_ns"].as_i64()?);
-        let flows: Vec<_> = found["flows"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-        let (x, to) = (Clock::Utc.place(start_ns), Clock::Utc.place(end_ns));
-        Some(Mark { x, to, name: "flows lost together", note: shortened(source.label(flows.join(", "))) })
+    let mark = |(source, found): (&Source, &LossGroup)| {
+        let x = Clock::Utc.place(found.utc_ns);
+        let to = Clock::Utc.place(found.utc_ns.saturating_add(found.duration_ns));
+        Mark { x, to, name: "flows lost together", note: shortened(source.label(found.flows.join(", "))) }
     };
-    let mut marks: Vec<_> = listed(sources, "coincidences").filter_map(mark).collect();
+    let mut marks: Vec<_> = listed(sources, |soak| &soak.coincidences).map(mark).collect();
     let unmarked = (marks.len() > MOST_COINCIDENCES).then(|| {
         format!(
             "The first {MOST_COINCIDENCES} of the {} that flows lost together are marked.",
@@ -88,16 +88,16 @@ pub fn mark_coincidences(sources: &[&Source], charts: &mut [Chart]) {
 }
 
 pub fn cycles(sources: &[&Source]) -> Vec<String> {
-    let sentence = |(source, cycle): (&Source, &Value)| {
-        let (flow, quantity) = (source.label(cycle["flow"].as_str()?), cycle["quantity"].as_str()?);
-        Some(format!("The {quantity} of {flow} has a cycle of {}.", show::ns(cycle["period_ns"].as_f64()?)))
+    let sentence = |(source, cycle): (&Source, &Cycle)| {
+        let period = show::ns(cycle.period_ns as f64);
+        format!("The {} of {} has a cycle of {period}.", cycle.quantity, source.label(&cycle.flow))
     };
-    listed(sources, "cycles").filter_map(sentence).collect()
+    listed(sources, |soak| &soak.cycles).map(sentence).collect()
 }
 
 /// A cycle of only a few columns beats against them, and looks like a slower one.
 pub fn aliasing<'a, T: 'a>(sources: &[&Source], columns: impl IntoIterator<Item = &'a Column<T>>) -> Option<String> {
-    let shortest = listed(sources, "cycles").filter_map(|(_, cycle)| cycle["period_ns"].as_f64()).reduce(f64::min)?;
+    let shortest = listed(sources, |soak| &soak.cycles).map(|(_, cycle)| cycle.period_ns as f64).reduce(f64::min)?;
     (shortest < 4.0 * widest_ns(columns)?).then(|| {
         format!(
             "The cycle of {} is too short for these columns, so a slower pattern may be its alias.",

@@ -15,7 +15,7 @@ mod time_axis;
 use crate::page::chart::Chart;
 use crate::page::detail::Run;
 use crate::page::plots::source::Source;
-use crate::store::summary::Summary;
+use crate::store::summary::{Command, Summary};
 
 pub fn all(runs: &[Run]) -> Vec<Chart> {
     let sources: Vec<_> = runs
@@ -24,19 +24,20 @@ pub fn all(runs: &[Run]) -> Vec<Chart> {
             name: (runs.len() > 1).then_some(&stored.name),
             document: &stored.document,
             detail,
+            soak: crate::store::summary::soak(&stored.document),
             findings: Summary::of(&stored.document),
         })
         .collect();
-    let of = |command: &str| sources.iter().filter(|source| source.is(command)).collect::<Vec<_>>();
-    let single: Vec<_> = sources.iter().filter(|source| !Summary::is_experiment(source.document)).collect();
+    let of = |command| sources.iter().filter(|source| Command::of(source.document) == command).collect::<Vec<_>>();
+    let single: Vec<_> = sources.iter().filter(|source| !Command::of(source.document).is_experiment()).collect();
     let charts = [
-        sweep::charts(&of("sweep")),
-        round_trip::charts(&of("latency")),
-        limits::search(&of("search")),
-        limits::burst(&of("burst")),
-        limits::profile(&of("profile")),
-        engines::charts(&of("compare")),
-        tcp::charts(&of("tcp")),
+        sweep::charts(&of(Command::Sweep)),
+        round_trip::charts(&of(Command::Latency)),
+        limits::search(&of(Command::Search)),
+        limits::burst(&of(Command::Burst)),
+        limits::profile(&of(Command::Profile)),
+        engines::charts(&of(Command::Compare)),
+        tcp::charts(&of(Command::Tcp)),
         time::charts(&single),
         distributions::of_flows(&single),
     ];

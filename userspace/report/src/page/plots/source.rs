@@ -3,6 +3,7 @@
 use wirepace_core::results::document::Document;
 use wirepace_core::results::result::{FlowResult, TrialResult};
 use wirepace_core::results::verdict::Verdict;
+use wirepace_core::soak::timeline;
 
 use crate::page::chart::Point;
 use crate::page::detail::Detail;
@@ -17,16 +18,13 @@ pub struct Source<'a> {
     pub name: Option<&'a str>,
     pub document: &'a Document,
     pub detail: &'a Detail,
+    pub soak: Option<timeline::Summary>,
     pub findings: Option<Summary>,
 }
 
 impl Source<'_> {
     pub fn label(&self, what: impl std::fmt::Display) -> String {
         self.name.map_or_else(|| what.to_string(), |name| format!("{name}: {what}"))
-    }
-
-    pub fn is(&self, command: &str) -> bool {
-        self.document.header.command == command
     }
 
     /// In the results' order, and not that in which their first intervals happened to come.

@@ -1,0 +1,131 @@
+//! Why a trial has its verdict, why an experiment lacks a figure, and how a trial missed a threshold.
+
+use super::catalog::{catalog, in_packets, ns};
+use super::warning::missing_thread;
+use crate::show::{counted, percent};
+
+catalog! {
+    /// Why a trial has its verdict, what limited a TCP stream, or why `burst` has no figures.
+    Reason {
+        // Valid trials.
+        /// The tester was not the limit.
+        HostsKeptUp {} = "kept-up" => ("Both hosts kept up, so the figures describe the path.");
+        AllHostsKeptUp {} = "kept-up" => ("All hosts kept up, so the figures describe the paths.");
+        ListenerKeptUp {} = "kept-up" => ("This host kept up, so the figures describe the source and the path.");
+        NearEndKeptUp {} = "kept-up" => ("This host kept up, so the figures describe the path and the far end.");
+        CpusKeptUp {} = "kept-up" => ("Neither host's CPU was the limit.");
+        /// `analyze` read the whole file.
+        FileRead {} = "file-read" => (
+            "The file was read whole. It can't show where packets were lost, or how the clocks were related.");
+
+        // The tester's limits.
+        /// The receiving host dropped packets.
+        ReceiverDropped { packets: u64 } = "receiver-dropped" => ("The receiving host dropped {}.", in_packets(packets));
+        ResponderDropped { packets: u64 } = "receiver-dropped" => (
+            "The receiving host dropped {}.", counted(packets, "UDP packet"));
+        /// The receiving NIC ran out of buffers.
+        NicDropped { packets: u64 } = "nic-dropped" => (
+            "The receiving NIC dropped {} for want of buffers.", in_packets(packets));
+        /// The sending host dropped packets.
+        SenderDropped { packets: u64 } = "sender-dropped" => ("The sending host dropped {}.", in_packets(packets));
+        /// The sender kept under 99% of the rate.
+        SenderSlow { share: f64 } = "sender-slow" => (
+            "The sender managed only {} of the rate asked for.", percent(share));
+        BurstsSlow { share: f64 } = "sender-slow" => (
+            "The sender managed only {} of the rate asked for in most of its bursts.", percent(share));
+        /// `listen` had more sources or threads than it measures.
+        TooManySources { packets: u64, most_sources: usize, most_threads: usize } = "too-many-sources" => (
+            "{} came from beyond the first {most_sources} sources or {most_threads} threads; narrow it with --source.",
+            in_packets(packets));
+
+        // Trials that were cut short, or failed.
+        /// The run was stopped.
+        StoppedEarly {} = "stopped-early" => ("The trial was stopped early; the figures cover what had been sent.");
+        SoakEndedEarly {} = "stopped-early" => ("The soak ended early; the figures cover what had been measured.");
+        FlowEndedEarly {} = "stopped-early" => ("Its record ended early; the figures cover what had been measured.");
+        /// The result file lacks the trial's end.
+        FileEndsEarly {} = "file-ends-early" => (
+            "The file ends before the trial did; the figures cover the intervals that it holds.");
+        /// An error ended the trial.
+        BrokeOff { text: String } = "broke-off" => ("{text}");
+        StintBrokeOff { cause: String } = "broke-off" => ("A stint broke off: {cause}.");
+        /// The two ends' counts don't balance.
+        CountsDisagree { sent: u64, accounted: u64 } = "counts-disagree" => (
+            "The receiver accounts for {accounted} packets but {sent} were sent; sequence numbers changed on the way.");
+        /// A soak's flow did not run for part of its plan.
+        TimeMissed { missed_ns: i64, cause: String } = "time-missed" => (
+            "For {} of the plan it did not run: {cause}.", ns(missed_ns));
+        /// A soak's flow never started.
+        NeverRan { cause: Option<String> } = "never-ran" => (
+            "It never ran{}.", cause.map(|cause| format!(": {cause}")).unwrap_or_default());
+        NoFlows {} = "never-ran" => ("The plan has no flows.");
+        /// A source's numbers don't show how much was lost.
+        FrameRateContradicted { source: String } = "loss-unknown" => (
+            "The loss of {source} is not known: its frame numbers don't keep to one rate, or not to the one given \
+             with --frame-rate.");
+        CounterMayHaveWrapped { source: String } = "loss-unknown" => (
+            "The loss of {source} is not known: it was silent for so long that its counter may have gone right round.");
+        NumbersJumped { source: String } = "loss-unknown" => (
+            "The loss of {source} is not known: its numbers jumped further than its rate explains, which may be a \
+             restart or a loss.");
+        ThreadLongMissing { source: String, thread: u16, missing_ns: i64, at_end: bool } = "loss-unknown" => (
+            "The loss of {source} is not known: {}.", missing_thread(thread, missing_ns, at_end));
+
+        // TCP streams.
+        /// A TCP stream reached its pacing rate.
+        TcpKeptRate {} = "rate-kept" => ("It kept to the rate asked for.");
+        /// The receiver's CPU limited a TCP stream.
+        ReceiverCpuBusy { share: f64 } = "receiver-cpu-busy" => ("The receiver's CPU was {} busy.", percent(share));
+        /// The sender's CPU limited a TCP stream.
+        SenderCpuBusy { share: f64 } = "sender-cpu-busy" => ("The sender's CPU was {} busy.", percent(share));
+        /// A TCP stream filled the path.
+        StandingQueue { min_rtt_ns: i64, mean_rtt_ns: i64 } = "standing-queue" => (
+            "It kept a queue on the path: the round trip rose from {} to {}.", ns(min_rtt_ns), ns(mean_rtt_ns));
+        /// A socket buffer limited a TCP stream.
+        ReceiveWindowFull { share: f64 } = "window-limited" => (
+            "For {} of the time it was held back by the receiver's window; try a larger --window.", percent(share));
+        SendBufferFull { share: f64 } = "window-limited" => (
+            "For {} of the time it was held back by the sender's buffer; try a larger --window.", percent(share));
+        /// Loss limited a TCP stream.
+        TcpLoss { retransmits: u64 } = "loss-limited" => (
+            "Loss kept its congestion window down: {}.", counted(retransmits, "retransmit"));
+        /// Nothing shows what limited a TCP stream.
+        NoTcpInfo {} = "limit-unknown" => ("The sender gave no account.");
+        TcpUnexplained {} = "limit-unknown" => ("No queue, loss, window or CPU accounts for its rate.");
+
+        // The burst experiment.
+        ExperimentCutShort {} = "stopped-early" => ("The experiment was cut short.");
+        /// No burst filled a buffer.
+        NoBurstLost {} = "no-burst-lost" => (
+            "No burst lost a packet: nothing on the path is slower than the bursts, or its buffer outlasted them.");
+        /// A host dropped packets of the bursts.
+        HostDroppedFirst { host: String } = "host-dropped-bursts" => (
+            "The {host} dropped packets before the path did, so the path's buffer wasn't reached.");
+        HostsDroppedLongBursts {} = "host-dropped-bursts" => (
+            "The hosts dropped packets of the long bursts, which give the bottleneck's rate.");
+        /// The bursts' loss doesn't fit a buffer.
+        LossUnlikeBuffer {} = "loss-unlike-buffer" => (
+            "The loss is not that of a buffer in front of a slower link; it may be random.");
+    }
+}
+
+catalog! {
+    /// A way in which a trial does not meet a threshold.
+    Shortfall {
+        /// The trial's verdict is not `valid`.
+        NotValid { verdict: String } = "trial-not-valid" => ("a trial that is {verdict} meets no threshold");
+        /// Loss was over `--max-loss`.
+        ExcessLoss { loss_ratio: f64, max_loss_ratio: f64 } = "excess-loss" => (
+            "{} was lost or corrupt, more than {}", percent(loss_ratio), percent(max_loss_ratio));
+        /// Delay was over `--max-delay`.
+        ExcessDelay { delay_ns: i64, max_delay_ns: i64 } = "excess-delay" => (
+            "the greatest delay was {}, more than {}", ns(delay_ns), ns(max_delay_ns));
+        /// No packet gave a delay.
+        NoDelay {} = "no-delay" => ("no delay was measured");
+        /// The clocks' error leaves the delay's threshold undecided.
+        DelayUnbounded {} = "delay-uncertain" => ("the delay has no error bound, since the clocks' relation is not known");
+        DelayWithinError { delay_ns: i64, error_bound_ns: i64, max_delay_ns: i64 } = "delay-uncertain" => (
+            "the greatest delay was {} ± {}, which may be more than {}",
+            ns(delay_ns), ns(error_bound_ns), ns(max_delay_ns));
+    }
+}

@@ -1,0 +1,200 @@
+//! What the reader of a result must know about its figures.
+
+use super::catalog::{catalog, in_packets, ns, size};
+use crate::show::{bps, count, counted};
+
+catalog! {
+    /// Something that qualifies a trial's figures.
+    Warning {
+        // The sender.
+        /// The sender lost time that it did not make up.
+        SenderStalled { stalls: u64, stalled_ns: i64, max_late_ns: i64 } = "sender-stalled" => (
+            "The sender stalled or fell behind {}, by {} in all and {} at most; that time was not made up.",
+            counted(stalls, "time"), ns(stalled_ns), ns(max_late_ns));
+        /// Some bursts left more slowly than asked.
+        SlowBursts { slow: u64, bursts: u64 } = "slow-bursts" => (
+            "The sender took over a tenth longer than asked for {} of {}.", count(slow), counted(bursts, "burst"));
+        /// Packets waited in the sender's driver.
+        DriverHeldPackets { held_ns: i64 } = "driver-held-packets" => (
+            "The sender's driver left packets waiting for {}, which is part of their delay.", ns(held_ns));
+        /// The flows ask for more than a port's speed.
+        RateOverLinkSpeed { interface: String, asked_bps: f64, speed_bps: f64 } = "port-overloaded" => (
+            "{} was asked of {interface}, which runs at {}; the excess queues in the sender and adds to delay.",
+            bps(asked_bps), bps(speed_bps));
+        PlanOverloadsPort { interface: String, sending: bool, asked_bps: f64, speed_bps: f64 } = "port-overloaded" => (
+            "{interface} is to {} {}, which exceeds its speed of {}",
+            if sending { "send" } else { "receive" }, bps(asked_bps), bps(speed_bps));
+
+        // Counts and the path.
+        /// The receiver gave no final counts.
+        PartialCounts {} = "partial-counts" => ("The figures cover only the packets that the receiver had reported on.");
+        /// A host may have caused some of the loss.
+        SharedDrops { packets: u64 } = "shared-drops" => (
+            "The hosts' shared drop counters rose, and could explain {}.", counted(packets, "lost packet"));
+        OwnSharedDrops { packets: u64 } = "shared-drops" => (
+            "This host's shared drop counters rose, and could explain {}.", counted(packets, "lost packet"));
+        /// A hop rewrote the DSCP.
+        DscpChanged { sent: u8, received: Vec<u8> } = "dscp-changed" => (
+            "DSCP changed on the way: sent as {sent}, received as {}.",
+            received.iter().map(u8::to_string).collect::<Vec<_>>().join(" and "));
+        /// Packets took routes of different lengths.
+        TtlVaried { min_ttl: u8, max_ttl: u8 } = "ttl-varied" => (
+            "Packets arrived with TTLs from {min_ttl} to {max_ttl}, so they took more than one route.");
+        /// Packets came after they were booked as lost.
+        TooLate { packets: u64, booked_early: u64 } = "too-late" => (
+            "{} came after being booked as lost; {}.", in_packets(packets), match booked_early {
+                0 => "a longer --wait would count them as received",
+                _ => "so many were missing at once that some were given up before the wait was over",
+            });
+        /// Packets had the flow's token but were not as sent.
+        ImplausiblePackets { packets: u64 } = "implausible-packets" => (
+            "Ignored {} with a size or sequence number that had not been sent.", in_packets(packets));
+        /// A link went down during the trial.
+        LinkWentDown { interface: String } = "link-went-down" => ("The link of {interface} went down during the trial.");
+        /// An MTU changed during the trial.
+        MtuChanged { interface: String } = "mtu-changed" => ("The MTU of {interface} changed during the trial.");
+
+        // The receiver.
+        /// The socket buffer holds only a short stall.
+        SmallSocketBuffer { buffer_bytes: u64, lasts_ns: i64, wanted_bytes: u64 } = "small-socket-buffer" => (
+            "The socket buffer is {}, enough for {}; raise it with `sysctl -w net.core.rmem_max={wanted_bytes}`.",
+            size(buffer_bytes), ns(lasts_ns));
+        /// TCP can't use the window that was asked for.
+        SmallTcpWindow { window_bytes: u64 } = "small-tcp-window" => (
+            "The receiver can advertise only {}; raise the last value of net.ipv4.tcp_rmem.", size(window_bytes));
+        /// Jitter includes the NIC's interrupt delay, which is adaptive if `held_ns` is absent.
+        InterruptModeration { interface: String, held_ns: Option<i64>, adaptive_rx: bool } = "interrupt-moderation" => (
+            "Interrupt moderation on {interface} ({}) is coarser than the packets' spacing, so jitter includes it; \
+             `ethtool -C {interface} {}rx-usecs 0` removes it.",
+            held_ns.map_or("adaptive".into(), ns), if adaptive_rx { "adaptive-rx off " } else { "" });
+        /// `--busy-poll` has no effect in this mode.
+        BusyPollUnused {} = "busy-poll-unused" => (
+            "--busy-poll has no driver to poll in this mode, so packets are received by interrupt.");
+        /// Packets came on a queue that has no socket for whole frames.
+        OtherQueue { packets: u64, verify: bool } = "other-queue" => (
+            "{} arrived on another queue, so only their heads were measured{}.",
+            in_packets(packets), if verify { " and not verified" } else { "" });
+        /// Spreading gave the receiver no more CPUs.
+        SubflowsOnOneQueue { queues: u32 } = "subflows-on-one-queue" => (
+            "All sub-flows arrived on one of the port's {queues} queues.");
+        /// The trace lacks the trial's later packets.
+        TraceTruncated { rows: u64 } = "trace-truncated" => (
+            "The trace could not keep up, and ends after {}.", counted(rows, "row"));
+
+        // Clocks and timestamps.
+        /// Arrivals are stamped in software.
+        NicClockUnusable { cause: String } = "no-hardware-timestamps" => ("The NIC's timestamps are not used: {cause}.");
+        NoHardwareTimestamps { interface: String, mode: String, timestamp: String } = "no-hardware-timestamps" => (
+            "{interface} gave the packets no hardware timestamps in {mode} mode, so {timestamp} timestamps are used.");
+        /// Some packets were stamped later than the others.
+        UnstampedPackets { packets: u64, timestamp: String } = "unstamped-packets" => (
+            "{} had no {timestamp} timestamp, and got a later one in software.", in_packets(packets));
+        /// One host's clock stepped against the other's.
+        ClockStepped { step_ns: i64 } = "clock-stepped" => (
+            "The sender's clock stepped by {} against the receiver's; the delay's error bound allows for it.",
+            ns(step_ns));
+        /// The wall clock was set during the trial.
+        WallClockStepped { step_ns: i64 } = "wall-clock-stepped" => (
+            "The wall clock was stepped by {} during the trial; packets' times ignore that.", ns(step_ns));
+        /// The clocks disagree by more than their daemons claim.
+        ClocksDiverged {} = "clocks-diverged" => (
+            "The clocks moved further apart than their synchronisation claims, so one-way delay has no bound.");
+        /// The receiver lost its time source.
+        SynchronisationLost {} = "synchronisation-lost" => (
+            "The receiver's clock is no longer synchronised, so one-way delay has no bound.");
+
+        // Other tools at the far end.
+        /// The far end doesn't report what it dropped.
+        FarEndDropsUnknown {} = "far-end-drops-unknown" => (
+            "The far end's own drops are unknown, so the loss may be its or the path's.");
+        FarNicDropsUnknown {} = "far-end-drops-unknown" => (
+            "The responder doesn't tell what its NIC dropped, so the path's loss includes that.");
+        /// UDPmon's responder gives no times.
+        TotalsOnly {} = "totals-only" => (
+            "UDPmon's responder reports only totals, so delay, jitter and spacing were not measured.");
+        /// UDPmon's responder can't tell reordering from duplication.
+        ReorderedOrDuplicated { packets: u64 } = "reordered-or-duplicated" => (
+            "It counts late packets and duplicates alike. If the {} shown as reordered were duplicates, as many more \
+             were lost.", in_packets(packets));
+
+        // Soaks and cut files.
+        /// The distributions come from the intervals' coarse bins.
+        TrialEndMissing {} = "coarse-distributions" => (
+            "Without the trial's end, loss is not attributed, jitter has no distribution, and a percentile of delay \
+             may be off by 6% of its distance from the median.");
+        StintEndMissing {} = "coarse-distributions" => (
+            "A stint has no final account, so a percentile of delay may be off by 6% of its distance from the median, \
+             and IPDV and spacing cover fewer packets.");
+        /// A soak had too many losses to list each.
+        LossesSummarised {} = "losses-summarised" => (
+            "Some losses were too many to list, and those have no part in the coincidences.");
+        /// A soak had too many kinds of warning to list.
+        MoreWarnings { warnings: u64 } = "more-warnings" => (
+            "The result file has {}.", counted(warnings, "other warning"));
+        /// A sender's clock is far from the coordinator's.
+        SenderClockOffset { offset_ns: i64 } = "sender-clock-offset" => (
+            "The sender's clock is {} ahead of the coordinator's, which the timeline follows.", ns(offset_ns));
+
+        // Other people's streams.
+        /// Packets did not fit `--format`.
+        OtherFormat { packets: u64 } = "other-format" => ("Ignored {} of another format.", in_packets(packets));
+        /// Packets reached the socket and not the XDP program.
+        MissedByXdp { packets: u64 } = "missed-by-xdp" => (
+            "{} came in fragments or by another interface; use --engine kernel.", in_packets(packets));
+        /// A source restarted its numbering.
+        SourceRestarted { restarts: u64 } = "source-restarted" => (
+            "Its numbers began anew {}; nothing is booked as lost across a restart.", counted(restarts, "time"));
+        /// Some numbers fitted no sequence.
+        UnnumberedPackets { packets: u64 } = "unnumbered-packets" => (
+            "Ignored {} with a number that fitted no sequence.", in_packets(packets));
+        /// The source set VDIF's invalid flag.
+        InvalidFrames { frames: u64 } = "invalid-frames" => ("It marked {} as invalid.", counted(frames, "frame"));
+        /// Loss was booked before the frame rate was known.
+        FrameRateLearntLate { frames: u64 } = "frame-rate-learnt-late" => (
+            "The loss of {} showed only once the frame rate was learnt, so loss periods are off; give --frame-rate.",
+            counted(frames, "frame"));
+        /// No second had as many frames as `--frame-rate` says.
+        FrameRateNotReached { frames: u64 } = "frame-rate-not-reached" => (
+            "No second had more than {}; if --frame-rate is wrong, so is the loss.", counted(frames, "frame"));
+        /// A VDIF thread began late or ended early.
+        ThreadMissing { thread: u16, missing_ns: i64, at_end: bool } = "thread-missing" => (
+            "Its {}; those frames are not booked as lost.", missing_thread(thread, missing_ns, at_end));
+        /// The packets differ in size.
+        MeanSizeUsed {} = "sizes-differ" => ("The packets differ in size, so bit rates are for their mean.");
+        NoBitRate {} = "sizes-differ" => ("The packets differ in size, so no bit rate is given.");
+        /// A source fell silent before the end.
+        SourceSilent { silent_ns: i64 } = "source-silent" => (
+            "Nothing came in the last {}; loss after a source's last packet can't be seen.", ns(silent_ns));
+
+        // Traces and captures.
+        /// `--remove-drift` changed the delays.
+        DriftRemoved { drift_ppm: f64 } = "drift-removed" => (
+            "A drift of {drift_ppm:.3} ppm between the clocks was removed.");
+        /// The trace is not in order of arrival.
+        RowsOutOfOrder {} = "rows-out-of-order" => (
+            "The rows are not in order of receive time; reordering, spacing and jitter follow the rows' order.");
+        /// Lost packets at either end have no send time.
+        SendTimesAssumed { packets: u64 } = "send-times-assumed" => (
+            "The rate takes {} lost at the start or end to have had the others' mean spacing.", in_packets(packets));
+        /// A spreadsheet may have rounded the times.
+        TimesRounded {} = "times-rounded" => (
+            "Every time has only 15 significant digits; if a spreadsheet rounded them, so are the delays.");
+        /// A capture can't show all loss, or where it was.
+        CaptureLimits {} = "capture-limits" => (
+            "A capture can't show packets lost before its first or after its last, nor tell its own drops from loss.");
+        /// The capture ends within a packet.
+        CaptureTruncated {} = "capture-truncated" => ("The capture is cut short in the middle of a packet.");
+        /// The capture's times are coarser than 1 ns.
+        CoarseCaptureTimes { step_ns: i64 } = "coarse-capture-times" => (
+            "The capture's times are in steps of {}; tcpdump gives finer ones with --time-stamp-precision nano.",
+            ns(step_ns));
+        /// A probe may have been captured twice.
+        SeveralInterfaces {} = "several-interfaces" => (
+            "Probes were captured on several interfaces; one that crossed two counts as a duplicate.");
+    }
+}
+
+pub(super) fn missing_thread(thread: u16, missing_ns: i64, at_end: bool) -> String {
+    let end = if at_end { "last" } else { "first" };
+    format!("thread {thread} was missing for the {end} {} in which others came", ns(missing_ns))
+}
