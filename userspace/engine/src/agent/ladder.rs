@@ -117,7 +117,7 @@ impl<'a> Ladder<'a> {
     }
 
     fn setup(&self, mode: Mode, failures: Vec<(Mode, Failure)>) -> EndSetup {
-        let passed_over = |(mode, why): (Mode, Failure)| PassedOver { mode, reason: why.message, remedy: why.hint };
+        let passed_over = |(mode, why): (Mode, Failure)| PassedOver::new(mode, why);
         EndSetup {
             engine: mode.engine(),
             mode,

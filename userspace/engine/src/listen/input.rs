@@ -210,8 +210,7 @@ impl Input {
             };
             match attempt {
                 Ok((mut input, handle)) => {
-                    let passed =
-                        |(mode, why): (Mode, Failure)| PassedOver { mode, reason: why.message, remedy: why.hint };
+                    let passed = |(mode, why): (Mode, Failure)| PassedOver::new(mode, why);
                     input.setup.passed_over = failures.into_iter().map(passed).collect();
                     return Ok((input, handle));
                 }

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 use wirepace_core::record::Record;
 use wirepace_core::result::{FlowResult, TrialResult};
+use wirepace_core::results::verdict::Judgement;
 use wirepace_core::verdict::Verdict;
 use wirepace_peers::pscheduler::result::figures;
 use wirepace_peers::pscheduler::spec::{Kind, Task};
@@ -53,7 +54,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 fn a_hosts_limit_is_an_error_and_not_a_figure() {
     let ending = |verdict| {
         let (reason, flows) = ("why".into(), vec![FlowResult::default()]);
-        let result = TrialResult { verdict, reason, warnings: vec![], flows, streams: vec![], hosts: Box::default() };
+        let result = TrialResult::new(Judgement { verdict, reason, code: None, figures: Default::default() }, flows);
         [Record::Result { trial: 0, result }]
     };
     let latency = Kind::Latency { bucket_seconds: 0.001 };

@@ -86,6 +86,7 @@ pub(super) fn all(
         error: outcome.as_ref().err().map(|(why, _)| why.clone()),
         unreachable: matches!(outcome, Err((_, true))),
     };
-    let findings = Findings { flows: plan.flows.iter().zip(&outcomes).map(checked).collect(), warnings };
+    let findings =
+        Findings { flows: plan.flows.iter().zip(&outcomes).map(checked).collect(), warnings, notices: Vec::new() };
     Ok((outcomes.into_iter().map(std::result::Result::ok).collect(), findings))
 }

@@ -111,7 +111,16 @@ impl Runner<'_> {
         let (start, encapsulation, warnings) =
             (prepared.start.clone(), prepared.encapsulation, prepared.warnings.clone());
         let (flow, until_utc_ns) = (self.flow.name.clone(), slot.end_ns);
-        let stint = Stint { flow, ticket: hex::encode(ticket), utc_ns, until_utc_ns, encapsulation, start, warnings };
+        let stint = Stint {
+            flow,
+            ticket: hex::encode(ticket),
+            utc_ns,
+            until_utc_ns,
+            encapsulation,
+            start,
+            warnings,
+            notices: Vec::new(),
+        };
         self.emit(Record::Stint(Box::new(stint)));
         // A flow that isn't in the file could never be collected or stopped.
         self.voice.send(None);
