@@ -12,8 +12,6 @@ use super::run::protocol::Protocol;
 use crate::console::Console;
 use crate::experiment::conduct;
 
-const USUAL_SIZES: u32 = 8;
-
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     console.follow(Progress { show_setup: true, show_trials: false });
     match arguments.peer.protocol {

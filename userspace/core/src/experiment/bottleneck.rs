@@ -91,7 +91,8 @@ impl Endpoint<'_> {
     }
 
     fn by_pcie(&self, rate_bps: f64) -> Option<Diagnosis> {
-        let (role, counters) = (self.role, &self.host.counters);
+        let role = self.role;
+        let counters = &self.host.counters;
         let level = counters.nic_gauges.iter().find(|(name, level)| name.contains("pci_stalled") && **level >= 30);
         let stalled =
             level.map(|(name, level)| format!("The {role}'s NIC was waiting for PCIe {level}% of the time ({name})."));
@@ -111,7 +112,8 @@ impl Endpoint<'_> {
     }
 
     fn far_node(&self) -> Option<String> {
-        let (cpu, near) = (*self.nic().far_cpus(self.cpu()).first()?, self.nic().near_cpus.as_ref()?);
+        let cpu = *self.nic().far_cpus(self.cpu()).first()?;
+        let near = self.nic().near_cpus.as_ref()?;
         Some(format!(
             "The {}'s worker is on CPU {cpu}, on another NUMA node than its NIC; use --cpus from {}.",
             self.role,
@@ -131,7 +133,7 @@ impl Endpoint<'_> {
         ))
     }
 
-    /// Its NIC dropped packets, or asked for pauses.
+    /// The diagnosis when the receiver's NIC dropped packets, or asked for pauses.
     fn by_receiving_nic(&self, rate_bps: f64, symptom: String) -> Diagnosis {
         let named = self.by_pcie(rate_bps).or_else(|| self.by_interrupts(Bottleneck::ReceiverCpu));
         let mut found = named.unwrap_or_else(|| match (self.far_node(), self.fix(&["small-ring"])) {
@@ -219,7 +221,8 @@ impl Endpoint<'_> {
         }
         let is_paced = flow.sender.requested_wire_bps.is_some();
         if let Some(late) = flow.sender.lateness.filter(|late| is_paced && FEW_STALLS.contains(&late.stalls)) {
-            let (times, lost) = (counted(late.stalls, "time"), show::ns(late.stalled_ns as f64));
+            let times = counted(late.stalls, "time");
+            let lost = show::ns(late.stalled_ns as f64);
             let evidence = format!("The sender stalled {times}, for {lost} in all, which may be chance.");
             return diagnosis(Bottleneck::Unknown, Confidence::Low, evidence, "Repeat this with a longer --time.");
         }
@@ -243,7 +246,9 @@ impl Endpoint<'_> {
 }
 
 fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>) -> Option<Diagnosis> {
-    let (lost, sent_bps, received_bps) = (flow.lost, flow.sender.wire_bps?, flow.receiver.wire_bps?);
+    let lost = flow.lost;
+    let sent_bps = flow.sender.wire_bps?;
+    let received_bps = flow.receiver.wire_bps?;
     let line = [sender, receiver]
         .into_iter()
         .filter_map(|end| Some((end, end.nic().line_bps()?)))
@@ -279,8 +284,8 @@ fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>)
         ));
         if ratio(lost.path, flow.sender.packets).is_some_and(|share| SLIGHT_LOSS.contains(&share)) {
             found.evidence.push("So little loss may be random, and no limit of rate.".into());
-            (found.confidence, found.suggestion) =
-                (Confidence::Low, "Run `wirepace search` to see whether a lower rate loses too.".into());
+            found.confidence = Confidence::Low;
+            found.suggestion = "Run `wirepace search` to see whether a lower rate loses too.".into();
         }
         found
     } else if most == Some(lost.nic) {

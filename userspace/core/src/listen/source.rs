@@ -29,7 +29,8 @@ impl NumberedStream {
         // A stray frame makes no sequence, and no thread.
         let arrivals = self.arrivals.filter(|_| self.numbering.next() > 0);
         let ((thread, clock), [own_first, own_last]) = self.thread.as_ref().zip(arrivals)?;
-        let (before_ns, after_ns) = (own_first - first, last - own_last);
+        let before_ns = own_first - first;
+        let after_ns = last - own_last;
         let frame_ns = SECOND / i64::from(clock.per_second().unwrap_or(1).max(1));
         let ns = before_ns.max(after_ns);
         (ns > SECOND / 10 + 2 * frame_ns).then_some(Absence { thread: *thread, ns, is_at_end: after_ns >= before_ns })
@@ -73,7 +74,9 @@ impl SourceInterval {
     pub fn take(&mut self) -> Tally {
         let threads: Vec<_> = self.blocks.iter_mut().map(|block| block.take()).collect();
         let mut sum = Tally::of_concurrent(threads.iter());
-        (sum.histograms.delay_ns, sum.histograms.ipdv_ns, sum.counts.jitter_ns) = (None, None, None);
+        sum.histograms.delay_ns = None;
+        sum.histograms.ipdv_ns = None;
+        sum.counts.jitter_ns = None;
         sum.counts.last_delay_ns = None;
         sum.histograms.spacing_ns = self.spacing.take().or(sum.histograms.spacing_ns.take());
         sum
@@ -211,7 +214,8 @@ impl Source {
         }
         std::mem::swap(&mut self.spacing, &mut interval.spacing);
         let (packets, bytes) = std::mem::replace(&mut self.reported, self.totals);
-        (interval.packets, interval.bytes) = (self.totals.0 - packets, self.totals.1 - bytes);
+        interval.packets = self.totals.0 - packets;
+        interval.bytes = self.totals.1 - bytes;
     }
 
     /// Books all that is still missing.

@@ -34,7 +34,8 @@ pub fn bars(distribution: &Distribution) -> Vec<Bar> {
     let step = round_steps.find(|step| *step >= least_step).unwrap_or(least_step);
 
     let mut edges: Vec<i128> = (low.div_euclid(step)..=high.div_euclid(step) + 1).map(|index| index * step).collect();
-    let (min, end) = (i128::from(distribution.min), i128::from(distribution.max) + 1);
+    let min = i128::from(distribution.min);
+    let end = i128::from(distribution.max) + 1;
     if edges.first().is_some_and(|first| min < *first) {
         edges.insert(0, min);
     }

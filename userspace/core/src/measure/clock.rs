@@ -156,7 +156,8 @@ impl ClockFit {
         } else {
             self.line.drift
         };
-        let (centre, offset_ns) = (latest.at + x0 as i64, latest.middle() + y0 as i64);
+        let centre = latest.at + x0 as i64;
+        let offset_ns = latest.middle() + y0 as i64;
         self.line = Line { centre, offset_ns, drift, noise_ns, round_trip_ns: least, span_ns };
     }
 
@@ -213,13 +214,14 @@ impl Steering {
         Self { map, restarts: fit.restarts, earlier_steps: fit.steps.len(), unsettled, bound_ns: None }
     }
 
-    /// From our monotonic clock to the peer's.
+    /// The map from our monotonic clock to the peer's.
     pub fn map(&self) -> ClockMap {
         self.map
     }
 
     pub fn steer(&mut self, fit: &ClockFit, now: Mono) {
-        let (target, mut applied) = (fit.line.at(now), self.map.offset_at(now));
+        let target = fit.line.at(now);
+        let mut applied = self.map.offset_at(now);
         self.unsettled.push_back((now, applied));
         if std::mem::replace(&mut self.restarts, fit.restarts) != fit.restarts {
             applied = target;

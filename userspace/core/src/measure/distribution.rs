@@ -56,7 +56,8 @@ impl Distribution {
     pub fn merge(into: &mut Option<Self>, other: &Option<Self>) {
         let Some(other) = other else { return };
         let Some(sum) = into else { return *into = Some(other.clone()) };
-        let (ours, theirs) = (sum.count() as f64, other.count() as f64);
+        let ours = sum.count() as f64;
+        let theirs = other.count() as f64;
         sum.mean += (other.mean - sum.mean) * theirs / (ours + theirs).max(1.0);
         sum.min = sum.min.min(other.min);
         sum.max = sum.max.max(other.max);

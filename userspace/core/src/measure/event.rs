@@ -23,10 +23,10 @@ pub struct Event {
     pub kind: EventKind,
     /// When it began at the receiver, on the coordinator's clock.
     pub utc: String,
-    /// The same, in ns since 1970.
+    /// `utc`, in ns since 1970.
     pub utc_ns: i64,
     pub duration_ns: i64,
-    /// Those lost or reordered. An outage in which nothing was sent has none.
+    /// The packets lost or reordered. An outage in which nothing was sent has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub packets: Option<u64>,
     /// How many events this one stands for, once there were too many to list.
@@ -45,7 +45,8 @@ pub struct Event {
 impl Event {
     pub fn new(flow: &str, kind: EventKind, utc_ns: i64, duration_ns: i64) -> Self {
         let (packets, summarises, delay_before_ns, step_ns, detail) = Default::default();
-        let (flow, utc) = (flow.into(), utc_of_ns(utc_ns));
+        let flow = flow.into();
+        let utc = utc_of_ns(utc_ns);
         Self { flow, kind, utc, utc_ns, duration_ns, packets, summarises, delay_before_ns, step_ns, detail }
     }
 

@@ -3,7 +3,7 @@
 use super::event::EventKind;
 use crate::time::{MILLISECOND, Stamp};
 
-/// Of each kind in one interval. The rest are summarised.
+/// The most incidents of each kind that one interval lists. The rest are summarised.
 pub const MOST_IN_INTERVAL: usize = 256;
 /// Reordered packets this close together are one burst.
 const BURST_GAP_NS: i64 = 100 * MILLISECOND;
@@ -22,7 +22,8 @@ pub struct Incident {
 
 impl Incident {
     pub fn absorb(&mut self, other: &Self) {
-        (self.from, self.until) = (self.from.min(other.from), self.until.max(other.until));
+        self.from = self.from.min(other.from);
+        self.until = self.until.max(other.until);
         self.packets = self.packets.saturating_add(other.packets);
         self.count = self.count.saturating_add(other.count);
     }
@@ -68,7 +69,7 @@ impl Incidents {
     }
 }
 
-/// What places an interval on a timeline.
+/// An interval's start and its incidents, which place it on a timeline.
 #[derive(Clone, Debug, Default)]
 pub struct IntervalIncidents {
     pub began: Stamp,

@@ -29,7 +29,7 @@ impl Lost {
         }
     }
 
-    /// For when there are no counters to consult.
+    /// Loss that no counter can attribute.
     pub fn somewhere(total: u64) -> Self {
         Self { total, unattributed: total, ..Self::default() }
     }

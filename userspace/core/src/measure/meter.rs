@@ -133,7 +133,8 @@ impl Meter {
     pub fn expect(&mut self, spec: &FlowSpec) {
         self.deadline_ns = spec.settings.deadline_ns.unwrap_or(i64::MAX);
         if let Pattern::Paced { gap_ns } = spec.pattern {
-            (self.losses.gap_ns, self.silence_ns) = (gap_ns, SECOND.max((10.0 * gap_ns) as i64));
+            self.losses.gap_ns = gap_ns;
+            self.silence_ns = SECOND.max((10.0 * gap_ns) as i64);
         }
     }
 
@@ -199,7 +200,8 @@ impl Meter {
         }
         let run = &run[..self.ceiling.saturating_sub(first).min(run.len() as u64) as usize];
         let (Block { counts, recorders, .. }, mut latest, mut taken) = (&mut *self.block, self.latest, 0);
-        let (silence_ns, deadline_ns) = (self.silence_ns, self.deadline_ns);
+        let silence_ns = self.silence_ns;
+        let deadline_ns = self.deadline_ns;
         for packet in run {
             let Some([sent, arrived]) = times(packet) else { break };
             let delay_ns = arrived - sent;
@@ -223,8 +225,8 @@ impl Meter {
         if packet.sequence != self.sequence.next() || !packet.intact {
             self.book_overdue(packet.arrived, observer);
         }
-        let (delay, times) =
-            (packet.intact.then(|| packet.arrived - packet.sent), (self.latest_arrival(), packet.arrived));
+        let delay = packet.intact.then(|| packet.arrived - packet.sent);
+        let times = (self.latest_arrival(), packet.arrived);
         let seen = self.sequence.arrive(
             packet.sequence,
             times,

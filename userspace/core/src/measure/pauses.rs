@@ -79,8 +79,8 @@ impl Timing {
                 && 10 * periods.iter().filter(|period| period.abs_diff(*usual) <= usual.unsigned_abs() / 8).count()
                     >= 7 * periods.len()
         };
-        let (period_ns, pause_ns) =
-            (median(periods.clone()).filter(is_regular), median(pauses.iter().map(|gap| gap.arrival_ns).collect())?);
+        let period_ns = median(periods.clone()).filter(is_regular);
+        let pause_ns = median(pauses.iter().map(|gap| gap.arrival_ns).collect())?;
         let at_sender = 2 * pauses.iter().filter(|gap| gap.send_ns > gap.arrival_ns / 2).count() > pauses.len();
         let burst_ns = period_ns.map(|period| period.saturating_sub(pause_ns));
         (share >= LEAST_SHARE).then_some(Pauses {

@@ -71,7 +71,8 @@ impl Recorder {
     #[cold]
     #[inline(never)]
     fn widen(&mut self, value: i64, slot: usize, times: u64) {
-        (self.min, self.max) = (self.min.min(value), self.max.max(value));
+        self.min = self.min.min(value);
+        self.max = self.max.max(value);
         self.width = self.max.abs_diff(self.min).saturating_add(1);
         if slot >= self.counts.len() {
             self.counts.resize((slot + 1).next_multiple_of(2 << FINE_BITS), 0);
@@ -84,13 +85,17 @@ impl Recorder {
         if self.is_empty() {
             return None;
         }
-        let (baseline, min, max) = (self.baseline, self.min, self.max);
+        let baseline = self.baseline;
+        let min = self.min;
+        let max = self.max;
         let filled = self.counts.iter_mut().enumerate().filter(|(_, count)| **count > 0);
         let bin = |(slot, count)| (baseline.wrapping_add(middle_of(slot)).clamp(min, max), std::mem::take(count));
         let mut distribution = Distribution { min, max, mean: 0.0, bins: filled.map(bin).collect() };
         distribution.bins.sort_unstable();
         distribution.mean = std::mem::take(&mut self.sum) as f64 / distribution.count().max(1) as f64;
-        (self.min, self.max, self.width) = (i64::MAX, i64::MIN, 0);
+        self.min = i64::MAX;
+        self.max = i64::MIN;
+        self.width = 0;
         Some(distribution)
     }
 }

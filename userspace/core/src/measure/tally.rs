@@ -133,7 +133,7 @@ impl Tally {
             .or((self.counts.reordered == 0).then_some(0))
     }
 
-    /// One loss period, and nothing else.
+    /// A tally of one loss period, and nothing else.
     pub fn of_loss(packets: u64) -> Self {
         let length = packets.min(i64::MAX as u64) as i64;
         let mut tally = Self { counts: Counts { lost: packets, ..Counts::default() }, ..Self::default() };
@@ -194,7 +194,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// Call it before `take`, or not at all.
+    /// Takes the interval's incidents. Call this before `take`, which discards them.
     pub fn take_stretch(&mut self) -> IntervalIncidents {
         IntervalIncidents { began: self.began, incidents: self.incidents.take() }
     }

@@ -93,7 +93,8 @@ impl FrameTemplate {
         let mut prefix = [0; PREFIX_BYTES];
         prefix[PAYLOAD_AT - headers.len()..PAYLOAD_AT].copy_from_slice(headers);
         let checksum = u16::from_be_bytes([prefix[PAYLOAD_AT - 2], prefix[PAYLOAD_AT - 1]]);
-        let (header_bytes, payload_bytes) = (headers.len() + probe_at, payload_bytes - probe_at);
+        let header_bytes = headers.len() + probe_at;
+        let payload_bytes = payload_bytes - probe_at;
         Ok(Self { prefix, header_bytes, payload_bytes, token, fixed_sum: u64::from(!checksum) })
     }
 
@@ -114,7 +115,8 @@ impl FrameTemplate {
     /// For packets that differ only in their sequence numbers.
     #[inline]
     pub fn batch(&self, kind: Kind, sent: Stamp) -> Batch {
-        let (probe, mut prefix) = (Probe { token: self.token, kind, sequence: 0, sent }, self.prefix);
+        let probe = Probe { token: self.token, kind, sequence: 0, sent };
+        let mut prefix = self.prefix;
         prefix[PAYLOAD_AT..].copy_from_slice(&probe.to_bytes());
         Batch { prefix, middle_word: probe.middle_word(), sum: self.sum_with(&probe) }
     }

@@ -39,7 +39,7 @@ impl Kind {
 pub struct Probe {
     pub token: u32,
     pub kind: Kind,
-    /// Only the low 40 bits travel.
+    /// Only the low 40 bits of the sequence number are sent.
     pub sequence: u64,
     pub sent: Stamp,
 }

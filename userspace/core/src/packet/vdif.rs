@@ -40,7 +40,7 @@ pub struct Header {
     pub seconds: u32,
     /// Within the second.
     pub frame: u32,
-    /// With the header.
+    /// The frame's length, with its header.
     pub frame_bytes: u32,
     pub thread: u16,
     pub station: u16,
@@ -72,14 +72,15 @@ impl Header {
 /// In seconds since 1970. Every fourth year is a leap year until long after the last epoch.
 #[inline]
 fn epoch_start(epoch: u8) -> i64 {
-    let (years, is_july) = (i64::from(epoch >> 1), i64::from(epoch & 1));
+    let years = i64::from(epoch >> 1);
+    let is_july = i64::from(epoch & 1);
     FIRST_EPOCH + 86_400 * (365 * years + ((years + 3) >> 2) + is_july * (181 + i64::from(years & 3 == 0)))
 }
 
 /// What makes a flow one of VDIF frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Vdif {
-    /// Of the samples alone, without any header.
+    /// The rate of the samples alone, without any header.
     pub sample_bps: u64,
     pub station: u16,
 }
@@ -178,10 +179,12 @@ impl Framer {
 
     /// Moves to the first frame that begins at `time` or later, and returns how much later.
     pub fn start(&mut self, time: Stamp) -> i64 {
-        let (second, within_ns) = (time.0.div_euclid(SECOND), time.0.rem_euclid(SECOND) as u64);
+        let second = time.0.div_euclid(SECOND);
+        let within_ns = time.0.rem_euclid(SECOND) as u64;
         // The current half-year, since the seconds of an earlier one would have to count leap seconds.
         self.epoch = (0..64).rfind(|epoch| epoch_start(*epoch) <= second).unwrap_or(0);
-        (self.seconds, self.frame) = ((second - epoch_start(self.epoch)) as u32 & 0x3fff_ffff, 0);
+        self.seconds = (second - epoch_start(self.epoch)) as u32 & 0x3fff_ffff;
+        self.frame = 0;
         let per_second = u64::from(self.frames_per_second);
         let frames = (within_ns * per_second).div_ceil(SECOND as u64);
         self.advance(frames);
@@ -200,7 +203,8 @@ impl Framer {
 
     #[inline]
     pub fn advance(&mut self, frames: u64) {
-        let (mut frame, per_second) = (u64::from(self.frame) + frames, u64::from(self.frames_per_second));
+        let mut frame = u64::from(self.frame) + frames;
+        let per_second = u64::from(self.frames_per_second);
         while frame >= per_second {
             frame -= per_second;
             self.seconds = self.seconds.wrapping_add(1);

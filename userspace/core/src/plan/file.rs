@@ -102,7 +102,8 @@ impl<'a> Layers<'a> {
 
     /// A flow's own `rate` or `vdif` overrides either among the defaults.
     fn load(&self) -> Result<Load> {
-        let (sample_bps, station) = (self.get("vdif", parse_sample_rate)?, self.get("station", parse_station)?);
+        let sample_bps = self.get("vdif", parse_sample_rate)?;
+        let station = self.get("station", parse_station)?;
         if let Some(table) =
             self.defaults.into_iter().chain([self.own]).find(|table| table.has("rate") && table.has("vdif"))
         {
@@ -116,8 +117,8 @@ impl<'a> Layers<'a> {
     }
 
     fn settings(&self) -> Result<FlowSettings> {
-        let (engine, xdp_mode) =
-            (self.get("engine", choice(Engine::NAMED))?, self.get("xdp_mode", choice(XdpMode::NAMED))?);
+        let engine = self.get("engine", choice(Engine::NAMED))?;
+        let xdp_mode = self.get("xdp_mode", choice(XdpMode::NAMED))?;
         let end = EndChoice { engine: engine.flatten(), xdp_mode: xdp_mode.flatten(), socket_mode: None };
         if end.engine == Some(Engine::Kernel) && end.xdp_mode.is_some() {
             return Err(self.of("xdp_mode").mistake("xdp_mode", "the kernel engine has no XDP mode"));
@@ -156,7 +157,8 @@ fn flow(keys: &Layers<'_>, hosts: &[Site], key_file: &Option<String>) -> Result<
         let listed = hosts.iter().find(|site| (&site.host, site.port) == (&host, port)).cloned();
         Ok::<_, Failure>(listed.unwrap_or(Site { host, port, key_file: key_file.clone(), data_address: None }))
     };
-    let (from, to) = (site("from")?, site("to")?);
+    let from = site("from")?;
+    let to = site("to")?;
     if from == to {
         return Err(keys.of("to").mistake("to", "`from` and `to` are the same server"));
     }
@@ -192,7 +194,9 @@ fn check_hosts(tables: &[Table<'_>], hosts: &[Site], flows: &[PlannedFlow]) -> R
 }
 
 fn flows(root: Table<'_>) -> Result<Vec<PlannedFlow>> {
-    let (key_file, host_tables, tables) = (root.get("key_file", text)?, root.tables("host")?, root.tables("flow")?);
+    let key_file = root.get("key_file", text)?;
+    let host_tables = root.tables("host")?;
+    let tables = root.tables("flow")?;
     if let Some(excess) = tables.get(MOST_FLOWS).or(host_tables.get(2 * MOST_FLOWS)) {
         return Err(excess.mistake("", format!("a plan has at most {MOST_FLOWS} flows, and two hosts for each")));
     }

@@ -13,7 +13,7 @@ pub const LARGEST_PLAN_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
-    /// In ns since 1970. `None` is as soon as the flows are ready.
+    /// The start, in ns since 1970. `None` is as soon as the flows are ready.
     pub start_utc_ns: Option<i64>,
     pub duration_ns: i64,
     pub repeat: Option<Repeat>,
@@ -91,8 +91,8 @@ impl Plan {
     /// What is left of the slots after `time`.
     pub fn slots_after(&self, time: i64) -> impl Iterator<Item = Slot> {
         let (start, end) = self.start_utc_ns.zip(self.end_utc_ns()).unwrap_or_default();
-        let (every_ns, for_ns) =
-            (self.repeat.map_or(self.duration_ns, |repeat| repeat.every_ns).max(1), self.slot_ns());
+        let every_ns = self.repeat.map_or(self.duration_ns, |repeat| repeat.every_ns).max(1);
+        let for_ns = self.slot_ns();
         let first = start.saturating_add(time.saturating_sub(start).max(0) / every_ns * every_ns);
         std::iter::successors(Some(first), move |start| start.checked_add(every_ns))
             .take_while(move |start| *start < end)
@@ -104,7 +104,7 @@ impl Plan {
     pub fn check_schedule(&self) -> Result<()> {
         const MOST_REPEATS: i64 = 20_000;
         const MOST_INTERVALS: i64 = 1_000_000;
-        /// For draining one repeat and setting up the next.
+        /// The time needed to drain one repeat and set up the next.
         const LEAST_PAUSE_NS: i64 = 5 * SECOND;
         let refusal = match self.repeat {
             _ if !(SECOND..=crate::units::LONGEST_DURATION_NS).contains(&self.duration_ns) => {

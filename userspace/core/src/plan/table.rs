@@ -92,7 +92,7 @@ impl<'a> Table<'a> {
         self.entry(key).map(|value| self.child(value, &format!("a table, [{key}]"))).transpose()
     }
 
-    /// Those under `[[key]]`.
+    /// The tables under `[[key]]`.
     pub fn tables(&self, key: &str) -> Result<Vec<Self>> {
         let form = format!("[[{key}]], with two brackets");
         match self.entry(key).map(Spanned::get_ref) {

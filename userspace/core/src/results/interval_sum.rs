@@ -12,7 +12,7 @@ pub(crate) struct IntervalSum {
     pub length_ns: i64,
     loss_periods: u64,
     reorder_extent_max: u64,
-    /// Some interval lacks one of those two.
+    /// Some interval lacks `loss_periods` or `reorder_extent_max`.
     lacks_patterns: bool,
     centres: Histograms<Option<i64>>,
 }
@@ -21,10 +21,12 @@ impl IntervalSum {
     pub fn add(&mut self, interval: &Interval) {
         let mut later = Tally::default();
         let counts = &mut later.counts;
-        (counts.received, counts.lost, counts.corrupt) =
-            (interval.received, interval.lost, interval.corrupt.unwrap_or(0));
-        (counts.duplicates, counts.reordered, counts.too_late) =
-            (interval.duplicates, interval.reordered, interval.too_late);
+        counts.received = interval.received;
+        counts.lost = interval.lost;
+        counts.corrupt = interval.corrupt.unwrap_or(0);
+        counts.duplicates = interval.duplicates;
+        counts.reordered = interval.reordered;
+        counts.too_late = interval.too_late;
         counts.past_deadline = interval.past_deadline.unwrap_or(0);
         counts.jitter_ns = interval.jitter_rfc3550_ns;
         later.histograms.delay_ns = interval.delay_ns.filter(|_| !interval.delay_bins.is_empty()).map(|stats| {
@@ -36,7 +38,7 @@ impl IntervalSum {
         self.absorb(&Self { length_ns, loss_periods, reorder_extent_max, lacks_patterns, ..Self::default() }, &later);
     }
 
-    /// With `tally` in place of `later`'s own.
+    /// Adds `later`, with `tally` in place of its own tally.
     pub fn absorb(&mut self, later: &Self, tally: &Tally) {
         self.tally.add_on_grid(tally, &mut self.centres);
         self.lacks_patterns |= later.lacks_patterns;
@@ -61,7 +63,8 @@ impl IntervalSum {
         let FlowStart { spec, frame_bytes, wire_bits, sender, receiver, .. } = start;
         let size = PacketSize { payload_bytes: Some(spec.payload_bytes), wire_bits: Some(*wire_bits) };
         let mut flow = self.measured(&spec.name, size, basis);
-        (flow.sender.setup, flow.receiver.setup) = (Some(sender.clone()), receiver.clone());
+        flow.sender.setup = Some(sender.clone());
+        flow.receiver.setup = receiver.clone();
         flow.sender.requested_wire_bps = spec.pattern.mean_gap_ns().map(|gap_ns| (wire_bits * 1e9 / gap_ns).round());
         FlowResult {
             frame_bytes: Some(*frame_bytes),

@@ -1,4 +1,4 @@
-//! Puts the two ends' accounts of a trial together into its result.
+//! What the two ends report of a trial, and each flow's result from that.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,16 +15,16 @@ use crate::trial::{Direction, Engine, FlowSpec, Pattern};
 /// A driver that is working takes frames more often than this.
 pub const LEAST_HOLD_NS: i64 = MILLISECOND;
 
-/// The sender's account of a flow, so far or in the end.
+/// The sender's totals for a flow, so far or in the end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Sent {
     /// Every packet given a sequence number, `dropped` among them.
     pub packets: u64,
     pub dropped: u64,
-    /// From the first packet to the last.
+    /// The time from the first packet to the last.
     pub span_ns: i64,
-    /// From the first packet until the sender finished.
+    /// The time from the first packet until the sender finished.
     pub elapsed_ns: i64,
     /// When the last packet was due, from when the first was, had there been no stalls.
     pub scheduled_ns: i64,
@@ -50,11 +50,13 @@ impl Sent {
 
     /// Takes in how well the schedule has been kept so far.
     pub fn account_for(&mut self, pacer: &Pacer) {
-        (self.scheduled_ns, self.lateness, self.bursts) = (pacer.scheduled_ns(), pacer.lateness(), pacer.bursts());
+        self.scheduled_ns = pacer.scheduled_ns();
+        self.lateness = pacer.lateness();
+        self.bursts = pacer.bursts();
     }
 }
 
-/// The receiver's last word on a flow, beside its tallies.
+/// The receiver's final totals for a flow, beside its tallies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Drained {
     /// The flow's packets that reached the host but not the worker.
@@ -75,7 +77,7 @@ impl Drained {
     }
 }
 
-/// Every packet that was sent is in one of these.
+/// Every packet that was sent is in one of these counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fates {
     pub received: u64,

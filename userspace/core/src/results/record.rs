@@ -119,7 +119,7 @@ pub struct FlowStart {
 pub struct Interval {
     pub trial: usize,
     pub flow: String,
-    /// From the flow's first arrival.
+    /// The interval's start, counted from the flow's first arrival.
     pub start_ns: i64,
     pub end_ns: i64,
     /// In a soak, when the interval began, in ns since 1970 on the coordinator's clock.
@@ -197,9 +197,9 @@ pub struct Stint {
     pub until_utc_ns: i64,
     pub encapsulation: Encapsulation,
     pub start: FlowStart,
-    /// From the stint's set-up.
+    /// The warnings from the stint's set-up.
     pub warnings: Vec<String>,
-    /// The same with their codes. Release 0.1.0 stored none.
+    /// `warnings` with their codes. Release 0.1.0 stored none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<Notice>,
 }

@@ -212,7 +212,7 @@ pub struct SenderResult {
     pub packets: u64,
     pub wire_bps: Option<f64>,
     pub requested_wire_bps: Option<f64>,
-    /// From the first packet to the last.
+    /// The time from the first packet to the last.
     pub span_ns: Option<i64>,
     /// Time for which packets were due and the interface's queue had no room.
     pub blocked_ns: Option<i64>,
@@ -232,7 +232,7 @@ pub struct ReceiverResult {
     pub packets_per_second: Option<f64>,
     pub wire_bps: Option<f64>,
     pub payload_bps: Option<f64>,
-    /// From the first arrival to the last.
+    /// The time from the first arrival to the last.
     pub span_ns: Option<i64>,
     pub queues: Option<Vec<QueueCount>>,
     #[serde(flatten)]
@@ -305,7 +305,7 @@ pub struct FlowResult {
     pub pattern: Option<Pattern>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vdif: Option<Vdif>,
-    /// For a stream from other equipment.
+    /// What is known of the source, for a stream from other equipment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<SourceFacts>,
     pub sender: SenderResult,
@@ -330,7 +330,7 @@ pub struct FlowResult {
     pub reorder_ratio: Option<f64>,
     pub reorder_extent_max: Option<u64>,
     pub reorder_extent: Option<Stats>,
-    /// One way, or there and back for a `Request` flow.
+    /// The one-way delay, or the round trip of a `Request` flow.
     pub delay_ns: Option<Delay>,
     pub ipdv_ns: Option<Stats>,
     pub pdv_ns: Option<Stats>,
@@ -426,6 +426,6 @@ pub struct SourceFacts {
     pub threads: Option<Vec<u16>>,
     /// Frames that the source marked as invalid. They count as received.
     pub invalid_frames: Option<u64>,
-    /// Of each thread, where frames are counted by their times.
+    /// Each thread's frame rate, where frames are counted by their times.
     pub frames_per_second: Option<u32>,
 }

@@ -13,7 +13,7 @@ use crate::trial::TcpSpec;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Sample {
-    /// From the first byte.
+    /// The time since the stream's first byte.
     pub elapsed_ns: i64,
     pub bytes: u64,
     /// The stream's own, and the time for which its CPU had nothing at all to do.
@@ -65,7 +65,8 @@ impl Stream {
         }
         self.sent = sent.unwrap_or_else(|| self.sent.clone());
         let earlier = std::mem::replace(&mut self.received, received);
-        let (bytes, end_ns) = (self.received.bytes.saturating_sub(earlier.bytes), self.received.elapsed_ns);
+        let bytes = self.received.bytes.saturating_sub(earlier.bytes);
+        let end_ns = self.received.elapsed_ns;
         TcpInterval {
             trial,
             stream,

@@ -35,17 +35,17 @@ named! {
 pub struct StreamResult {
     pub name: String,
     pub direction: Direction,
-    /// Read by the receiver.
+    /// The bytes that the receiver read.
     pub bytes: u64,
     pub goodput_bps: Option<f64>,
     pub retransmits: Option<u64>,
     pub congestion: Option<String>,
     pub segment_bytes: Option<u32>,
     pub min_rtt_ns: Option<i64>,
-    /// Over the intervals' ends.
+    /// The mean of the round trips sampled at the intervals' ends.
     pub mean_rtt_ns: Option<f64>,
     pub max_cwnd_bytes: Option<u64>,
-    /// Of one core.
+    /// The stream's CPU time, in percent of one core.
     pub sender_cpu_percent: Option<f64>,
     pub receiver_cpu_percent: Option<f64>,
     pub limited_by: TcpLimit,

@@ -4,7 +4,7 @@ use crate::findings::{Failure, Figures, Reason};
 use crate::named::named;
 
 named! {
-/// From the best to the worst.
+/// What a trial's figures describe. The variants run from the best to the worst.
 Verdict {
         Valid = "valid",
         SenderLimited = "sender-limited",
@@ -15,7 +15,7 @@ Verdict {
 }
 
 impl Verdict {
-    /// Of two that apply, the graver one is given.
+    /// The verdict's rank. Where two verdicts apply, a trial gets the graver one.
     pub fn gravity(self) -> u8 {
         self as u8
     }

@@ -80,7 +80,8 @@ impl Totals {
         self.is_partly_coarse |= !open.is_fully_described();
         self.lost.add(&result.map_or(Lost::somewhere(open.sum.tally.counts.lost), |result| result.lost));
         if open.sum.tally.counts.received > 0 {
-            let (new, old) = (open.basis(), self.basis.unwrap_or(open.basis()));
+            let new = open.basis();
+            let old = self.basis.unwrap_or(open.basis());
             let looseness = |basis: &ClockBasis| basis.error_bound.unwrap_or(i64::MAX);
             self.basis = Some(std::cmp::max_by_key(old, new, looseness));
         }
@@ -92,8 +93,8 @@ impl Totals {
         self.held_ns = self.held_ns.max(sender.held_ns);
         if let Some(more) = sender.lateness {
             let sum = self.lateness.get_or_insert_default();
-            (sum.stalls, sum.stalled_ns) =
-                (sum.stalls.saturating_add(more.stalls), sum.stalled_ns.saturating_add(more.stalled_ns));
+            sum.stalls = sum.stalls.saturating_add(more.stalls);
+            sum.stalled_ns = sum.stalled_ns.saturating_add(more.stalled_ns);
             sum.max_late_ns = sum.max_late_ns.max(more.max_late_ns);
         }
     }
@@ -129,8 +130,10 @@ impl FlowLog {
                 // Only a damaged file has a stint without an end before the next.
                 self.open.take().inspect(|open| self.totals.add(open, None));
                 let (sum, clock_steps) = Default::default();
-                let (heard_until_ns, stint) = (stint.utc_ns, Stint::clone(stint));
-                (self.stints, self.latest) = (self.stints + 1, Some(stint.start.clone()));
+                let heard_until_ns = stint.utc_ns;
+                let stint = Stint::clone(stint);
+                self.stints += 1;
+                self.latest = Some(stint.start.clone());
                 self.open = Some(OpenStint { stint, entries: 0, clock_steps, heard_until_ns, sum, checkpoint: None });
             }
             Record::Interval(interval) => return self.add_interval(interval),
@@ -193,7 +196,8 @@ impl FlowLog {
         self.open.iter().for_each(|open| totals.add(open, None));
         let mut flow = totals.sum.result(start, totals.basis.unwrap_or(ClockBasis::UNKNOWN));
         flow.lost = totals.lost;
-        (flow.sender.lateness, flow.sender.held_ns) = (totals.lateness, totals.held_ns);
+        flow.sender.lateness = totals.lateness;
+        flow.sender.held_ns = totals.held_ns;
         flow.sender.wire_bps =
             ratio(totals.sending.0, totals.sending.1.max(0) as u64).map(|rate| rate * 1e9 * start.wire_bits);
         // The clocks of different stints have no common origin.

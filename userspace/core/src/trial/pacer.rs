@@ -147,7 +147,8 @@ impl Pacer {
             return 0;
         }
         let is_due = |later: u64| later < most && self.gap * i128::from(later) < limit;
-        let (mut later, mut step) = (0, if is_due(1) { 1 << most.ilog2() } else { 0 });
+        let mut later = 0;
+        let mut step = if is_due(1) { 1 << most.ilog2() } else { 0 };
         while step > 0 {
             later += if is_due(later + step) { step } else { 0 };
             step /= 2;
@@ -173,11 +174,12 @@ impl Pacer {
                     return self.gap;
                 }
                 *sent = 0;
-                let (asked_ns, taken_ns) =
-                    (((self.gap * i128::from(*packets - 1)) >> FRACTION_BITS) as i64, now - *began);
+                let asked_ns = ((self.gap * i128::from(*packets - 1)) >> FRACTION_BITS) as i64;
+                let taken_ns = now - *began;
                 self.bursts.sent += 1;
                 if asked_ns > 0 && taken_ns - asked_ns > asked_ns / 10 + BURST_SLACK_NS {
-                    (self.bursts.slow, self.bursts.slow_ns) = (self.bursts.slow + 1, self.bursts.slow_ns + taken_ns);
+                    self.bursts.slow += 1;
+                    self.bursts.slow_ns += taken_ns;
                 }
                 self.gap + *pause
             }

@@ -35,7 +35,8 @@ impl SizeSearch {
             self.doubted = tried.copied().filter(|size| *size > self.carried).min().unwrap_or(self.top);
             self.silences += self.round.iter().filter(|size| **size == self.carried + 1).count() as u32;
         }
-        let (carried, span) = (self.carried, self.doubted.saturating_sub(self.carried));
+        let carried = self.carried;
+        let span = self.doubted.saturating_sub(self.carried);
         let mut sizes: Vec<u32> = (0..SPLITS)
             .map(|split| carried + span * split / SPLITS)
             .chain(COMMON_MTUS.iter().map(|mtu| mtu - self.ip_overhead).filter(|size| *size < self.doubted))

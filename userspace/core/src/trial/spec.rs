@@ -13,7 +13,7 @@ use crate::time::{MILLISECOND, SECOND};
 use crate::units::LONGEST_DURATION_NS;
 
 pub const MOST_FLOWS: usize = 64;
-/// Of one flow, and of all flows of a trial together.
+/// The most sub-flows of one flow, and of all flows of a trial together.
 pub const MOST_SUBFLOWS: u32 = 64;
 pub const MOST_SUBFLOWS_IN_TRIAL: u32 = 128;
 pub const MOST_PACKETS: u64 = 1 << 56;
@@ -47,7 +47,7 @@ pub struct FlowSettings {
     pub verify: bool,
     pub dscp: u8,
     pub catch_up_ns: i64,
-    /// `None` is a second more than the path's delay.
+    /// How overdue a packet is when it counts as lost. `None` is a second more than the path's delay.
     pub wait_ns: Option<i64>,
     /// A packet with a longer one-way delay than this is of no use.
     pub deadline_ns: Option<i64>,
@@ -203,7 +203,7 @@ impl FlowSpec {
         }
     }
 
-    /// Agents check what they are sent with this too.
+    /// Checks the flow's settings. Agents also run this on each flow that they are sent.
     pub fn validate(&self) -> Result<()> {
         let refuse = |message: String| Err(Failure::input(message));
         for size in [Some(self.payload_bytes), self.reply_bytes].into_iter().flatten() {
@@ -219,7 +219,8 @@ impl FlowSpec {
         if let Pattern::Burst { gap_ns, packets, period_ns } = self.pattern {
             let burst_ns = gap_ns * packets as f64;
             if !(0.0..=period_ns).contains(&burst_ns) || period_ns > LONGEST_DURATION_NS as f64 {
-                let (burst, period) = (show::ns(burst_ns), show::ns(period_ns));
+                let burst = show::ns(burst_ns);
+                let period = show::ns(period_ns);
                 return refuse(format!("a burst of {packets} packets takes {burst}, so can't repeat every {period}"));
             }
         }

@@ -13,20 +13,20 @@ const WINDOWS: std::ops::RangeInclusive<u32> = 4096..=1 << 29;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TcpSpec {
-    /// One for each stream.
+    /// The direction of each stream.
     pub directions: Vec<Direction>,
     pub duration_ns: i64,
     pub interval_ns: i64,
     pub congestion: Option<String>,
     /// The socket buffers at both ends. `None` leaves them to the kernel's tuning.
     pub window_bytes: Option<u32>,
-    /// For each stream.
+    /// The pacing rate of each stream.
     pub wire_bps: Option<f64>,
     pub zero_copy: bool,
     pub dscp: u8,
     /// The largest UDP payload that the path carries, which TCP can't find by itself through a silent hop.
     pub largest_payload: u32,
-    /// The same packet's bits on the wire.
+    /// The bits on the wire of a packet with `largest_payload`.
     pub wire_bits: f64,
 }
 

@@ -93,7 +93,8 @@ fn pattern(pattern: Pattern) -> String {
 }
 
 pub fn settings(stored: &Stored) -> Rows {
-    let (mut settings, document) = (Settings::default(), &stored.document);
+    let mut settings = Settings::default();
+    let document = &stored.document;
     settings.add("command", Some(&document.header.command));
     settings.add("version", Some(&document.header.version));
     for trial in &document.trials {

@@ -52,7 +52,8 @@ impl<W: Write> CsvWriter<W> {
             CsvTable::Histograms => HISTOGRAMS,
             CsvTable::Events => EVENTS,
         };
-        let (columns, mut writer) = (columns.split(' ').collect::<Vec<_>>(), csv::Writer::from_writer(out));
+        let columns = columns.split(' ').collect::<Vec<_>>();
+        let mut writer = csv::Writer::from_writer(out);
         writer.write_record(columns.iter().map(|column| column.replace('.', "_"))).cannot("write the table")?;
         Ok(Self { table, columns, writer, rows: 0 })
     }

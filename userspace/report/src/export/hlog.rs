@@ -98,7 +98,8 @@ impl<W: Write> Log<W> {
                     .cannot(WRITE)?;
             }
             Record::Start { utc, .. } => {
-                (self.trial_start, self.trial_length) = (self.since_base(parse_time(utc)?), Duration::ZERO);
+                self.trial_start = self.since_base(parse_time(utc)?);
+                self.trial_length = Duration::ZERO;
             }
             Record::Interval(interval) => {
                 let in_trial = self.trial_start + duration(interval.start_ns);

@@ -103,7 +103,8 @@ impl Metrics {
         for (sum, (.., count)) in flow.counts.iter_mut().zip(COUNTS) {
             *sum = count(interval).map(|more| sum.unwrap_or(0).saturating_add(more)).or(*sum);
         }
-        (flow.latest, flow.heard) = (Some(interval.clone()), Instant::now());
+        flow.latest = Some(interval.clone());
+        flow.heard = Instant::now();
     }
 
     pub fn page(&self, own: &[Own]) -> String {

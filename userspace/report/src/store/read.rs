@@ -23,8 +23,10 @@ pub struct Extent {
 
 /// Passes on each record, of which the first is the header. A torn last line is left out, as a power loss makes one.
 pub fn records(mut input: impl BufRead, mut each: impl FnMut(Record)) -> Result<Extent> {
-    let (mut extent, mut line) = (Extent::default(), Vec::new());
-    let (mut offset, mut number) = (0, 1_u64);
+    let mut extent = Extent::default();
+    let mut line = Vec::new();
+    let mut offset = 0;
+    let mut number = 1_u64;
     // A torn line is an error only if something follows it.
     let mut torn = None;
     loop {
@@ -33,8 +35,11 @@ pub fn records(mut input: impl BufRead, mut each: impl FnMut(Record)) -> Result<
         if length == 0 {
             break;
         }
-        let (start, here, is_ended) = (offset, number, line.ends_with(b"\n"));
-        (offset, number) = (offset + length as u64, number + u64::from(is_ended));
+        let start = offset;
+        let here = number;
+        let is_ended = line.ends_with(b"\n");
+        offset += length as u64;
+        number += u64::from(is_ended);
         let at_line = |failure: Failure| failure.at(format!("line {}", show::count(here)));
 
         let end = line.iter().rposition(|byte| *byte != 0 && !byte.is_ascii_whitespace()).map_or(0, |last| last + 1);

@@ -225,10 +225,8 @@ impl Describe for compare::Summary {
     fn describe(&self, trials: &[TrialResult]) -> Vec<String> {
         let median = |estimate: Option<Estimate>| or_dash(estimate, |estimate| percent(estimate.median));
         let at_top = |one: &compare::Contender| {
-            let (limit, costs) = (
-                or_dash(one.limited_by, |limit| limit.to_string()),
-                [one.sender_cpu_ns_per_packet, one.receiver_cpu_ns_per_packet],
-            );
+            let limit = or_dash(one.limited_by, |limit| limit.to_string());
+            let costs = [one.sender_cpu_ns_per_packet, one.receiver_cpu_ns_per_packet];
             [contender_name(one.mode, one.capture), spread(one.wire_bps, bps), median(one.loss_ratio), limit]
                 .into_iter()
                 .chain(costs.map(|cost| spread(cost, show::ns)))
@@ -240,7 +238,8 @@ impl Describe for compare::Summary {
         };
         let mut lines = Vec::new();
         for field in self.contenders.chunk_by(|a, b| a.payload_bytes == b.payload_bytes) {
-            let (size, pace) = (field[0].payload_bytes, or_dash(field[0].paced_wire_bps, bps));
+            let size = field[0].payload_bytes;
+            let pace = or_dash(field[0].paced_wire_bps, bps);
             let tables = [
                 table(
                     &["at the top rate", "received", "lost", "limited by", "CPU to send", "CPU to receive"],

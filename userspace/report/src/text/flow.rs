@@ -15,7 +15,8 @@ pub fn ns(value: i64) -> String {
 }
 
 pub fn plan(start: &FlowStart) -> String {
-    let (spec, rate) = (&start.spec, |gap_ns: f64| show::bps(start.wire_bits * 1e9 / gap_ns));
+    let spec = &start.spec;
+    let rate = |gap_ns: f64| show::bps(start.wire_bits * 1e9 / gap_ns);
     let pace = match spec.pattern {
         Pattern::Paced { gap_ns } => format!("at {}, one every {}", rate(gap_ns), show::ns(gap_ns)),
         Pattern::Poisson { gap_ns } => format!("at random times, averaging {}", rate(gap_ns)),
@@ -51,7 +52,8 @@ fn subflows(all: &[SubflowResult]) -> Option<String> {
     if lossy == 0 {
         return Some(format!("{}, none with loss", all.len()));
     }
-    let (lost, sent) = (count(worst.lost), count(worst.sent));
+    let lost = count(worst.lost);
+    let sent = count(worst.sent);
     Some(format!("{}, {lossy} with loss; the worst, from port {}, lost {lost} of {sent}", all.len(), worst.local_port))
 }
 
@@ -105,7 +107,8 @@ fn counts(flow: &FlowResult) -> Vec<(&'static str, String)> {
     let at = |bps: Option<f64>| bps.map(|bps| format!(" at {}", show::bps(bps))).unwrap_or_default();
     let some =
         |packets: u64, detail: String| if packets == 0 { "none".into() } else { format!("{}{detail}", count(packets)) };
-    let (sender, receiver) = (&flow.sender, &flow.receiver);
+    let sender = &flow.sender;
+    let receiver = &flow.receiver;
     let rates = receiver
         .payload_bps
         .map(|bps| format!("{} of payload", show::bps(bps)))

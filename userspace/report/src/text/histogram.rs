@@ -11,7 +11,7 @@ pub fn draw(bars: &[Bar]) -> Vec<String> {
     draw_within(bars, usize::MAX)
 }
 
-/// With bars short enough for lines of `width` characters.
+/// Draws the bars short enough for lines of `width` characters.
 pub fn draw_within(bars: &[Bar], width: usize) -> Vec<String> {
     let most = bars.iter().map(|bar| bar.count).max().unwrap_or(0).max(1);
     let label = labeller(bars);

@@ -98,7 +98,8 @@ pub(crate) fn notes(document: &Document) -> Vec<String> {
 
 /// The command without the files that it wrote, which a repeat must not overwrite.
 pub(crate) fn repeat(header: &Header) -> String {
-    let (mut words, mut arguments) = (header.arguments.iter(), Vec::new());
+    let mut words = header.arguments.iter();
+    let mut arguments = Vec::new();
     while let Some(word) = words.next() {
         match word.split_once('=').map_or((word.as_str(), false), |(option, _)| (option, true)) {
             ("--output" | "--html" | "--trace", false) => drop(words.next()),
@@ -109,7 +110,7 @@ pub(crate) fn repeat(header: &Header) -> String {
     command_line(&Header { arguments, ..header.clone() })
 }
 
-/// As a shell would need it.
+/// The run's command line, quoted for a shell.
 pub fn command_line(header: &Header) -> String {
     let quoted = |word: &String| shlex::try_quote(word).map_or_else(|_| show::printable(word), Into::into);
     let is_plain =

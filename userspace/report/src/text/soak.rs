@@ -41,7 +41,8 @@ pub fn setup(start: &FlowStart) -> Vec<String> {
 }
 
 fn what_happened(event: &Event) -> String {
-    let (packets, time) = (counted(event.packets.unwrap_or(0), "packet"), ns(event.duration_ns));
+    let packets = counted(event.packets.unwrap_or(0), "packet");
+    let time = ns(event.duration_ns);
     let step = event.step_ns.map(|step| format!("{}{}", if step > 0 { "+" } else { "" }, ns(step))).unwrap_or_default();
     let before = |words: &str| event.delay_before_ns.map(|delay| format!("{words} {}", ns(delay))).unwrap_or_default();
     let text = match (event.kind, &event.detail) {

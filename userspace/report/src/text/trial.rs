@@ -15,7 +15,7 @@ const MOST_FLOWS_DRAWN: usize = 2;
 /// Follows one trial in full: its set-up, each interval, and its results.
 #[derive(Default)]
 pub struct TrialText {
-    /// Of the column of flows' names, which one flow doesn't need.
+    /// The width of the column of flows' names, which is 0 for a lone flow.
     name_width: usize,
     time_decimals: Option<usize>,
     soak: SoakText,
@@ -73,7 +73,8 @@ impl TrialText {
 /// The flows that go one way are alike, so the first stands for them all.
 fn starts(flows: &[FlowStart]) -> Vec<String> {
     let describe = |group: &[FlowStart]| {
-        let (first, direction) = (&group[0], group[0].spec.direction);
+        let first = &group[0];
+        let direction = group[0].spec.direction;
         let title =
             if group.len() > 1 { format!("{direction}, {} flows, each", group.len()) } else { direction.to_string() };
         std::iter::once(format!("{title}: {}", flow::plan(first))).chain(indented(ends(first)))

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use wirepace_core::measure::distribution::Distribution;
 use wirepace_core::measure::event::{Event, EventKind};
 use wirepace_core::results::record::{Header, Interval, Record};
+use wirepace_core::soak::timeline::Summary;
 use wirepace_core::time::SECOND;
 use wirepace_report::page::{self, Detail, Run};
 use wirepace_report::store::stored::StoredBuilder;
@@ -49,10 +50,12 @@ fn page_of(records: impl Iterator<Item = Record>) -> (String, Vec<Value>) {
     let mut stored = gathering.finish(String::new());
     let found = json!({
         "answer": "The planted answer.",
-        "coincidences": [{"utc_ns": START_NS + 60 * SECOND, "duration_ns": SECOND, "flows": ["lossy", "worse"]}],
-        "cycles": [{"flow": "clean", "quantity": "delay", "period_ns": 1020 * SECOND}],
+        "coincidences": [{"utc_ns": START_NS + 60 * SECOND, "utc": "", "packets": 2, "events": 2, "duration_ns": SECOND, "flows": ["lossy", "worse"]}],
+        "cycles": [{"flow": "clean", "quantity": "delay", "period_ns": 1020 * SECOND, "correlation": 0.9}],
     });
-    stored.document.summary = serde_json::from_value(found).unwrap();
+    for part in [json!(Summary::default()), found] {
+        stored.document.summary.extend(part.as_object().unwrap().clone());
+    }
     let html = page::render(&[Run { stored, detail }]).unwrap();
     let data = html.split_once(r#"type="application/json">"#).unwrap().1.split_once("</script>").unwrap().0;
     let charts = serde_json::from_str(data).unwrap();

@@ -8,10 +8,11 @@ use wirepace_core::time::SECOND;
 use wirepace_core::trial::{Limit, PathFacts};
 use wirepace_core::units::parse_bps;
 
-use crate::commands::latency::USUAL_SIZES;
 use crate::commands::run::protocol::ProtocolOptions;
 use crate::experiment::ExperimentOptions;
 use crate::options::{LimitOptions, SizesOptions, parse_payload};
+
+const USUAL_SIZES: u32 = 8;
 
 #[derive(Args)]
 #[command(
