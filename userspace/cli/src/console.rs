@@ -37,12 +37,13 @@ const BAD_INPUT: u8 = 2;
 const COULD_NOT_RUN: u8 = 3;
 
 pub struct Console {
+    syntax: clap::Command,
     json: bool,
     document: Document,
     /// What `--json` prints in place of this run's own document, if all goes well.
     answer: Option<Value>,
     text: TrialText,
-    /// An experiment's brief account of its trials, in place of `text`.
+    /// An experiment's brief lines about its trials, in place of `text`.
     progress: Option<Progress>,
     bar: Option<Bar>,
     live: Option<Live>,
@@ -57,11 +58,12 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(command: String, arguments: Vec<String>) -> Self {
+    pub fn new(syntax: clap::Command, command: String, arguments: Vec<String>) -> Self {
         let json = arguments.iter().any(|word| word == "--json");
         let version = env!("CARGO_PKG_VERSION").into();
         let header = Header { schema: SCHEMA, command, version, arguments, started_utc: utc(SystemTime::now()) };
         Self {
+            syntax,
             json,
             document: Document { header, ..Document::default() },
             answer: None,
@@ -77,6 +79,11 @@ impl Console {
             thresholds_unmet: false,
             write_failure: None,
         }
+    }
+
+    /// Every command and option of the program.
+    pub fn syntax(&self) -> &clap::Command {
+        &self.syntax
     }
 
     pub fn is_json(&self) -> bool {

@@ -80,7 +80,7 @@ enum Command {
 fn main() -> ExitCode {
     let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let parsed = Arguments::try_parse();
-    let mut console = Console::new(command_name(&words), words);
+    let mut console = Console::new(Arguments::command(), command_name(&words), words);
     let outcome = match parsed {
         Ok(Arguments { command }) => signals::watch().and_then(|()| match command {
             Command::Serve(arguments) => serve::run(&arguments, &mut console),

@@ -156,3 +156,10 @@ pub(crate) mod in_soak {
         pub use crate::plan::{LARGEST_PLAN_BYTES, Load, Plan, PlannedFlow, Repeat, Site, Slot};
     }
 }
+
+impl crate::listen::Sources {
+    /// The released name of `end_interval`.
+    pub fn harvest(&mut self, intervals: &mut Vec<crate::listen::SourceInterval>) {
+        self.end_interval(intervals);
+    }
+}

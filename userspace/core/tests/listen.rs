@@ -30,7 +30,7 @@ fn measure(format: Format, arrivals: &[Arrival], receiver_drops: u64) -> Result<
         sources.accept(&StreamPacket { source, head, payload_bytes: head.len(), arrived: Stamp(*at), marks: None });
     }
     let (accounts, mut harvests) = (sources.finish(), Vec::new());
-    sources.harvest(&mut harvests);
+    sources.end_interval(&mut harvests);
     let setup = r#"{"engine": "kernel", "mode": "batched", "passed_over": [], "interface": "eth2"}"#;
     let outcome = ListenOutcome {
         setup: serde_json::from_str::<EndSetup>(setup).unwrap(),

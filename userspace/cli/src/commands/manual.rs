@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use clap::{Args, Command, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use wirepace_core::{Context, Result};
@@ -22,13 +22,12 @@ pub struct Arguments {
     folder: PathBuf,
 }
 
-pub fn run(arguments: &Arguments, _: &mut Console) -> Result<()> {
-    write_all(&arguments.folder).cannot(format!("write the manual to {}", arguments.folder.display()))
+pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
+    write_all(console.syntax(), &arguments.folder).cannot(format!("write the manual to {}", arguments.folder.display()))
 }
 
 /// Completions would offer even the hidden commands.
-fn public_command() -> Command {
-    let whole = crate::Arguments::command();
+fn public_command(whole: &Command) -> Command {
     Command::new("wirepace")
         .version(env!("CARGO_PKG_VERSION"))
         .about(whole.get_about().cloned().unwrap_or_default())
@@ -37,10 +36,10 @@ fn public_command() -> Command {
         .disable_help_subcommand(true)
 }
 
-fn write_all(folder: &Path) -> io::Result<()> {
+fn write_all(whole: &Command, folder: &Path) -> io::Result<()> {
     let pages = folder.join("man/man1");
     fs::create_dir_all(&pages)?;
-    let mut root = public_command();
+    let mut root = public_command(whole);
     root.build();
     for command in root.get_subcommands().chain([&root]) {
         Man::new(command.clone()).source(concat!("Wirepace ", env!("CARGO_PKG_VERSION"))).generate_to(&pages)?;
@@ -48,7 +47,7 @@ fn write_all(folder: &Path) -> io::Result<()> {
     for (shell, name) in COMPLETIONS {
         // The generator panics if a write fails.
         let (mut script, path) = (Vec::new(), folder.join(name));
-        clap_complete::generate(shell, &mut public_command(), "wirepace", &mut script);
+        clap_complete::generate(shell, &mut public_command(whole), "wirepace", &mut script);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         fs::write(path, script)?;
     }

@@ -106,7 +106,7 @@ pub(super) struct Source {
     latest_arrival: Option<Stamp>,
     spacing: Recorder,
     payload_bytes: Option<usize>,
-    /// Packets and bytes, ever and at the last interval.
+    /// Packets and bytes, in all and up to the end of the last interval.
     totals: (u64, u64),
     reported: (u64, u64),
     station: Option<u16>,

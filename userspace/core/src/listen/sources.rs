@@ -125,7 +125,7 @@ impl Sources {
     }
 
     /// Ends an interval. `intervals` must have been emptied, and comes back with one for each source.
-    pub fn harvest(&mut self, intervals: &mut Vec<SourceInterval>) {
+    pub fn end_interval(&mut self, intervals: &mut Vec<SourceInterval>) {
         intervals.resize_with(self.sources.len(), SourceInterval::default);
         self.sources.iter_mut().zip(intervals).for_each(|(source, interval)| source.end_interval(interval));
     }

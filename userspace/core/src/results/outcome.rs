@@ -160,7 +160,7 @@ impl FlowOutcome {
         let bits = self.wire_bits();
         let size = PacketSize { payload_bytes: Some(spec.payload_bytes), wire_bits: Some(bits) };
         let basis = drained.as_ref().map_or(ClockBasis::UNKNOWN, |drained| drained.basis);
-        // After a break, the sender's account runs further than the receiver's.
+        // After a break, the sender's count runs further than the receiver's.
         let sending_ns = drained.as_ref().map(|_| self.sent.sending_ns());
         let mut result = FlowResult::measured(&spec.name, tally, size, sending_ns, basis);
 

@@ -69,7 +69,7 @@ struct Totals {
     basis: Option<ClockBasis>,
     lateness: Option<Lateness>,
     held_ns: Option<i64>,
-    /// Packets and time, of the stints whose sender gave its account.
+    /// Packets and time, of the stints whose sender gave its totals.
     sending: (u64, i64),
     is_partly_coarse: bool,
 }

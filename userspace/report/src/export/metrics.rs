@@ -49,14 +49,14 @@ struct Flow {
     counts: [Option<u64>; COUNTS.len()],
     events: BTreeMap<String, u64>,
     latest: Option<Interval>,
-    heard: Instant,
+    updated: Instant,
 }
 
 impl Flow {
     /// A flow that has stopped has no rate and no delay.
     fn current(&self) -> Option<&Interval> {
         let is_fresh = |interval: &&Interval| {
-            self.heard.elapsed().as_secs_f64()
+            self.updated.elapsed().as_secs_f64()
                 < 5.0 + 2.0 * interval.end_ns.saturating_sub(interval.start_ns) as f64 / 1e9
         };
         self.latest.as_ref().filter(is_fresh)
@@ -79,10 +79,11 @@ impl Metrics {
         let sender = sender.map(|address| ("sender", address.to_canonical().to_string()));
         let labels: Labels = [("flow", show::printable(name))].into_iter().chain(sender).collect();
         if self.flows.len() >= MOST_FLOWS && !self.flows.contains_key(&labels) {
-            let oldest = self.flows.iter().min_by_key(|(_, flow)| flow.heard).map(|(labels, _)| labels.clone());
+            let oldest = self.flows.iter().min_by_key(|(_, flow)| flow.updated).map(|(labels, _)| labels.clone());
             self.flows.remove(&oldest.unwrap_or_default());
         }
-        let new = || Flow { counts: Default::default(), events: BTreeMap::new(), latest: None, heard: Instant::now() };
+        let new =
+            || Flow { counts: Default::default(), events: BTreeMap::new(), latest: None, updated: Instant::now() };
         self.flows.entry(labels).or_insert_with(new)
     }
 
@@ -104,7 +105,7 @@ impl Metrics {
             *sum = count(interval).map(|more| sum.unwrap_or(0).saturating_add(more)).or(*sum);
         }
         flow.latest = Some(interval.clone());
-        flow.heard = Instant::now();
+        flow.updated = Instant::now();
     }
 
     pub fn page(&self, own: &[Own]) -> String {

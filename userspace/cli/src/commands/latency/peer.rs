@@ -17,12 +17,16 @@ use crate::experiment::conduct_by;
 
 /// A reflector's reply is always the size of the request.
 pub fn to_stamp(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    arguments.peer.allow_only("sizes frame-sizes hops", &arguments.common.engines)?;
+    arguments.peer.allow_only("sizes frame-sizes hops", &arguments.common.engines, console.syntax())?;
     run::<stamp::Sender>(arguments, stamp::PORT, console)
 }
 
 pub fn to_udpmon(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    arguments.peer.allow_only("sizes frame-sizes hops request-size reply-size", &arguments.common.engines)?;
+    arguments.peer.allow_only(
+        "sizes frame-sizes hops request-size reply-size",
+        &arguments.common.engines,
+        console.syntax(),
+    )?;
     run::<udpmon::Client>(arguments, udpmon::PORT, console)
 }
 

@@ -1,7 +1,7 @@
 //! `--protocol`: a far end that runs something other than `wirepace serve`.
 
 use clap::parser::ValueSource;
-use clap::{Args, CommandFactory, ValueEnum};
+use clap::{Args, Command, ValueEnum};
 use wirepace_core::trial::Engine;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_peers::peer::Destination;
@@ -28,13 +28,12 @@ pub struct ProtocolOptions {
 
 impl ProtocolOptions {
     /// Refuses every option that is neither shared nor among `own`, so that none is silently ignored.
-    pub fn allow_only(&self, own: &str, engines: &EngineOptions) -> Result<()> {
+    pub fn allow_only(&self, own: &str, engines: &EngineOptions, root: &Command) -> Result<()> {
         let name = self.protocol.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
         let refuse = |option: &str| {
             Err(Failure::input(format!("{option} can't be used with --protocol {name}"))
                 .hint("leave it out, or run `wirepace serve` at the far end and leave out --protocol"))
         };
-        let root = crate::Arguments::command();
         let matches = root.clone().try_get_matches().cannot("read the options again")?;
         let Some((command, given)) =
             matches.subcommand().and_then(|(name, given)| Some((root.find_subcommand(name)?, given)))

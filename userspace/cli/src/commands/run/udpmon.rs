@@ -16,7 +16,11 @@ pub fn run(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result<(
         return Err(Failure::input("a STAMP reflector counts nothing, so it can't take a stream")
             .hint("use `wirepace latency --protocol stamp`"));
     }
-    arguments.peer.allow_only("rate spacing poisson burst burst-period catch-up max-loss", &arguments.engines)?;
+    arguments.peer.allow_only(
+        "rate spacing poisson burst burst-period catch-up max-loss",
+        &arguments.engines,
+        console.syntax(),
+    )?;
     let settings = arguments.engines.settings()?;
     let to = destination(&arguments.target, &arguments.host, PORT, settings.dscp)?;
     console.open_files(&arguments.output, None, None)?;

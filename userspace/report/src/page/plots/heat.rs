@@ -26,7 +26,7 @@ pub fn charts(sources: &[&Source], lanes: &[(String, &FlowLane)], clock: Clock) 
             HeatMap { columns: columns.iter().map(|column| counts(column, &edges, origin_ns, clock)).collect(), edges };
         let axis = Axis::above("One-way delay", origin_ns, scale);
         let chart =
-            Chart { heat: Some(heat), ..Chart::new(format!("HeatMap map of delay ({name})"), clock.axis(), axis, []) };
+            Chart { heat: Some(heat), ..Chart::new(format!("Heat map of delay ({name})"), clock.axis(), axis, []) };
         let is_cut_short = shown < lanes.len();
         Some(
             chart
