@@ -182,13 +182,6 @@ impl Console {
         }
     }
 
-    /// Sends a note about a file to every output but the result file, which may be the one at fault.
-    fn note_of_file(&mut self, note: Note) {
-        for record in Record::of_note(note) {
-            self.show(&record);
-        }
-    }
-
     /// Passes a record to the document, the page and the live display, and a note to standard error too.
     fn show(&mut self, record: &Record) {
         if let Record::Note { text } = record {
@@ -200,7 +193,7 @@ impl Console {
     }
 
     fn lose_file(&mut self, failure: Failure) {
-        self.note_of_file(Note::FileAbandoned { cause: failure.message.clone() });
+        self.note(Note::FileAbandoned { cause: failure.message.clone() });
         self.write_failure.get_or_insert(failure.hint("free some space, or write to another disk"));
     }
 
@@ -290,7 +283,11 @@ impl Observer for Console {
         self.show(&record);
         match self.file.as_mut().map_or(Ok(None), |file| file.append(&record)) {
             Ok(None) => {}
-            Ok(Some(news)) => self.note_of_file(news),
+            // Nothing may follow the last record.
+            Ok(Some(news)) if matches!(record, Record::End { .. }) => {
+                self.put(StdStream::Err, &[format!("note: {news}")])
+            }
+            Ok(Some(news)) => self.note(news),
             Err(failure) => {
                 self.file = None;
                 self.lose_file(failure);
