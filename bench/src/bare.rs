@@ -7,8 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use wirepace_core::frame::{Addressing, FrameTemplate};
-use wirepace_core::probe::{Kind, pattern};
+use wirepace_core::packet::frame::{Addressing, FrameTemplate};
+use wirepace_core::packet::probe::{Kind, pattern};
 use wirepace_core::time::Stamp;
 use wirepace_core::trial::{Capture, XdpMode};
 use wirepace_sys::clock::monotonic;
@@ -175,7 +175,7 @@ pub fn send(link: &Link, cores: Cores, mode: XdpMode, payload_bytes: u32, gap_ns
         let template = FrameTemplate::new(&addressing, 0, payload_bytes as usize)?;
         let layout =
             Layout::new(template.header_bytes(), template.payload_bytes()).context("the frame is too large")?;
-        let mut prefix = [0; wirepace_core::frame::PREFIX_BYTES];
+        let mut prefix = [0; wirepace_core::packet::frame::PREFIX_BYTES];
         template.batch(Kind::DATA, Stamp(0)).write(&mut prefix, 0);
         let Queue { mut outbox, kernel, .. } = open(end, place as u32, mode, 1024)?;
         link.await_carrier();

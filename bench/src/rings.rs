@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
-use wirepace_core::frame::{Addressing, FrameTemplate, build};
-use wirepace_core::probe::{Kind, PROBE_BYTES, Probe, pattern};
+use wirepace_core::packet::frame::{Addressing, FrameTemplate, build};
+use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe, pattern};
 use wirepace_core::time::{ClockMap, Mono, SECOND, Stamp};
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
 use wirepace_datapath::Wake;

@@ -5,16 +5,16 @@ use std::io::{self, Write};
 use wirepace_core::host::inspection::Inspection;
 use wirepace_core::host::pci::Device;
 use wirepace_core::host::pci_dump;
-use wirepace_core::probe::SERVER_PORT;
-use wirepace_core::record::Record;
-use wirepace_core::soak::plan::Plan;
+use wirepace_core::packet::probe::SERVER_PORT;
+use wirepace_core::plan::Plan;
+use wirepace_core::results::record::Record;
 use wirepace_core::soak::timeline::Timeline;
-use wirepace_report::metrics::Metrics;
+use wirepace_report::compare::comparison;
+use wirepace_report::export::csv::{CsvTable, CsvWriter};
+use wirepace_report::export::metrics::Metrics;
 use wirepace_report::page::{self, Detail, Run};
-use wirepace_report::sheet::{Sheet, Table};
-use wirepace_report::stored::Stored;
-use wirepace_report::text::TrialText;
-use wirepace_report::{account, comparison, inspection};
+use wirepace_report::store::stored::Stored;
+use wirepace_report::text::{TrialText, inspection, run};
 use wirepace_trace::{Options, analyze};
 
 /// As a dump's text, and as configuration space itself.
@@ -40,8 +40,8 @@ pub fn traces(bytes: &[u8]) {
 
 pub fn results(bytes: &[u8]) {
     let (mut detail, mut text, mut metrics) = (Detail::default(), TrialText::default(), Metrics::default());
-    let tables = [Table::Trials, Table::Intervals, Table::Histograms, Table::Events];
-    let mut sheet = Sheet::new(tables[bytes.len() % tables.len()], io::sink()).unwrap();
+    let tables = [CsvTable::Trials, CsvTable::Intervals, CsvTable::Histograms, CsvTable::Events];
+    let mut sheet = CsvWriter::new(tables[bytes.len() % tables.len()], io::sink()).unwrap();
     let each = |record: &Record| {
         detail.add(record);
         text.lines(record);
@@ -49,7 +49,7 @@ pub fn results(bytes: &[u8]) {
         sheet.add("", record).unwrap();
     };
     if let Ok(stored) = Stored::read(String::new(), bytes, each) {
-        account::lines(&stored);
+        run::lines(&stored);
         comparison::lines(&[&stored, &stored]);
         page::render(&[Run { stored, detail }]).unwrap();
     }

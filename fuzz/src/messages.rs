@@ -1,13 +1,13 @@
 //! What a peer may say over the control channel, one message to a line.
 
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::meter::{Meter, gaps_for};
-use wirepace_core::outcome::{FlowOutcome, TrialOutcome};
-use wirepace_core::pacer::Pacer;
-use wirepace_core::record::{Interval, Record};
+use wirepace_core::measure::meter::{Meter, gaps_for};
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::outcome::{FlowOutcome, TrialOutcome};
+use wirepace_core::results::record::{Interval, Record};
+use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{Mono, SECOND};
-use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
-use wirepace_core::verdict::{Ending, Thresholds};
+use wirepace_core::trial::pacer::Pacer;
+use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern, Thresholds};
 use wirepace_engine::control::decode;
 use wirepace_engine::control::message::{Event, Request};
 use wirepace_report::text::TrialText;

@@ -1,12 +1,12 @@
 //! What comes off the wire, as a run of packets.
 
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::listen::{ByteOrder, Counter, Format, Heard, HostDrops, ListenOutcome, ListenSpec, Sources};
-use wirepace_core::probe::pattern;
-use wirepace_core::tally::Tally;
+use wirepace_core::listen::{ByteOrder, Counter, Format, HostDrops, ListenOutcome, ListenSpec, Sources, StreamPacket};
+use wirepace_core::measure::tally::Tally;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::packet::probe::pattern;
+use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND, Stamp};
 use wirepace_core::trial::{Direction, EndChoice, FlowSettings, FlowSpec, Limit, Pattern};
-use wirepace_core::verdict::Ending;
 use wirepace_datapath::receive::{Echo, Order, Receive, Receiver, Report, Setup};
 use wirepace_datapath::xdp::SharedQueue;
 use wirepace_peers::responder::{BUFFER_BYTES, Request, Respond, Surroundings};
@@ -95,11 +95,11 @@ pub fn streams(bytes: &[u8]) {
     for (detail, head) in pieces(bytes).filter_map(<[u8]>::split_first) {
         arrived = arrived + (1 << (detail / 2 % 40));
         let source = ([198, 18, 0, 1], u16::from(detail % 2)).into();
-        sources.accept(&Heard { source, head, payload_bytes: head.len(), arrived, marks: None });
+        sources.accept(&StreamPacket { source, head, payload_bytes: head.len(), arrived, marks: None });
         sources.book_overdue(arrived);
     }
     let (accounts, mut harvests) = (sources.finish(), Vec::new());
-    sources.harvest(&mut harvests);
+    sources.end_interval(&mut harvests);
     let outcome = ListenOutcome {
         setup: serde_json::from_str(r#"{"engine": "kernel", "mode": "plain", "passed_over": [], "interface": ""}"#)
             .unwrap(),

@@ -4,19 +4,21 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use wirepace_tests::{B, ENGINES, Faults, Host, Rig, Scratch, expect, number, wait_until};
+use wirepace_tests::{B, ENGINES, Faults, Host, Process, Rig, Scratch, expect, number, wait_until};
 
 fn of_subflows(flow: &Value, key: &str) -> Vec<u64> {
     flow["subflows"].as_array().unwrap().iter().map(|subflow| subflow[key].as_u64().unwrap()).collect()
 }
 
-fn bound_sockets(host: &Host) -> usize {
-    host.sh("ss -H --xdp").lines().filter(|line| line.contains("UNCONN")).count()
+/// A process maps the rings of each AF_XDP socket that it has.
+fn bound_sockets(process: &Process) -> usize {
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", process.id())).unwrap();
+    maps.lines().filter_map(|line| line.split_once("socket:")).map(|(_, inode)| inode).collect::<BTreeSet<_>>().len()
 }
 
 #[test]
 fn a_spread_flow_is_one_flow_and_only_the_paths_reordering_counts() {
-    let rig = Rig::faulty(Faults { drop: vec![7, 8], hold: vec![(30, 2)], ..Faults::default() });
+    let rig = Rig::faulty(Faults { drop: vec![7, 8], hold: vec![(30, 5)], ..Faults::default() });
     for (engine, way) in ENGINES.into_iter().flat_map(|engine| [(engine, ""), (engine, "--reverse")]) {
         let scratch = Scratch::default();
         let options = format!("--engine {engine} {way} --size 1000 --rate 1000pps --count 302 --spread 3 --wait 300ms");
@@ -122,7 +124,7 @@ fn sockets_are_bound_only_to_the_queues_in_use() {
         let options = format!("--tx-engine kernel --rx-engine xdp --capture {capture} --rate 100pps --interval 50ms");
         let client = rig.a.start(&format!("run {B} {options} --time 60s --output {}", scratch.path("run")));
         scratch.await_intervals("run", 1);
-        assert_eq!(bound_sockets(&rig.b), sockets);
+        assert_eq!(bound_sockets(rig.server()), sockets);
         client.signal("INT");
         expect(&client.finish().document(130), json!({"trials.0.flows.0.lost.total": 0}));
     }

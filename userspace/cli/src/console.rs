@@ -2,41 +2,48 @@
 
 mod live;
 mod page;
+mod std_stream;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
+use live::Live;
+use page::PageFile;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use wirepace_core::record::{Document, FlowStart, Header, Record, SCHEMA, TraceRow, utc};
-use wirepace_core::result::TrialResult;
-use wirepace_core::verdict::Thresholds;
-use wirepace_core::{Context, Failure, Result, show};
+use wirepace_core::findings::Note;
+use wirepace_core::results::document::Document;
+use wirepace_core::results::record::{FlowStart, Header, Record, SCHEMA, TraceRow};
+use wirepace_core::results::result::TrialResult;
+use wirepace_core::time::utc;
+use wirepace_core::trial::Thresholds;
+use wirepace_core::{Context, Failure, Result};
 use wirepace_engine::coordinator::Observer;
-use wirepace_report::file::{Reserved, ResultFile};
-use wirepace_report::progress::{self, Progress};
+use wirepace_report::store::file::{Reserved, ResultFile};
 use wirepace_report::text::TrialText;
+use wirepace_report::text::experiment::Describe;
+use wirepace_report::text::progress::{self, Progress};
 use wirepace_trace::{TraceWriter, TracedFlow};
 
 use crate::bar::Bar;
+use crate::console::std_stream::StdStream;
 use crate::options::OutputOptions;
 use crate::signals;
-use live::Live;
-use page::PageFile;
 
 const THRESHOLD_NOT_MET: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const COULD_NOT_RUN: u8 = 3;
 
 pub struct Console {
+    syntax: clap::Command,
     json: bool,
     document: Document,
     /// What `--json` prints in place of this run's own document, if all goes well.
     answer: Option<Value>,
     text: TrialText,
-    /// An experiment's brief account of its trials, in place of `text`.
+    /// An experiment's brief lines about its trials, in place of `text`.
     progress: Option<Progress>,
     bar: Option<Bar>,
     live: Option<Live>,
@@ -50,29 +57,13 @@ pub struct Console {
     write_failure: Option<Failure>,
 }
 
-#[derive(Clone, Copy)]
-enum Stream {
-    Out,
-    Err,
-}
-
-impl Stream {
-    /// A closed pipe ends the output, and not the measurement.
-    fn put(self, lines: &[String]) {
-        let text: String = lines.iter().map(|line| show::printable(line) + "\n").collect();
-        let _ = match self {
-            Self::Out => io::stdout().write_all(text.as_bytes()),
-            Self::Err => io::stderr().write_all(text.as_bytes()),
-        };
-    }
-}
-
 impl Console {
-    pub fn new(command: String, arguments: Vec<String>) -> Self {
+    pub fn new(syntax: clap::Command, command: String, arguments: Vec<String>) -> Self {
         let json = arguments.iter().any(|word| word == "--json");
         let version = env!("CARGO_PKG_VERSION").into();
         let header = Header { schema: SCHEMA, command, version, arguments, started_utc: utc(SystemTime::now()) };
         Self {
+            syntax,
             json,
             document: Document { header, ..Document::default() },
             answer: None,
@@ -88,6 +79,11 @@ impl Console {
             thresholds_unmet: false,
             write_failure: None,
         }
+    }
+
+    /// Every command and option of the program.
+    pub fn syntax(&self) -> &clap::Command {
+        &self.syntax
     }
 
     pub fn is_json(&self) -> bool {
@@ -108,7 +104,7 @@ impl Console {
         if let Some(path) = &options.output {
             let in_use: Vec<_> = trace.into_iter().chain(input).collect();
             let file = self.file.insert(ResultFile::new(Reserved::new(path, options.force, &in_use)?));
-            file.add(&Record::Header(self.document.header.clone()))?;
+            file.append(&Record::Header(self.document.header.clone()))?;
         }
         if let Some(path) = &options.html {
             let in_use: Vec<_> = trace.into_iter().chain(input).chain(options.output.as_deref()).collect();
@@ -127,6 +123,9 @@ impl Console {
         if let Record::Header(header) = record {
             self.document.header = header.clone();
         }
+        if matches!(record, Record::Note { .. } | Record::Notice(_)) {
+            self.document.add(record);
+        }
         self.page.iter_mut().for_each(|page| page.add(record));
         self.live.iter().for_each(|live| live.add(record));
     }
@@ -142,11 +141,11 @@ impl Console {
     /// Results, for people.
     pub fn print(&self, lines: &[String]) {
         if !self.json && !lines.is_empty() {
-            self.put(Stream::Out, lines);
+            self.put(StdStream::Out, lines);
         }
     }
 
-    fn put(&self, stream: Stream, lines: &[String]) {
+    fn put(&self, stream: StdStream, lines: &[String]) {
         match (&self.live, &self.bar) {
             (Some(live), _) => live.hold(stream, lines),
             (None, Some(bar)) => bar.aside(|| stream.put(lines)),
@@ -176,14 +175,25 @@ impl Console {
         }
     }
 
-    fn note(&self, text: &str) {
-        self.put(Stream::Err, &[format!("note: {text}")]);
+    /// Sends a note to every output.
+    pub fn note(&mut self, note: Note) {
+        for record in Record::of_note(note) {
+            self.record(record);
+        }
+    }
+
+    /// Passes a record to the document, the page and the live display, and a note to standard error too.
+    fn show(&mut self, record: &Record) {
+        if let Record::Note { text } = record {
+            self.put(StdStream::Err, &[format!("note: {text}")]);
+        }
+        self.document.add(record);
+        self.page.iter_mut().for_each(|page| page.add(record));
+        self.live.iter().for_each(|live| live.add(record));
     }
 
     fn lose_file(&mut self, failure: Failure) {
-        let text = format!("{}; the measurement goes on without it", failure.message);
-        self.note(&text);
-        self.live.iter().for_each(|live| live.add(&Record::Note { text: text.clone() }));
+        self.note(Note::FileAbandoned { cause: failure.message.clone() });
         self.write_failure.get_or_insert(failure.hint("free some space, or write to another disk"));
     }
 
@@ -223,15 +233,11 @@ impl Console {
         self.answer = Some(document);
     }
 
-    pub fn judge(&mut self, thresholds: Thresholds, trial: &TrialResult) {
-        if !thresholds.any() {
-            return;
-        }
-        let unmet = thresholds.unmet(trial);
-        self.thresholds_unmet = !unmet.is_empty();
-        let lines: Vec<_> = unmet.iter().map(|text| format!("threshold not met: {text}")).collect();
-        self.print(&if unmet.is_empty() { vec!["thresholds met".into()] } else { lines });
-        self.summary.extend([("thresholds_met".into(), json!(unmet.is_empty())), ("unmet".into(), json!(unmet))]);
+    pub fn judge(&mut self, thresholds: Thresholds, trial: &TrialResult) -> Result<()> {
+        let Some(assessment) = thresholds.assess(trial) else { return Ok(()) };
+        self.thresholds_unmet = !assessment.thresholds_met;
+        self.print(&assessment.describe(&self.document.trials));
+        self.sum_up(&assessment)
     }
 
     pub fn finish(mut self, outcome: Result<()>) -> ExitCode {
@@ -257,7 +263,7 @@ impl Console {
                 .into_iter()
                 .chain(hint.iter().map(|hint| format!("hint: {hint}")))
                 .collect();
-            Stream::Err.put(&lines);
+            StdStream::Err.put(&lines);
         }
         ExitCode::from(match (signals::caught(), &self.document.error) {
             (Some(signal), _) => 128 + signal,
@@ -271,16 +277,17 @@ impl Console {
 
 impl Observer for Console {
     fn record(&mut self, record: Record) {
-        match &record {
-            Record::Note { text } => self.note(text),
-            Record::Start { flows, .. } => self.begin_trace(flows),
-            _ => {}
+        if let Record::Start { flows, .. } = &record {
+            self.begin_trace(flows);
         }
-        self.document.add(&record);
-        self.page.iter_mut().for_each(|page| page.add(&record));
-        self.live.iter().for_each(|live| live.add(&record));
-        match self.file.as_mut().map_or(Ok(None), |file| file.add(&record)) {
-            Ok(news) => news.iter().for_each(|text| self.note(text)),
+        self.show(&record);
+        match self.file.as_mut().map_or(Ok(None), |file| file.append(&record)) {
+            Ok(None) => {}
+            // Nothing may follow the last record.
+            Ok(Some(news)) if matches!(record, Record::End { .. }) => {
+                self.put(StdStream::Err, &[format!("note: {news}")])
+            }
+            Ok(Some(news)) => self.note(news),
             Err(failure) => {
                 self.file = None;
                 self.lose_file(failure);

@@ -6,7 +6,7 @@
 
 use std::{env, thread, time::Duration};
 
-use wirepace_core::tally::Tally;
+use wirepace_core::measure::tally::Tally;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
 use wirepace_core::{Failure, Result};

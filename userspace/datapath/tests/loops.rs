@@ -5,10 +5,10 @@
 use std::cell::Cell;
 
 use etherparse::{SlicedPacket, TransportSlice};
-use wirepace_core::frame::{Addressing, FrameTemplate, build};
-use wirepace_core::outcome::Sent;
-use wirepace_core::probe::{Kind, PROBE_BYTES, Probe, pattern};
-use wirepace_core::tally::Tally;
+use wirepace_core::measure::tally::Tally;
+use wirepace_core::packet::frame::{Addressing, FrameTemplate, build};
+use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe, pattern};
+use wirepace_core::results::outcome::Sent;
 use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND, Stamp};
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
 use wirepace_datapath::Wake;

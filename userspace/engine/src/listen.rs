@@ -4,15 +4,15 @@ use std::cell::RefCell;
 use std::thread;
 use std::time::Duration;
 
-use wirepace_core::clock::Steering;
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::listen::{Harvest, HostDrops, Ignored, ListenOutcome, ListenSpec};
-use wirepace_core::record::{Interval, Record};
-use wirepace_core::result::{EndSetup, TrialResult};
-use wirepace_core::tally::Tally;
+use wirepace_core::listen::{HostDrops, Ignored, ListenOutcome, ListenSpec, SourceInterval};
+use wirepace_core::measure::clock::Steering;
+use wirepace_core::measure::tally::Tally;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::record::{Interval, Record};
+use wirepace_core::results::result::{EndSetup, TrialResult};
+use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::Mono;
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Pattern, Timestamp};
-use wirepace_core::verdict::Ending;
 use wirepace_core::{Result, show};
 use wirepace_datapath::internal::{DropCounters, moderation_warning};
 use wirepace_datapath::receive::stream::{Order, Report, Totals, stream_clock};
@@ -163,7 +163,7 @@ impl Listening<'_> {
     fn record_interval(
         &mut self,
         worker: usize,
-        harvests: &mut [Harvest],
+        harvests: &mut [SourceInterval],
         origin: Mono,
         [start, end]: [Mono; 2],
         observer: &mut dyn Observer,

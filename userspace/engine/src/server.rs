@@ -176,9 +176,9 @@ mod tests {
     use std::net::TcpListener;
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use wirepace_core::record::{Record, TraceRow};
+    use wirepace_core::results::record::{Record, TraceRow};
+    use wirepace_core::results::verdict::Verdict;
     use wirepace_core::trial::{Direction, EndChoice, Engine, FlowSettings, FlowSpec, Limit, Pattern, TrialSpec};
-    use wirepace_core::verdict::Verdict;
     use wirepace_datapath::Wake;
     use wirepace_datapath::internal::Task;
 

@@ -10,7 +10,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 use socket2::Socket;
 use tracing::warn;
 use wirepace_core::access::AllowList;
-use wirepace_core::probe::LARGEST_PAYLOAD;
+use wirepace_core::packet::probe::LARGEST_PAYLOAD;
 use wirepace_core::time::{Mono, SECOND, Stamp};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::internal::WallClock;

@@ -1,13 +1,13 @@
 //! A trial of round trips to a peer, one at a time.
 
-use wirepace_core::clock::ClockSource;
-use wirepace_core::meter::{Meter, Packet, gaps_for};
-use wirepace_core::outcome::{Drained, FlowOutcome};
-use wirepace_core::record::{Interval, Record};
-use wirepace_core::result::{ClockBasis, EndSetup, TrialResult};
+use wirepace_core::measure::clock::ClockSource;
+use wirepace_core::measure::meter::{Meter, Packet, gaps_for};
+use wirepace_core::results::outcome::{Drained, FlowOutcome};
+use wirepace_core::results::record::{Interval, Record};
+use wirepace_core::results::result::{ClockBasis, EndSetup, TrialResult};
+use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{Mono, SECOND, Stamp};
 use wirepace_core::trial::{FlowSpec, Limit, Mode, Timestamp};
-use wirepace_core::verdict::Ending;
 use wirepace_core::{Result, show};
 use wirepace_engine::coordinator::Observer;
 use wirepace_engine::now;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use wirepace_core::Result;
-use wirepace_core::probe::SERVER_PORT;
-use wirepace_core::record::Record;
+use wirepace_core::packet::probe::SERVER_PORT;
+use wirepace_core::results::record::Record;
 use wirepace_core::units::parse_duration;
 use wirepace_engine::coordinator::Observer;
 use wirepace_trace::{Analysis, Options, analyze};
@@ -49,6 +49,6 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     console.record(Record::Result { trial: 0, result: result.clone() });
     // A threshold is for the file's times as they stand.
     result.flows.iter_mut().flat_map(|flow| &mut flow.delay_ns).for_each(|delay| delay.basis.error_bound = Some(0));
-    console.judge(arguments.thresholds.thresholds(), &result);
+    console.judge(arguments.thresholds.thresholds(), &result)?;
     Ok(())
 }

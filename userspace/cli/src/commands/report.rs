@@ -1,59 +1,36 @@
 //! `wirepace report`: stored results as text, a page, tables or JSON.
 
+mod arguments;
 mod format;
 mod sources;
+
+pub use arguments::Arguments;
 
 use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use format::Format;
 use serde_json::{Value, json};
-use wirepace_core::record::{Document, Record};
+use sources::Source;
+use wirepace_core::findings::Note;
+use wirepace_core::results::document::Document;
 use wirepace_core::{Context, Failure, Result};
-use wirepace_engine::coordinator::Observer;
-use wirepace_report::file::Reserved;
-use wirepace_report::hlog::{Entries, Log};
+use wirepace_report::compare::comparison;
+use wirepace_report::export::csv::{CsvTable, CsvWriter};
+use wirepace_report::export::hlog::{Entries, Log};
 use wirepace_report::page::{self, Detail, Run};
-use wirepace_report::sheet::{Sheet, Table};
-use wirepace_report::stored::Stored;
-use wirepace_report::{account, comparison};
+use wirepace_report::store::file::Reserved;
+use wirepace_report::store::stored::Stored;
+use wirepace_report::text::run;
 
 use crate::console::Console;
-use format::{Format, TableName};
-use sources::Source;
 
 /// A larger report waits in a temporary file.
 const MOST_BYTES_IN_MEMORY: usize = 16 << 20;
 const WRITE: &str = "put the report together";
 
-#[derive(Args)]
-#[command(after_help = "Examples:
-  wirepace report run.jsonl
-  wirepace report before.jsonl after.jsonl --output tuning.html
-  wirepace report night.jsonl --table events --output events.csv")]
-pub struct Arguments {
-    /// Result files, or what --json printed; - is standard input
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
-    /// hlog is an HdrHistogram log of the delays [default: by the extension of --output, or text]
-    #[arg(long)]
-    format: Option<Format>,
-    /// What a CSV lists [default: trials], or an hlog [default: intervals]
-    #[arg(long)]
-    table: Option<TableName>,
-    /// Write the report here, in place of standard output
-    #[arg(long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// Overwrite a file that exists
-    #[arg(long)]
-    force: bool,
-    /// Print one JSON document, whatever happens
-    #[arg(long)]
-    json: bool,
-}
-
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    let format = format::choose(arguments)?;
+    let format = arguments::choose_format(arguments)?;
     if format == Format::Json && arguments.output.is_none() {
         console.print_json();
     }
@@ -66,12 +43,14 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let runs = match format {
         Format::Text | Format::Json => sources.iter().map(|source| source.read(console, |_| Ok(()))).collect(),
         Format::Html => write_page(&sources, console, &mut draft),
-        Format::Csv => write_sheet(&sources, arguments.table.map_or(Table::Trials, Table::from), console, &mut draft),
-        Format::Hlog => write_log(&sources, format::log_entries(arguments)?, console, &mut draft),
+        Format::Csv => {
+            write_csv(&sources, arguments.table.map_or(CsvTable::Trials, CsvTable::from), console, &mut draft)
+        }
+        Format::Hlog => write_log(&sources, arguments::log_entries(arguments)?, console, &mut draft),
     }?;
     let runs: Vec<_> = runs.iter().collect();
     match (format, runs.as_slice()) {
-        (Format::Text, [one]) => writeln!(draft, "{}", account::lines(one).join("\n")),
+        (Format::Text, [one]) => writeln!(draft, "{}", run::lines(one).join("\n")),
         (Format::Text, several) => writeln!(draft, "{}", comparison::lines(several).join("\n")),
         (Format::Json, _) if file.is_some() => writeln!(draft, "{:#}", document(&runs, console)),
         _ => Ok(()),
@@ -116,18 +95,18 @@ fn write_page(sources: &[Source], console: &mut Console, out: &mut impl Write) -
     Ok(runs.into_iter().map(|run| run.stored).collect())
 }
 
-fn write_sheet(sources: &[Source], table: Table, console: &mut Console, out: &mut impl Write) -> Result<Vec<Stored>> {
-    let (mut sheet, mut runs) = (Sheet::new(table, out)?, Vec::new());
+fn write_csv(sources: &[Source], table: CsvTable, console: &mut Console, out: &mut impl Write) -> Result<Vec<Stored>> {
+    let (mut csv, mut runs) = (CsvWriter::new(table, out)?, Vec::new());
     for source in sources {
-        let rows_before = sheet.rows;
-        let stored = source.read(console, |record| sheet.add(&source.name, record))?;
-        sheet.add_document(&source.name, &stored.document)?;
-        if sheet.rows == rows_before {
-            console.record(Record::Note { text: format!("{} has no rows for this table", source.path.display()) });
+        let rows_before = csv.rows;
+        let stored = source.read(console, |record| csv.add(&source.name, record))?;
+        csv.add_document(&source.name, &stored.document)?;
+        if csv.rows == rows_before {
+            console.note(Note::NoRows { file: source.path.display().to_string() });
         }
         runs.push(stored);
     }
-    sheet.finish().map(|()| runs)
+    csv.finish().map(|()| runs)
 }
 
 fn write_log(sources: &[Source], entries: Entries, console: &mut Console, out: &mut impl Write) -> Result<Vec<Stored>> {

@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use clap::{ArgGroup, Args};
 use wirepace_core::Result;
 use wirepace_core::access::parse_host;
-use wirepace_core::probe::SERVER_PORT;
+use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::units::Rate;
 use wirepace_engine::coordinator::Target;
 
-use super::KeyOptions;
+use super::key::KeyOptions;
 
 #[derive(Args)]
 #[command(next_help_heading = "Target", group = ArgGroup::new("target").required(true))]

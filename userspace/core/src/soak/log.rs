@@ -2,59 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::delay_steps::DelaySteps;
 use super::journal::Allowance;
 use super::warnings::Warnings;
-use crate::event::{Event, EventKind};
-use crate::frame::Encapsulation;
-use crate::ledger::Lost;
-use crate::pacer::Lateness;
-use crate::record::{FlowStart, Interval, Record};
-use crate::replay::IntervalSum;
-use crate::result::{ClockBasis, FlowResult, TrialResult, ratio};
-use crate::tally::{Counts, Tally};
+use crate::findings::{Notice, Warning};
+use crate::measure::event::{Event, EventKind};
+use crate::measure::ledger::Lost;
+use crate::measure::tally::{Counts, Tally};
+use crate::results::interval_sum::IntervalSum;
+use crate::results::record::{FlowStart, Interval, Record};
+use crate::results::result::{ClockBasis, FlowResult, SubflowResult, ratio};
+use crate::results::verdict::Judgement;
 use crate::trial::FlowSpec;
-use crate::verdict::Verdict;
-
-/// An unbroken run of one flow, which its two agents carry on by themselves.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Stint {
-    pub flow: String,
-    /// What the agents know it by, in hexadecimal.
-    pub ticket: String,
-    pub utc_ns: i64,
-    pub until_utc_ns: i64,
-    pub encapsulation: Encapsulation,
-    pub start: FlowStart,
-    /// From its set-up.
-    pub warnings: Vec<String>,
-}
-
-/// The distributions of the flow's current stint so far. Each replaces the one before.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Checkpoint {
-    pub flow: String,
-    pub tally: Tally,
-    pub basis: ClockBasis,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct StintEnd {
-    pub flow: String,
-    /// The time up to which the flow was measured.
-    pub utc_ns: i64,
-    pub result: TrialResult,
-}
+use crate::trial::pacer::Lateness;
 
 #[derive(Clone)]
 pub struct OpenStint {
     pub stint: Stint,
     /// How many of the receiver's journal entries are in the records.
     pub entries: u64,
-    /// How many steps of each clock are.
+    /// How many steps of each clock are in the records.
     pub clock_steps: BTreeMap<String, usize>,
     /// The end of the latest interval in which packets came.
     pub heard_until_ns: i64,
@@ -102,9 +69,11 @@ struct Totals {
     basis: Option<ClockBasis>,
     lateness: Option<Lateness>,
     held_ns: Option<i64>,
-    /// Packets and time, of the stints whose sender gave its account.
+    /// Packets and time, of the stints whose sender gave its totals.
     sending: (u64, i64),
     is_partly_coarse: bool,
+    /// Those of the latest stint.
+    subflows: Vec<SubflowResult>,
 }
 
 impl Totals {
@@ -113,10 +82,12 @@ impl Totals {
         self.is_partly_coarse |= !open.is_fully_described();
         self.lost.add(&result.map_or(Lost::somewhere(open.sum.tally.counts.lost), |result| result.lost));
         if open.sum.tally.counts.received > 0 {
-            let (new, old) = (open.basis(), self.basis.unwrap_or(open.basis()));
+            let new = open.basis();
+            let old = self.basis.unwrap_or(open.basis());
             let looseness = |basis: &ClockBasis| basis.error_bound.unwrap_or(i64::MAX);
             self.basis = Some(std::cmp::max_by_key(old, new, looseness));
         }
+        self.subflows = result.map_or(Vec::new(), |result| result.subflows.clone());
         let Some(sender) = result.map(|result| &result.sender) else { return };
         if let Some(span_ns) = sender.span_ns {
             let (packets, ns) = self.sending;
@@ -125,8 +96,8 @@ impl Totals {
         self.held_ns = self.held_ns.max(sender.held_ns);
         if let Some(more) = sender.lateness {
             let sum = self.lateness.get_or_insert_default();
-            (sum.stalls, sum.stalled_ns) =
-                (sum.stalls.saturating_add(more.stalls), sum.stalled_ns.saturating_add(more.stalled_ns));
+            sum.stalls = sum.stalls.saturating_add(more.stalls);
+            sum.stalled_ns = sum.stalled_ns.saturating_add(more.stalled_ns);
             sum.max_late_ns = sum.max_late_ns.max(more.max_late_ns);
         }
     }
@@ -142,7 +113,7 @@ pub struct FlowLog {
     /// The time for which the flow should have run and didn't, and the first reason.
     pub(super) missed: Option<(i64, String)>,
     /// The worst of the stints' verdicts, and its first reason.
-    pub(super) verdict: Option<(Verdict, String)>,
+    pub(super) verdict: Option<Judgement>,
     warnings: Warnings,
     latest: Option<FlowStart>,
     totals: Totals,
@@ -150,7 +121,7 @@ pub struct FlowLog {
 }
 
 impl FlowLog {
-    /// As in its latest stint.
+    /// The flow's settings in its latest stint.
     pub fn spec(&self) -> Option<&FlowSpec> {
         self.latest.as_ref().map(|start| &start.spec)
     }
@@ -162,8 +133,10 @@ impl FlowLog {
                 // Only a damaged file has a stint without an end before the next.
                 self.open.take().inspect(|open| self.totals.add(open, None));
                 let (sum, clock_steps) = Default::default();
-                let (heard_until_ns, stint) = (stint.utc_ns, Stint::clone(stint));
-                (self.stints, self.latest) = (self.stints + 1, Some(stint.start.clone()));
+                let heard_until_ns = stint.utc_ns;
+                let stint = Stint::clone(stint);
+                self.stints += 1;
+                self.latest = Some(stint.start.clone());
                 self.open = Some(OpenStint { stint, entries: 0, clock_steps, heard_until_ns, sum, checkpoint: None });
             }
             Record::Interval(interval) => return self.add_interval(interval),
@@ -210,30 +183,38 @@ impl FlowLog {
         self.totals.add(&open, result.flows.first());
         self.delay_steps.end_stint(open.basis().error_bound);
         self.settled_until_ns = *utc_ns;
-        if self.verdict.as_ref().is_none_or(|(worst, _)| result.verdict.gravity() > worst.gravity()) {
-            self.verdict = Some((result.verdict, result.reason.clone()));
+        if self.verdict.as_ref().is_none_or(|worst| result.verdict.gravity() > worst.verdict.gravity()) {
+            self.verdict = Some(result.judgement());
         }
-        result.warnings.iter().for_each(|warning| self.warnings.add(warning));
+        for notice in result.all_notices() {
+            self.warnings.add(notice);
+        }
     }
 
     /// The flow's result, tally and warnings. `None` if it never began.
-    pub(super) fn result(&self) -> Option<(FlowResult, Tally, Vec<String>)> {
-        let (start, mut totals, mut warnings) = (self.latest.as_ref()?, self.totals.clone(), self.warnings.texts());
+    pub(super) fn result(&self) -> Option<(FlowResult, Tally, Vec<Notice>)> {
+        let start = self.latest.as_ref()?;
+        let mut totals = self.totals.clone();
+        let mut warnings = self.warnings.notices();
         self.open.iter().for_each(|open| totals.add(open, None));
         let mut flow = totals.sum.result(start, totals.basis.unwrap_or(ClockBasis::UNKNOWN));
         flow.lost = totals.lost;
-        (flow.sender.lateness, flow.sender.held_ns) = (totals.lateness, totals.held_ns);
+        flow.sender.lateness = totals.lateness;
+        flow.sender.held_ns = totals.held_ns;
         flow.sender.wire_bps =
             ratio(totals.sending.0, totals.sending.1.max(0) as u64).map(|rate| rate * 1e9 * start.wire_bits);
         // The clocks of different stints have no common origin.
         flow.receiver.span_ns = flow.receiver.span_ns.filter(|_| self.stints == 1 && !totals.is_partly_coarse);
+        // Each stint has other ports, so only its own record can give its sub-flows.
+        if self.stints == 1 {
+            flow.subflows = totals.subflows;
+        }
         if totals.is_partly_coarse {
-            warnings.push(
-                "A stint has no final account, so a percentile of delay may be off by 6% of its distance from the \
-                 median, and IPDV and spacing cover fewer packets."
-                    .into(),
-            );
+            warnings.push(Warning::StintEndMissing {}.into());
         }
         Some((flow, totals.sum.tally, warnings))
     }
 }
+
+#[doc(hidden)]
+pub use crate::compat::in_soak_log::*;

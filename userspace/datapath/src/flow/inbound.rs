@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use wirepace_core::outcome::Sent;
-use wirepace_core::probe::{Kind, PROBE_BYTES, Probe};
-use wirepace_core::record::TraceRow;
-use wirepace_core::result::EndSetup;
+use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe};
+use wirepace_core::results::outcome::Sent;
+use wirepace_core::results::record::TraceRow;
+use wirepace_core::results::result::EndSetup;
 use wirepace_core::spread::IntervalReport;
 use wirepace_core::time::{ClockMap, SECOND};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, Mode, Timestamp};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 use wirepace_core::listen::ListenSpec;
-use wirepace_core::result::EndSetup;
+use wirepace_core::results::result::EndSetup;
 use wirepace_core::trial::{Capture, Engine, Limit, Mode, Timestamp};
 use wirepace_core::{Context, Failure, Result, show};
 use wirepace_sys::cpu;

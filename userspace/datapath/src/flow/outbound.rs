@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use wirepace_core::frame::{FrameTemplate, SENT_TTL};
-use wirepace_core::outcome::Sent;
-use wirepace_core::probe::{Kind, PROBE_BYTES, Probe, pattern};
-use wirepace_core::result::EndSetup;
+use wirepace_core::packet::frame::{FrameTemplate, SENT_TTL};
+use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe, pattern};
+use wirepace_core::packet::vdif::{self, Framer};
+use wirepace_core::results::outcome::Sent;
+use wirepace_core::results::result::EndSetup;
 use wirepace_core::time::{ClockMap, Mono, Stamp};
 use wirepace_core::trial::{Engine, FlowSpec, Mode};
-use wirepace_core::vdif::{self, Framer};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::udp;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use wirepace_core::result::{EndSetup, PassedOver};
+use wirepace_core::results::result::{EndSetup, PassedOver};
 use wirepace_core::time::ClockMap;
 use wirepace_core::trial::{Mode, TimestampChoice};
 use wirepace_core::{Context, Failure, Result};
@@ -208,7 +208,7 @@ impl PortSet {
 }
 
 fn end_setup(nic: Option<&Nic>, mode: Mode, failures: Vec<(Mode, Failure)>) -> EndSetup {
-    let passed_over = |(mode, why): (Mode, Failure)| PassedOver { mode, reason: why.message, remedy: why.hint };
+    let passed_over = |(mode, why): (Mode, Failure)| PassedOver::new(mode, why);
     let interface = nic.map_or("any interface".into(), |nic| nic.link.name.clone());
     let driver = nic.and_then(|nic| Some(nic.driver.as_ref()?.name.clone()));
     EndSetup { passed_over: failures.into_iter().map(passed_over).collect(), ..EndSetup::new(mode, interface, driver) }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use socket2::Socket;
-use wirepace_core::frame::{Addressing, Encapsulation};
+use wirepace_core::packet::frame::{Addressing, Encapsulation};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::route;
 

@@ -1,6 +1,6 @@
 //! Relates a NIC's clock to this host's.
 
-use wirepace_core::clock::{ClockFit, Exchange, Steering};
+use wirepace_core::measure::clock::{ClockFit, Exchange, Steering};
 use wirepace_core::time::{ClockMap, MILLISECOND, Mono};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::nic_clock::NicClock;

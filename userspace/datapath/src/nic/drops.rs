@@ -1,7 +1,7 @@
 //! What a port's and a host's drop counters did while flows ran.
 
-use wirepace_core::ledger::SharedDrops;
-use wirepace_core::result::QueueCount;
+use wirepace_core::measure::ledger::SharedDrops;
+use wirepace_core::results::result::QueueCount;
 use wirepace_core::{Failure, Result};
 use wirepace_sys::link::Link;
 use wirepace_sys::{counters, ethtool};

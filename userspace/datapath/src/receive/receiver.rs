@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rtrb::{Consumer, Producer, RingBuffer};
-use wirepace_core::meter::{Meter, Packet, gaps_for};
-use wirepace_core::probe::{Kind, SEQUENCE_BITS, extend};
-use wirepace_core::record::TraceRow;
-use wirepace_core::tally::Block;
+use wirepace_core::measure::meter::{Meter, Packet, gaps_for};
+use wirepace_core::measure::tally::Block;
+use wirepace_core::packet::probe::{Kind, SEQUENCE_BITS, extend};
+use wirepace_core::results::record::TraceRow;
 use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND, Stamp};
 use wirepace_core::trial::{FlowSpec, Limit};
 

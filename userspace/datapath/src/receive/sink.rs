@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use wirepace_core::meter::Marks;
-use wirepace_core::probe::Probe;
+use wirepace_core::measure::meter::Marks;
+use wirepace_core::packet::probe::Probe;
 use wirepace_core::time::{Mono, Stamp};
 use wirepace_sys::ebpf::StreamRule;
 use wirepace_sys::udp;

@@ -1,8 +1,8 @@
 //! The sink for a stream from other equipment.
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
-use wirepace_core::listen::{Harvest, Heard, Ignored, ListenSpec, SourceAccount, Sources};
-use wirepace_core::probe::Probe;
+use wirepace_core::listen::{Ignored, ListenSpec, SourceInterval, SourceTotals, Sources, StreamPacket};
+use wirepace_core::packet::probe::Probe;
 use wirepace_core::time::{ClockMap, MICROSECOND, MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::Limit;
 use wirepace_sys::ebpf::StreamRule;
@@ -27,7 +27,7 @@ pub fn stream_clock() -> ClockMap {
 
 /// Orders give their own time, since a worker that is behind knows only how far it has read.
 pub enum Order {
-    Spare(Vec<Harvest>),
+    Spare(Vec<SourceInterval>),
     /// From this host's clock to the NIC's.
     Steer(ClockMap),
     /// Stop counting at this time.
@@ -43,7 +43,7 @@ pub enum Report {
         nic_stamped: bool,
     },
     Interval {
-        harvests: Vec<Harvest>,
+        harvests: Vec<SourceInterval>,
         origin: Mono,
         range: [Mono; 2],
     },
@@ -53,7 +53,7 @@ pub enum Report {
 }
 
 pub struct Totals {
-    pub accounts: Vec<SourceAccount>,
+    pub accounts: Vec<SourceTotals>,
     pub ignored: Ignored,
     /// Every packet that reached the worker.
     pub delivered: u64,
@@ -98,7 +98,7 @@ pub struct StreamReceiver {
     phase: Phase,
     /// The first arrival at any of the stream's receivers.
     origin: SharedOrigin,
-    intervals: Intervals<Vec<Harvest>>,
+    intervals: Intervals<Vec<SourceInterval>>,
     nic_clock: Option<ClockMap>,
     /// Settled by the first packet.
     uses_nic_stamps: Option<bool>,
@@ -216,8 +216,8 @@ impl StreamReceiver {
         }
     }
 
-    fn report_interval(&mut self, mut harvests: Vec<Harvest>, range: [Mono; 2]) {
-        self.sources.harvest(&mut harvests);
+    fn report_interval(&mut self, mut harvests: Vec<SourceInterval>, range: [Mono; 2]) {
+        self.sources.end_interval(&mut harvests);
         self.report(Report::Interval { harvests, origin: self.intervals.origin, range });
     }
 
@@ -271,7 +271,7 @@ impl DatagramSink for StreamReceiver {
         }
         self.latest = at;
         let Datagram { head, payload_bytes, marks, .. } = *datagram;
-        self.sources.accept(&Heard { source, head, payload_bytes, arrived: stream_clock().stamp(at), marks });
+        self.sources.accept(&StreamPacket { source, head, payload_bytes, arrived: stream_clock().stamp(at), marks });
         if self.phase == Phase::Open && matches!(self.limit, Limit::Count(count) if self.sources.numbered() >= count) {
             self.closed = at;
             self.keep_time(at);

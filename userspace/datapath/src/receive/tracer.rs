@@ -1,9 +1,9 @@
 //! Passes a row for each packet to the thread that writes the trace.
 
 use rtrb::Producer;
-use wirepace_core::meter::LossWitness;
-use wirepace_core::record::TraceRow;
-use wirepace_core::sequence::Loss;
+use wirepace_core::measure::meter::LossObserver;
+use wirepace_core::measure::sequence::Loss;
+use wirepace_core::results::record::TraceRow;
 
 /// A trace with holes would read as loss, so one that overflows ends there.
 pub(super) struct Tracer {
@@ -38,7 +38,7 @@ impl Tracer {
     }
 }
 
-impl LossWitness for Tracer {
+impl LossObserver for Tracer {
     fn lost(&mut self, loss: Loss) {
         self.add(|| TraceRow::Lost(loss.first, loss.packets));
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rtrb::{Consumer, Producer, RingBuffer};
-use wirepace_core::outcome::{LEAST_HOLD_NS, Sent};
-use wirepace_core::pacer::Pacer;
-use wirepace_core::probe::Kind;
+use wirepace_core::packet::probe::Kind;
+use wirepace_core::packet::vdif::Framer;
+use wirepace_core::results::outcome::{LEAST_HOLD_NS, Sent};
 use wirepace_core::time::{ClockMap, MICROSECOND, MILLISECOND, Mono, SECOND, Stamp};
+use wirepace_core::trial::pacer::Pacer;
 use wirepace_core::trial::{FlowSpec, Pattern};
-use wirepace_core::vdif::Framer;
 
 use super::transmit::Transmit;
 use crate::worker::Wake;

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use wirepace_core::probe::Kind;
+use wirepace_core::packet::probe::Kind;
+use wirepace_core::packet::vdif::Framer;
 use wirepace_core::time::Stamp;
-use wirepace_core::vdif::Framer;
 use wirepace_sys::xsk::Flushed;
 
 /// An engine's way out for one flow.

@@ -3,11 +3,11 @@
 use std::io;
 
 use socket2::Socket;
-use wirepace_core::meter::Marks;
-use wirepace_core::probe::{PROBE_BYTES, Probe, matches_pattern};
+use wirepace_core::measure::meter::Marks;
+use wirepace_core::packet::probe::{PROBE_BYTES, Probe, matches_pattern};
+use wirepace_core::packet::vdif;
 use wirepace_core::time::Mono;
 use wirepace_core::trial::{Capture, FlowSpec, Mode};
-use wirepace_core::vdif;
 use wirepace_sys::udp;
 
 use crate::clock::WallClock;

@@ -3,11 +3,11 @@
 use std::io;
 
 use socket2::Socket;
-use wirepace_core::outcome::Sent;
-use wirepace_core::probe::{Kind, PROBE_BYTES, Probe, pattern};
+use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe, pattern};
+use wirepace_core::packet::vdif::Framer;
+use wirepace_core::results::outcome::Sent;
 use wirepace_core::time::{ClockMap, MILLISECOND, Stamp};
 use wirepace_core::trial::{FlowSpec, Mode};
-use wirepace_core::vdif::Framer;
 use wirepace_sys::udp;
 use wirepace_sys::xsk::Flushed;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use wirepace_core::result::{Usage, ratio};
+use wirepace_core::results::result::{Usage, ratio};
 use wirepace_core::time::Mono;
 use wirepace_sys::counters::{self, CpuTime};
 

@@ -3,10 +3,10 @@
 //! Nearly every frame follows on from the one before. It is then compared with that one, which is a fraction of the
 //! work of parsing it, and passed on as part of a run.
 
-use wirepace_core::meter::Marks;
-use wirepace_core::probe::{PROBE_BYTES, Probe, matches_pattern};
+use wirepace_core::measure::meter::Marks;
+use wirepace_core::packet::probe::{PROBE_BYTES, Probe, matches_pattern};
+use wirepace_core::packet::vdif;
 use wirepace_core::time::{Mono, Stamp};
-use wirepace_core::vdif;
 use wirepace_sys::ebpf::{HEAD_BYTES, NOTE_BYTES, Note};
 use wirepace_sys::xsk;
 

@@ -2,10 +2,10 @@
 
 use std::io;
 
-use wirepace_core::frame::FrameTemplate;
-use wirepace_core::probe::{Kind, Probe};
+use wirepace_core::packet::frame::FrameTemplate;
+use wirepace_core::packet::probe::{Kind, Probe};
+use wirepace_core::packet::vdif::Framer;
 use wirepace_core::time::{Mono, Stamp};
-use wirepace_core::vdif::Framer;
 use wirepace_core::{Failure, Result};
 use wirepace_sys::xsk::{Flushed, Kick, Layout, Queue, Socket};
 

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::thread;
 
-use wirepace_core::probe::pattern;
+use wirepace_core::packet::probe::pattern;
 use wirepace_core::trial::Mode;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::ebpf::QUEUES;

@@ -3,8 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::probe::SERVER_PORT;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::internal::require_capabilities;

@@ -16,7 +16,7 @@ use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use wirepace_core::record::Interval;
+use wirepace_core::results::record::Interval;
 use wirepace_core::{Failure, Result};
 use wirepace_datapath::Datapath;
 pub use wirepace_datapath::HostOptions;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use blake2::{Blake2s256, Digest};
 use crossbeam_channel::{Receiver, Sender};
 use socket2::Socket;
-use wirepace_core::probe::{Kind, PROBE_BYTES, Probe};
+use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe};
 use wirepace_core::time::Stamp;
 use wirepace_core::{Context, Result};
 use wirepace_sys::udp::{self, Datagram};

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tracing::{info, warn};
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::probe::LARGEST_PAYLOAD;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::packet::probe::LARGEST_PAYLOAD;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::trial::{Limit, MOST_SUBFLOWS_IN_TRIAL, check_interval};
 use wirepace_core::{Failure, Result, show};

@@ -8,10 +8,10 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, Sender};
 use socket2::{SockAddr, Socket};
-use wirepace_core::clock::{ClockFit, Exchange};
-use wirepace_core::path_size::SizeSearch;
-use wirepace_core::probe::{Kind, PROBE_BYTES, Probe};
+use wirepace_core::measure::clock::{ClockFit, Exchange};
+use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe};
 use wirepace_core::time::{MICROSECOND, MILLISECOND, Mono, SECOND, Stamp};
+use wirepace_core::trial::path_size::SizeSearch;
 use wirepace_core::{Failure, Result};
 use wirepace_sys::{clock, udp};
 

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use tracing::{Span, info};
-use wirepace_core::outcome::{Drained, Sent};
-use wirepace_core::result::ClockBasis;
+use wirepace_core::results::outcome::{Drained, Sent};
+use wirepace_core::results::result::ClockBasis;
 use wirepace_core::soak::journal::Journal;
 use wirepace_core::spread::merge_drained;
 use wirepace_core::time::{ClockMap, MICROSECOND, MILLISECOND, Mono, SECOND};

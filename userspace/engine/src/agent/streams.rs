@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use socket2::{Domain, Socket, Type};
-use wirepace_core::frame::SENT_TTL;
-use wirepace_core::probe::pattern;
-use wirepace_core::tcp::{Info, Sample, TcpSpec};
+use wirepace_core::packet::frame::SENT_TTL;
+use wirepace_core::packet::probe::pattern;
+use wirepace_core::results::tcp::{Info, Sample};
 use wirepace_core::time::{MICROSECOND, Mono, SECOND};
-use wirepace_core::trial::Direction;
+use wirepace_core::trial::{Direction, TcpSpec};
 use wirepace_core::{Context as _, Failure, Result, show};
 use wirepace_datapath::Nic;
 use wirepace_datapath::internal::SHORTEST_FOR_SHARES_NS;

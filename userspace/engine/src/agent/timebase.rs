@@ -1,7 +1,7 @@
 //! How a receiver turns its own clock, and its NIC's, into the sender's.
 
-use wirepace_core::clock::{ClockFit, ClockSource, Steering};
-use wirepace_core::result::ClockBasis;
+use wirepace_core::measure::clock::{ClockFit, ClockSource, Steering};
+use wirepace_core::results::result::ClockBasis;
 use wirepace_core::time::{ClockMap, MICROSECOND, Mono};
 use wirepace_core::trial::ClockChoice;
 use wirepace_core::{Failure, Result, show};
@@ -174,7 +174,7 @@ fn claimed_relation(
 
 #[cfg(test)]
 mod tests {
-    use wirepace_core::clock::Exchange;
+    use wirepace_core::measure::clock::Exchange;
     use wirepace_core::time::MILLISECOND;
 
     use super::*;

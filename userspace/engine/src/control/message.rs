@@ -8,14 +8,14 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use wirepace_core::Failure;
 use wirepace_core::host::HostRecord;
-use wirepace_core::incident::Stretch;
-use wirepace_core::ledger::SharedDrops;
-use wirepace_core::outcome::{Drained, Sent, WayOutcome};
-use wirepace_core::record::TraceRow;
-use wirepace_core::result::{EndSetup, Usage};
-use wirepace_core::tally::Tally;
-use wirepace_core::tcp::{Sample, TcpSpec};
-use wirepace_core::trial::{Capture, ClockChoice, FlowSpec, Timestamp};
+use wirepace_core::measure::incident::IntervalIncidents;
+use wirepace_core::measure::ledger::SharedDrops;
+use wirepace_core::measure::tally::Tally;
+use wirepace_core::results::outcome::{DirectionOutcome, Drained, Sent};
+use wirepace_core::results::record::TraceRow;
+use wirepace_core::results::result::{EndSetup, Usage};
+use wirepace_core::results::tcp::Sample;
+use wirepace_core::trial::{Capture, ClockChoice, FlowSpec, TcpSpec, Timestamp};
 
 use super::stint::{Collect, Collected, Entrust};
 
@@ -160,7 +160,7 @@ pub enum Event {
         tally: Box<Tally>,
         /// Only a stint has a use for it, within the agent.
         #[serde(skip)]
-        stretch: Stretch,
+        stretch: IntervalIncidents,
     },
     Trace {
         leg: usize,
@@ -233,10 +233,10 @@ pub struct HostAccount {
 }
 
 impl HostAccount {
-    pub fn way_to(&self, receiver: &Self) -> WayOutcome {
+    pub fn way_to(&self, receiver: &Self) -> DirectionOutcome {
         let (from, to) = (self.sending, receiver.receiving);
         let hosts = from.drops.hosts.saturating_add(to.drops.hosts);
-        WayOutcome { shared: SharedDrops { hosts, ..to.drops }, sender: from.usage, receiver: to.usage }
+        DirectionOutcome { shared: SharedDrops { hosts, ..to.drops }, sender: from.usage, receiver: to.usage }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use wirepace_core::host::HostRecord;
-use wirepace_core::outcome::{Drained, Sent};
-use wirepace_core::result::ClockBasis;
+use wirepace_core::measure::tally::Tally;
+use wirepace_core::results::outcome::{Drained, Sent};
+use wirepace_core::results::result::ClockBasis;
 use wirepace_core::soak::journal::{Allowance, Entry};
-use wirepace_core::tally::Tally;
 use wirepace_core::time::Stamp;
 
 use super::message::{HostAccount, Ticket};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crossbeam_channel::select;
 use wirepace_core::host::Hosts;
-use wirepace_core::record::Record;
+use wirepace_core::results::record::Record;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::Direction;
 use wirepace_core::{Failure, Result};

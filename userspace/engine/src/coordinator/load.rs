@@ -3,14 +3,14 @@
 use std::time::SystemTime;
 
 use wirepace_core::Failure;
-use wirepace_core::ledger::SharedDrops;
-use wirepace_core::outcome::{Drained, FlowOutcome, Sent, TrialOutcome, WayOutcome};
-use wirepace_core::record::{Interval, Record, utc};
-use wirepace_core::result::TrialResult;
+use wirepace_core::measure::ledger::SharedDrops;
+use wirepace_core::results::outcome::{DirectionOutcome, Drained, FlowOutcome, Sent, TrialOutcome};
+use wirepace_core::results::record::{Interval, Record};
+use wirepace_core::results::result::TrialResult;
+use wirepace_core::results::verdict::Ending;
 use wirepace_core::spread::{merge_drained, merge_sent};
-use wirepace_core::time::Mono;
+use wirepace_core::time::{Mono, utc};
 use wirepace_core::trial::Pattern;
-use wirepace_core::verdict::Ending;
 
 use super::Observer;
 use super::ends::{End, Ends};
@@ -223,7 +223,7 @@ impl Load<'_> {
         let (mut forward, mut reverse) = (near.way_to(&far), far.way_to(&near));
         if self.ready.legs.iter().any(ReadyLeg::is_reply) {
             // A round trip can lose a packet either way.
-            let total = |way: &WayOutcome| way.shared.hosts.saturating_add(way.shared.nic);
+            let total = |way: &DirectionOutcome| way.shared.hosts.saturating_add(way.shared.nic);
             let shared =
                 SharedDrops { hosts: total(&forward).saturating_add(total(&reverse)), ..SharedDrops::default() };
             (forward.shared, reverse.shared) = (shared, shared);

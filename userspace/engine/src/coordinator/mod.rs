@@ -12,13 +12,12 @@ mod warm_up;
 
 use std::net::IpAddr;
 
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::record::{Record, TraceRow};
-use wirepace_core::result::TrialResult;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::results::result::TrialResult;
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::spread::WarmUpHistory;
-use wirepace_core::tcp::TcpSpec;
-use wirepace_core::trial::{ClockChoice, Direction, Engine, PathFacts, TrialSpec};
-use wirepace_core::verdict::Verdict;
+use wirepace_core::trial::{ClockChoice, Direction, Engine, PathFacts, TcpSpec, TrialSpec};
 use wirepace_core::{Failure, Result};
 
 use crate::agent::HostOptions;

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 
-use wirepace_core::record::Record;
+use wirepace_core::results::record::Record;
 use wirepace_core::{Failure, Result};
 
 use super::Observer;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::record::{FlowStart, Record};
-use wirepace_core::result::EndSetup;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::record::{FlowStart, Record};
+use wirepace_core::results::result::EndSetup;
 use wirepace_core::spread::split;
 use wirepace_core::time::{MILLISECOND, SECOND};
 use wirepace_core::trial::{ClockChoice, FlowSpec, Mode, Pattern, TrialSpec};

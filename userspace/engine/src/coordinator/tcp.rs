@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::time::SystemTime;
 
-use wirepace_core::record::{Record, utc};
-use wirepace_core::result::TrialResult;
-use wirepace_core::tcp::{self, Sample, Stream, TcpSpec};
-use wirepace_core::time::Mono;
-use wirepace_core::verdict::Ending;
+use wirepace_core::results::record::Record;
+use wirepace_core::results::result::TrialResult;
+use wirepace_core::results::tcp::{self, Sample, Stream};
+use wirepace_core::results::verdict::Ending;
+use wirepace_core::time::{Mono, utc};
+use wirepace_core::trial::TcpSpec;
 use wirepace_core::{Failure, Result};
 
 use super::Observer;

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use wirepace_core::probe::SERVER_PORT;
+use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::{Context, Result};
 use wirepace_datapath::internal::{choose_cpus, require_capabilities};
 use wirepace_sys::link::{Link, add_veth_pair_with_queues};

@@ -1,11 +1,11 @@
 //! Settles `--spread auto` and `--capture auto` before a trial's timing starts, by warm-up trials where need be.
 
-use wirepace_core::outcome::TrialOutcome;
-use wirepace_core::record::{Record, TraceRow};
-use wirepace_core::result::{EndSetup, TrialResult};
+use wirepace_core::results::outcome::TrialOutcome;
+use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::results::result::{EndSetup, TrialResult};
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::spread::{Choice, Decision, Options, Search, is_light, warm_up_flow, worker_load};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, MOST_SUBFLOWS, MOST_SUBFLOWS_IN_TRIAL, Mode, TrialSpec};
-use wirepace_core::verdict::Verdict;
 use wirepace_core::{Failure, Result, show};
 
 use super::ends::{End, interrupted};

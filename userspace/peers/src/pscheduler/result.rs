@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use wirepace_core::record::Record;
-use wirepace_core::result::{FlowResult, TrialResult};
-use wirepace_core::verdict::Verdict;
+use wirepace_core::results::record::Record;
+use wirepace_core::results::result::{FlowResult, TrialResult};
+use wirepace_core::results::verdict::Verdict;
 
 use super::spec::Kind;
 

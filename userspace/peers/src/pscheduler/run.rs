@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use wirepace_core::record::Record;
+use wirepace_core::results::record::Record;
 use wirepace_core::{Context, Failure, Result};
 
 use super::result::{failure, figures, success};

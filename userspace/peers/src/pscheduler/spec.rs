@@ -2,7 +2,7 @@
 
 use jiff::{Span, SpanRelativeTo};
 use serde_json::{Map, Value};
-use wirepace_core::probe::{LARGEST_PAYLOAD, PROBE_BYTES, SERVER_PORT};
+use wirepace_core::packet::probe::{LARGEST_PAYLOAD, PROBE_BYTES, SERVER_PORT};
 use wirepace_core::time::{MILLISECOND, SECOND};
 use wirepace_core::trial::{LONGEST_WAIT_NS, MOST_FLOWS};
 use wirepace_core::units::LONGEST_DURATION_NS;

@@ -1,6 +1,6 @@
 //! The client's commands to a responder.
 
-use wirepace_core::record::{Record, TraceRow};
+use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::time::{SECOND, Stamp};
 use wirepace_core::{Failure, Result};
 use wirepace_engine::coordinator::Observer;

@@ -2,14 +2,14 @@
 
 use std::io;
 
-use wirepace_core::outcome::{Drained, FlowOutcome, Sent};
-use wirepace_core::probe::{PROBE_BYTES, Probe};
-use wirepace_core::record::{Interval, Record};
-use wirepace_core::result::{ClockBasis, TrialResult};
-use wirepace_core::tally::Counts;
+use wirepace_core::measure::tally::Counts;
+use wirepace_core::packet::probe::{PROBE_BYTES, Probe};
+use wirepace_core::results::outcome::{Drained, FlowOutcome, Sent};
+use wirepace_core::results::record::{Interval, Record};
+use wirepace_core::results::result::{ClockBasis, TrialResult};
+use wirepace_core::results::verdict::{Ending, Verdict};
 use wirepace_core::time::{SECOND, Stamp};
 use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
-use wirepace_core::verdict::{Ending, Verdict};
 use wirepace_core::{Context, Failure, Result, show};
 use wirepace_datapath::internal::{DropCounters, Payload, send_from_this_thread};
 use wirepace_datapath::{Nic, now};

@@ -3,26 +3,30 @@
 use std::time::Duration;
 
 use wirepace_core::experiment::{Common, Experiment, Step};
+use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::Direction;
-use wirepace_core::verdict::Verdict;
 use wirepace_core::{Failure, Result};
 use wirepace_peers::peer::{Echo, Peer};
 use wirepace_peers::{stamp, udpmon};
 
-use super::Arguments;
+use super::arguments::Arguments;
 use crate::commands::run::protocol::destination;
 use crate::console::Console;
 use crate::experiment::conduct_by;
 
 /// A reflector's reply is always the size of the request.
 pub fn to_stamp(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    arguments.peer.allow_only("sizes frame-sizes hops", &arguments.common.engines)?;
+    arguments.peer.allow_only("sizes frame-sizes hops", &arguments.common.engines, console.syntax())?;
     run::<stamp::Sender>(arguments, stamp::PORT, console)
 }
 
 pub fn to_udpmon(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    arguments.peer.allow_only("sizes frame-sizes hops request-size reply-size", &arguments.common.engines)?;
+    arguments.peer.allow_only(
+        "sizes frame-sizes hops request-size reply-size",
+        &arguments.common.engines,
+        console.syntax(),
+    )?;
     run::<udpmon::Client>(arguments, udpmon::PORT, console)
 }
 

@@ -1,14 +1,14 @@
 //! `wirepace run --protocol udpmon`.
 
-use wirepace_core::result::TrialResult;
+use wirepace_core::results::result::TrialResult;
 use wirepace_core::trial::{Direction, FlowSpec};
 use wirepace_core::units::Rate;
 use wirepace_core::{Failure, Result};
 use wirepace_peers::peer::Peer;
 use wirepace_peers::udpmon::{Client, PORT};
 
+use super::arguments::{Arguments, USUAL_LIMIT};
 use super::protocol::{Protocol, destination};
-use super::{Arguments, USUAL_LIMIT};
 use crate::console::Console;
 
 pub fn run(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result<()> {
@@ -16,7 +16,11 @@ pub fn run(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result<(
         return Err(Failure::input("a STAMP reflector counts nothing, so it can't take a stream")
             .hint("use `wirepace latency --protocol stamp`"));
     }
-    arguments.peer.allow_only("rate spacing poisson burst burst-period catch-up max-loss", &arguments.engines)?;
+    arguments.peer.allow_only(
+        "rate spacing poisson burst burst-period catch-up max-loss",
+        &arguments.engines,
+        console.syntax(),
+    )?;
     let settings = arguments.engines.settings()?;
     let to = destination(&arguments.target, &arguments.host, PORT, settings.dscp)?;
     console.open_files(&arguments.output, None, None)?;
@@ -28,7 +32,7 @@ pub fn run(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result<(
     let limit = arguments.limit.limit().unwrap_or(USUAL_LIMIT);
     let result =
         peer.stream(&FlowSpec::new(Direction::Forward, payload_bytes, pattern, limit, settings), &path, console)?;
-    console.judge(arguments.thresholds.thresholds(), &at_worst(result));
+    console.judge(arguments.thresholds.thresholds(), &at_worst(result))?;
     Ok(())
 }
 

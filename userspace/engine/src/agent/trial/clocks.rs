@@ -1,7 +1,7 @@
 //! Keeps a trial's receivers on their senders' clocks, and says how far that can be trusted.
 
-use wirepace_core::clock::{ClockSource, Steering};
-use wirepace_core::result::ClockBasis;
+use wirepace_core::measure::clock::{ClockSource, Steering};
+use wirepace_core::results::result::ClockBasis;
 use wirepace_core::show;
 use wirepace_core::time::{ClockMap, Mono, SECOND};
 use wirepace_core::trial::{Timestamp, TimestampChoice};

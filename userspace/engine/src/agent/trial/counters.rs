@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use wirepace_core::Result;
-use wirepace_core::result::Usage;
+use wirepace_core::results::result::Usage;
 use wirepace_core::time::SECOND;
 use wirepace_datapath::Nic;
 use wirepace_datapath::internal::{DropCounters, EffortSample, Worker};

@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::outcome::Sent;
-use wirepace_core::result::{ClockBasis, EndSetup};
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::outcome::Sent;
+use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{ClockChoice, FlowSpec, Pattern};
 use wirepace_core::{Failure, Result};

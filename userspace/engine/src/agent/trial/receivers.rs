@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use wirepace_core::outcome::{Drained, Fates};
-use wirepace_core::record::Interval;
-use wirepace_core::result::{ClockBasis, EndSetup};
+use wirepace_core::results::outcome::{Drained, Fates};
+use wirepace_core::results::record::Interval;
+use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::spread::{IntervalMerger, IntervalReport};
 use wirepace_core::trial::{Capture, Timestamp, TimestampChoice};
 use wirepace_core::{Failure, Result, show};

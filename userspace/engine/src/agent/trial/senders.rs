@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use wirepace_core::result::{EndSetup, per_second};
+use wirepace_core::results::result::{EndSetup, per_second};
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::Pattern;
 use wirepace_core::{Result, show};

@@ -1,14 +1,14 @@
 //! Puts the two agents' last words on a stint together.
 
-use wirepace_core::event::{Event, EventKind};
 use wirepace_core::host::Hosts;
-use wirepace_core::outcome::{FlowOutcome, Sent, TrialOutcome, WayOutcome};
-use wirepace_core::record::{Interval, Record};
-use wirepace_core::soak::log::{Checkpoint, OpenStint, Stint, StintEnd};
+use wirepace_core::measure::event::{Event, EventKind};
+use wirepace_core::measure::tally::Tally;
+use wirepace_core::results::outcome::{DirectionOutcome, FlowOutcome, Sent, TrialOutcome};
+use wirepace_core::results::record::{Checkpoint, Interval, Record, Stint, StintEnd};
+use wirepace_core::results::verdict::{Ending, Verdict};
+use wirepace_core::soak::log::OpenStint;
 use wirepace_core::spread::merge_sent;
-use wirepace_core::tally::Tally;
 use wirepace_core::time::SECOND;
-use wirepace_core::verdict::{Ending, Verdict};
 
 use crate::control::stint::Closing;
 
@@ -89,7 +89,7 @@ pub fn end(open: &OpenStint, accounts: Accounts, offset_ns: i64) -> (StintEnd, O
     let outcome = TrialOutcome {
         flows: vec![flow],
         forward: sender.account.way_to(&receiver.account),
-        reverse: WayOutcome::default(),
+        reverse: DirectionOutcome::default(),
         ending: if is_whole { Ending::Completed } else { Ending::Interrupted },
         warnings: [stint.warnings.clone(), sender.warnings, receiver.warnings].concat(),
     };

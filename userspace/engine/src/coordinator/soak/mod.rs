@@ -10,9 +10,9 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
-use wirepace_core::record::{Record, TraceRow};
-use wirepace_core::soak::check::Findings;
-use wirepace_core::soak::plan::{Plan, PlannedFlow};
+use wirepace_core::plan::{Plan, PlannedFlow};
+use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::soak::check::CheckResult;
 use wirepace_core::soak::timeline::{Conclusion, Timeline};
 use wirepace_core::time::SECOND;
 use wirepace_core::{Failure, Result};
@@ -121,7 +121,7 @@ fn in_parallel<I: Send, T: Send>(
 }
 
 /// Sets every flow up, all at once and with no load.
-pub fn check(plan: &Plan, routes: &[Route], observer: &mut dyn Observer) -> Result<Findings> {
+pub fn check(plan: &Plan, routes: &[Route], observer: &mut dyn Observer) -> Result<CheckResult> {
     preparation::all(plan, routes, Purpose::Check, observer).map(|(_, findings)| findings)
 }
 

@@ -1,9 +1,9 @@
 //! Sets a soak's flows up as far as the first packet of load, and says what stands in their way.
 
-use wirepace_core::frame::Encapsulation;
-use wirepace_core::record::FlowStart;
-use wirepace_core::soak::check::{CheckedFlow, Findings, overloads};
-use wirepace_core::soak::plan::{Plan, PlannedFlow};
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::plan::{Plan, PlannedFlow};
+use wirepace_core::results::record::FlowStart;
+use wirepace_core::soak::check::{CheckResult, CheckedFlow, overloads};
 use wirepace_core::trial::{Direction, FlowSpec, Limit, TrialSpec};
 use wirepace_core::{Failure, Result};
 
@@ -70,7 +70,7 @@ pub(super) fn all(
     routes: &[Route],
     purpose: Purpose<'_>,
     observer: &mut dyn Observer,
-) -> Result<(Vec<Option<Prepared>>, Findings)> {
+) -> Result<(Vec<Option<Prepared>>, CheckResult)> {
     let prepare = |number: usize, route: &Route, mut voice: Voice<'_>| {
         // A host that is down may come back, and a name that is wrong won't.
         let is_down = |remote: &Remote| remote.addresses().is_ok() && remote.dial().is_err();
@@ -98,6 +98,7 @@ pub(super) fn all(
         error: outcome.as_ref().err().map(|(why, _)| why.clone()),
         unreachable: matches!(outcome, Err((_, true))),
     };
-    let findings = Findings { flows: plan.flows.iter().zip(&outcomes).map(checked).collect(), warnings };
+    let findings =
+        CheckResult { flows: plan.flows.iter().zip(&outcomes).map(checked).collect(), warnings, notices: Vec::new() };
     Ok((outcomes.into_iter().map(std::result::Result::ok).collect(), findings))
 }

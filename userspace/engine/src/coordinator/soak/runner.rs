@@ -1,10 +1,10 @@
 //! Keeps one flow of a soak going: starts each stint, copies its journal, and books the time in between.
 
-use wirepace_core::event::{Event, EventKind};
-use wirepace_core::record::Record;
+use wirepace_core::measure::event::{Event, EventKind};
+use wirepace_core::plan::{Plan, PlannedFlow, Slot};
+use wirepace_core::results::record::{Checkpoint, Record, Stint};
 use wirepace_core::soak::journal::Entry;
-use wirepace_core::soak::log::{Checkpoint, FlowLog, Stint};
-use wirepace_core::soak::plan::{Plan, PlannedFlow, Slot};
+use wirepace_core::soak::log::FlowLog;
 use wirepace_core::time::{MILLISECOND, SECOND};
 use wirepace_core::{Result, show};
 use wirepace_sys::clock::wall;
@@ -112,7 +112,16 @@ impl Runner<'_> {
         let (start, encapsulation, warnings) =
             (prepared.start.clone(), prepared.encapsulation, prepared.warnings.clone());
         let (flow, until_utc_ns) = (self.flow.name.clone(), slot.end_ns);
-        let stint = Stint { flow, ticket: hex::encode(ticket), utc_ns, until_utc_ns, encapsulation, start, warnings };
+        let stint = Stint {
+            flow,
+            ticket: hex::encode(ticket),
+            utc_ns,
+            until_utc_ns,
+            encapsulation,
+            start,
+            warnings,
+            notices: Vec::new(),
+        };
         self.emit(Record::Stint(Box::new(stint)));
         // A flow that isn't in the file could never be collected or stopped.
         self.voice.send(None);

@@ -1,0 +1,221 @@
+//! The one stream of records behind the live display, the result file and the JSON document.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::result::{ClockBasis, EndSetup, TrialResult};
+use super::tcp_stream::TcpInterval;
+use crate::findings::{Failure, Level, Notice};
+use crate::measure::distribution::{Distribution, Stats};
+use crate::measure::event::Event;
+use crate::measure::tally::{Histograms, Tally};
+use crate::packet::frame::Encapsulation;
+use crate::plan::Plan;
+use crate::trial::{FlowSpec, TcpSpec};
+
+/// The version of the JSON document and of the result file.
+pub const SCHEMA: u32 = 1;
+/// An interval keeps eight bins for each doubling of the distance from its median delay.
+const INTERVAL_BIN_BITS: u32 = 3;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "record", rename_all = "snake_case")]
+pub enum Record {
+    Header(Header),
+    /// Something that is being waited for or worked round.
+    Note {
+        text: String,
+    },
+    /// The code and figures of the `Note` just before it.
+    Notice(Box<Notice>),
+    /// A trial's engines are proven and its load is about to start.
+    Start {
+        trial: usize,
+        utc: String,
+        flows: Vec<FlowStart>,
+    },
+    Interval(Box<Interval>),
+    /// A soak's plan, with its start fixed. It takes the place of `Start`.
+    Plan(Box<Plan>),
+    Stint(Box<Stint>),
+    Checkpoint(Box<Checkpoint>),
+    StintEnd(Box<StintEnd>),
+    /// Something on a soak's timeline.
+    Event(Event),
+    TcpStart {
+        trial: usize,
+        utc: String,
+        spec: TcpSpec,
+    },
+    TcpInterval(TcpInterval),
+    /// A flow's distributions at full resolution.
+    Histograms {
+        trial: usize,
+        flow: String,
+        histograms: Box<Histograms<Option<Distribution>>>,
+    },
+    Result {
+        trial: usize,
+        result: TrialResult,
+    },
+    /// The last record.
+    End {
+        summary: Map<String, Value>,
+        error: Option<Failure>,
+    },
+}
+
+impl Record {
+    /// The values of the `record` key. A reader skips any other, which a later version wrote.
+    pub const KINDS: &[&str] = &[
+        "header",
+        "note",
+        "notice",
+        "start",
+        "interval",
+        "plan",
+        "stint",
+        "checkpoint",
+        "stint_end",
+        "event",
+        "tcp_start",
+        "tcp_interval",
+        "histograms",
+        "result",
+        "end",
+    ];
+
+    /// A note's two records: its sentence, which is all that older readers know, and then its code and figures.
+    pub fn of_note(note: impl Into<Notice>) -> [Self; 2] {
+        let notice = Notice { level: Level::Note, ..note.into() };
+        [Self::Note { text: notice.sentence() }, Self::Notice(Box::new(notice))]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Header {
+    pub schema: u32,
+    pub command: String,
+    pub version: String,
+    pub arguments: Vec<String>,
+    pub started_utc: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FlowStart {
+    pub spec: FlowSpec,
+    pub frame_bytes: u32,
+    pub wire_bits: f64,
+    pub sender: EndSetup,
+    /// `None` if it is another tool.
+    pub receiver: Option<EndSetup>,
+    /// The near end's port for each sub-flow, if there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub local_ports: Vec<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Interval {
+    pub trial: usize,
+    pub flow: String,
+    /// The interval's start, counted from the flow's first arrival.
+    pub start_ns: i64,
+    pub end_ns: i64,
+    /// In a soak, when the interval began, in ns since 1970 on the coordinator's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub utc_ns: Option<i64>,
+    pub received: u64,
+    /// Losses that became final in this interval.
+    pub lost: u64,
+    pub loss_periods: Option<u64>,
+    pub corrupt: Option<u64>,
+    pub duplicates: u64,
+    pub reordered: u64,
+    pub reorder_extent_max: Option<u64>,
+    pub too_late: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub past_deadline: Option<u64>,
+    pub wire_bps: Option<f64>,
+    pub delay_ns: Option<Stats>,
+    /// The delays in coarse bins: the middle of each, and its count.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub delay_bins: Vec<(i64, u64)>,
+    pub jitter_rfc3550_ns: Option<f64>,
+}
+
+impl Interval {
+    pub fn new(trial: usize, flow: &FlowSpec, wire_bits: f64, [start_ns, end_ns]: [i64; 2], tally: &Tally) -> Self {
+        let Tally { counts, histograms } = tally;
+        let length_ns = end_ns.saturating_sub(start_ns);
+        Self {
+            trial,
+            flow: flow.name.clone(),
+            start_ns,
+            end_ns,
+            utc_ns: None,
+            received: counts.received,
+            lost: counts.lost,
+            loss_periods: tally.loss_periods(),
+            corrupt: flow.settings.verify.then_some(counts.corrupt),
+            duplicates: counts.duplicates,
+            reordered: counts.reordered,
+            reorder_extent_max: tally.reorder_extent_max(),
+            too_late: counts.too_late,
+            past_deadline: flow.settings.deadline_ns.map(|_| counts.past_deadline),
+            wire_bps: (length_ns > 0).then(|| counts.received as f64 * wire_bits * 1e9 / length_ns as f64),
+            delay_ns: histograms.delay_ns.as_ref().map(Distribution::stats),
+            delay_bins: histograms
+                .delay_ns
+                .as_ref()
+                .map_or_else(Vec::new, |delay| delay.coarsened(INTERVAL_BIN_BITS).bins),
+            jitter_rfc3550_ns: counts.jitter_ns,
+        }
+    }
+}
+
+/// One packet of a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TraceRow {
+    /// The sequence number, the send time, and the delay.
+    #[serde(rename = "r")]
+    Received(u64, i64, i64),
+    #[serde(rename = "c")]
+    Corrupt(u64, i64, i64),
+    /// The first sequence number, and how many.
+    #[serde(rename = "l")]
+    Lost(u64, u64),
+}
+
+/// An unbroken run of one flow, which its two agents carry on by themselves.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Stint {
+    pub flow: String,
+    /// What the agents know it by, in hexadecimal.
+    pub ticket: String,
+    pub utc_ns: i64,
+    pub until_utc_ns: i64,
+    pub encapsulation: Encapsulation,
+    pub start: FlowStart,
+    /// The warnings from the stint's set-up.
+    pub warnings: Vec<String>,
+    /// `warnings` with their codes. Release 0.1.0 stored none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<Notice>,
+}
+
+/// The distributions of the flow's current stint so far. Each replaces the one before.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Checkpoint {
+    pub flow: String,
+    pub tally: Tally,
+    pub basis: ClockBasis,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StintEnd {
+    pub flow: String,
+    /// The time up to which the flow was measured.
+    pub utc_ns: i64,
+    pub result: TrialResult,
+}

@@ -1,0 +1,272 @@
+//! One flow's set-up and results as text.
+
+use wirepace_core::measure::clock::ClockSource;
+use wirepace_core::measure::distribution::Stats;
+use wirepace_core::results::record::{FlowStart, Interval};
+use wirepace_core::results::result::{Delay, EndSetup, FlowResult, SubflowResult};
+use wirepace_core::show::{self, count, counted, percent};
+use wirepace_core::trial::{Limit, Pattern};
+
+use super::histogram;
+use super::table::{indented, or_dash, table};
+
+pub fn ns(value: i64) -> String {
+    show::ns(value as f64)
+}
+
+pub fn plan(start: &FlowStart) -> String {
+    let spec = &start.spec;
+    let rate = |gap_ns: f64| show::bps(start.wire_bits * 1e9 / gap_ns);
+    let pace = match spec.pattern {
+        Pattern::Paced { gap_ns } => format!("at {}, one every {}", rate(gap_ns), show::ns(gap_ns)),
+        Pattern::Poisson { gap_ns } => format!("at random times, averaging {}", rate(gap_ns)),
+        Pattern::Burst { gap_ns, packets, period_ns } => {
+            let within = if gap_ns > 0.0 { format!("at {}", rate(gap_ns)) } else { "back to back".into() };
+            format!("in bursts of {packets} {within}, every {}", show::ns(period_ns))
+        }
+        Pattern::Max => "as fast as possible".into(),
+        Pattern::Request | Pattern::Reply => "one at a time, each answered".into(),
+    };
+    let limit = match spec.limit {
+        Limit::TimeNs(time) => format!("for {}", ns(time)),
+        Limit::Count(packets) => format!("{} in all", count(packets)),
+    };
+    let vdif = spec
+        .vdif
+        .map(|vdif| format!(", with {} of VDIF samples", show::bps(vdif.sample_bps as f64)))
+        .unwrap_or_default();
+    let spread =
+        if spec.subflows() > 1 { format!(", spread over {} sub-flows", spec.subflows()) } else { String::new() };
+    format!("{}-byte frames ({} of payload) {pace}, {limit}{vdif}{spread}", start.frame_bytes, spec.payload_bytes)
+}
+
+/// The CPUs of an end's workers, as a list.
+pub fn cpus(end: &EndSetup) -> Option<String> {
+    if end.cpus.is_empty() { end.cpu.map(|cpu| cpu.to_string()) } else { Some(show::cpus(&end.cpus)) }
+}
+
+/// How many of a spread flow's sub-flows lost packets, and the worst of them.
+fn subflows(all: &[SubflowResult]) -> Option<String> {
+    let worst = all.iter().max_by_key(|subflow| subflow.lost)?;
+    let lossy = all.iter().filter(|subflow| subflow.lost > 0).count();
+    if lossy == 0 {
+        return Some(format!("{}, none with loss", all.len()));
+    }
+    let lost = count(worst.lost);
+    let sent = count(worst.sent);
+    Some(format!("{}, {lossy} with loss; the worst, from port {}, lost {lost} of {sent}", all.len(), worst.local_port))
+}
+
+pub fn setup(role: &str, end: &EndSetup) -> Vec<String> {
+    let mut parts = vec![format!("{} engine, {} mode", end.engine, end.mode)];
+    parts.extend(end.capture.map(|capture| format!("{capture} capture")));
+    parts.extend(end.timestamp.map(|source| format!("{source} timestamps")));
+    parts.push(end.driver.as_ref().map_or(end.interface.clone(), |driver| format!("{} ({driver})", end.interface)));
+    parts.extend(cpus(end).map(|cpus| format!("{} {cpus}", if end.cpus.len() > 1 { "CPUs" } else { "CPU" })));
+    let mut lines = vec![format!("{role:<10}{}", parts.join(", "))];
+    for group in end.passed_over.chunk_by(|a, b| a.reason == b.reason) {
+        let modes: Vec<_> = group.iter().map(|passed| passed.mode.to_string()).collect();
+        lines.push(format!("{:10}not {}: {}", "", modes.join(" or "), group[0].reason));
+        let remedy = group[0].remedy_worth_trying();
+        lines.extend(remedy.map(|remedy| format!("{:14}{remedy}", "")));
+    }
+    lines
+}
+
+fn loss(flow: &FlowResult) -> String {
+    let lost = flow.lost;
+    if lost.total == 0 {
+        return "none".into();
+    }
+    let places = [
+        (lost.path, "on the path"),
+        (lost.sender, "at the sender"),
+        (lost.nic, "in the receiving NIC"),
+        (lost.receiver, "at the receiver"),
+        (lost.unattributed, "unattributed"),
+    ];
+    let places: Vec<_> = places
+        .iter()
+        .filter(|(packets, _)| *packets > 0)
+        .map(|(packets, place)| format!("{} {place}", count(*packets)))
+        .collect();
+    let longest = flow
+        .loss_period_length
+        .map(|length| format!(", the longest of {}", count(length.max as u64)))
+        .unwrap_or_default();
+    format!(
+        "{} ({}): {}{}{longest}",
+        count(lost.total),
+        or_dash(flow.loss_ratio, percent),
+        places.join(", "),
+        flow.loss_periods.map(|periods| format!("; {}", counted(periods, "period"))).unwrap_or_default()
+    )
+}
+
+fn counts(flow: &FlowResult) -> Vec<(&'static str, String)> {
+    let at = |bps: Option<f64>| bps.map(|bps| format!(" at {}", show::bps(bps))).unwrap_or_default();
+    let some =
+        |packets: u64, detail: String| if packets == 0 { "none".into() } else { format!("{}{detail}", count(packets)) };
+    let sender = &flow.sender;
+    let receiver = &flow.receiver;
+    let rates = receiver
+        .payload_bps
+        .map(|bps| format!("{} of payload", show::bps(bps)))
+        .into_iter()
+        .chain(receiver.packets_per_second.map(show::pps));
+    let rates =
+        Some(rates.collect::<Vec<_>>().join(", ")).filter(|rates| !rates.is_empty()).map(|rates| format!(" ({rates})"));
+    let mut rows = vec![
+        ("sent", format!("{}{}", counted(sender.packets, "packet"), at(sender.wire_bps))),
+        (
+            "received",
+            format!("{}{}{}", counted(receiver.packets, "packet"), at(receiver.wire_bps), rates.unwrap_or_default()),
+        ),
+        ("lost", loss(flow)),
+        (
+            "reordered",
+            some(
+                flow.reordered,
+                format!(
+                    " ({}){}",
+                    or_dash(flow.reorder_ratio, percent),
+                    flow.reorder_extent_max.map(|most| format!(", by at most {most}")).unwrap_or_default()
+                ),
+            ),
+        ),
+        ("duplicates", some(flow.duplicates, format!(" ({})", or_dash(flow.duplication_fraction, percent)))),
+    ];
+    rows.extend(flow.past_deadline.map(|packets| ("too late", some(packets, " past the deadline".into()))));
+    rows.extend(flow.corrupt.map(|packets| ("corrupt", some(packets, String::new()))));
+    rows.extend(subflows(&flow.subflows).map(|text| ("sub-flows", text)));
+    if let Some(queues) = receiver.queues.as_ref().filter(|queues| queues.iter().any(|queue| queue.queue > 0)) {
+        let queues: Vec<_> =
+            queues.iter().map(|queue| format!("{} on queue {}", count(queue.packets), queue.queue)).collect();
+        rows.push(("queues", queues.join(", ")));
+    }
+    if let Some((sent, ttl)) =
+        flow.ttl.and_then(|ttl| Some((ttl.sent?, ttl))).filter(|(sent, ttl)| *sent != ttl.received_min)
+    {
+        rows.push(("TTL", format!("sent as {sent}, received as {}", ttl.received_min)));
+    }
+    if let Some((sending, receiving)) = sender.usage.cpu_ns_per_packet.zip(receiver.usage.cpu_ns_per_packet) {
+        rows.push((
+            "CPU",
+            format!("{} a packet to send, {} to receive, with spinning", show::ns(sending), show::ns(receiving)),
+        ));
+    }
+    rows
+}
+
+pub fn clock_source(clock: ClockSource) -> &'static str {
+    match clock {
+        ClockSource::Shared => "one shared clock",
+        ClockSource::External => "clocks synchronised from outside",
+        ClockSource::Estimated => "offset estimated from two-way probes",
+        ClockSource::Unknown => "unknown, so delay may include an offset between the clocks",
+    }
+}
+
+fn clock(delay: &Delay) -> String {
+    let source = clock_source(delay.basis.clock);
+    delay.basis.error_bound.map_or(source.into(), |bound| format!("{source}; delay is right to within ±{}", ns(bound)))
+}
+
+fn delay_name(flow: &FlowResult) -> &'static str {
+    if flow.pattern == Some(Pattern::Request) { "round trip" } else { "one-way delay" }
+}
+
+pub fn results(flow: &FlowResult) -> Vec<String> {
+    let mut rows = counts(flow);
+    rows.extend(flow.jitter_rfc3550_ns.map(|jitter| ("jitter", format!("{} (RFC 3550)", show::ns(jitter)))));
+    rows.extend(flow.delay_ns.as_ref().map(|delay| ("clock", clock(delay))));
+    let mut lines: Vec<_> = rows.into_iter().map(|(name, text)| format!("{name:<12}{text}")).collect();
+
+    let row = |(name, stats): (&str, Option<Stats>)| {
+        let stats = stats?;
+        Some(vec![
+            name.into(),
+            ns(stats.min),
+            show::ns(stats.mean),
+            ns(stats.p50),
+            ns(stats.p99),
+            ns(stats.p999),
+            ns(stats.max),
+        ])
+    };
+    let delay = (delay_name(flow), flow.delay_ns.map(|delay| delay.stats));
+    let rows: Vec<_> = [delay, ("IPDV", flow.ipdv_ns), ("PDV", flow.pdv_ns), ("spacing", flow.spacing_ns)]
+        .into_iter()
+        .filter_map(row)
+        .collect();
+    if !rows.is_empty() {
+        lines.push(String::new());
+        lines.extend(table(&["", "min", "mean", "median", "99%", "99.9%", "max"], 1, &rows));
+    }
+    lines
+}
+
+pub fn histograms(flow: &FlowResult) -> Vec<String> {
+    let all = [
+        (delay_name(flow), &flow.histograms.delay_ns),
+        ("jitter: the change in delay from one packet to the next (IPDV)", &flow.histograms.ipdv_ns),
+        ("spacing of arrivals", &flow.histograms.spacing_ns),
+    ];
+    let section = |(title, bars): (&str, &Vec<_>)| {
+        [String::new(), title.into()].into_iter().chain(indented(histogram::draw(bars)))
+    };
+    all.into_iter().filter(|(_, bars)| !bars.is_empty()).flat_map(section).collect()
+}
+
+/// `None` for other people's sources, each of which is rated over a time of its own.
+pub fn total_bps(flows: &[FlowResult]) -> Option<f64> {
+    flows.iter().map(|flow| flow.receiver.wire_bps.filter(|_| flow.source.is_none() || flows.len() == 1)).sum()
+}
+
+/// One line for each of many flows.
+pub fn overview(flows: &[FlowResult]) -> Vec<String> {
+    let row = |flow: &FlowResult| {
+        let delay = flow.delay_ns.map(|delay| delay.stats);
+        vec![
+            flow.name.clone(),
+            or_dash(flow.receiver.wire_bps, show::bps),
+            count(flow.receiver.packets),
+            count(flow.lost.total),
+            or_dash(delay, |delay| ns(delay.p50)),
+            or_dash(delay, |delay| ns(delay.p99)),
+        ]
+    };
+    let mut rows: Vec<_> = flows.iter().map(row).collect();
+    let sum = |of: fn(&FlowResult) -> u64| count(flows.iter().map(of).fold(0, u64::saturating_add));
+    rows.push(vec![
+        "all".into(),
+        or_dash(total_bps(flows), show::bps),
+        sum(|flow| flow.receiver.packets),
+        sum(|flow| flow.lost.total),
+    ]);
+    table(&["flow", "received", "packets", "lost", "median delay", "99% delay"], 1, &rows)
+}
+
+/// A longer name sticks out of its column.
+pub(crate) const WIDEST_NAME: usize = 64;
+
+/// What an interval had that most don't.
+pub(crate) fn oddities(interval: &Interval) -> String {
+    let counts = [
+        (interval.reordered, "reordered"),
+        (interval.duplicates, "duplicated"),
+        (interval.corrupt.unwrap_or(0), "corrupt"),
+        (interval.past_deadline.unwrap_or(0), "past the deadline"),
+        (interval.too_late, "too late"),
+    ];
+    counts
+        .iter()
+        .filter(|(packets, _)| *packets > 0)
+        .map(|(packets, what)| format!("  {} {what}", count(*packets)))
+        .collect()
+}
+
+pub(crate) fn ends(flow: &FlowStart) -> Vec<String> {
+    [setup("sender", &flow.sender), flow.receiver.as_ref().map(|end| setup("receiver", end)).unwrap_or_default()]
+        .concat()
+}
