@@ -9,7 +9,7 @@ use wirepace_core::time::{MILLISECOND, Mono, SECOND, Stamp};
 use wirepace_core::trial::{Direction, EndChoice, FlowSettings, FlowSpec, Limit, Pattern};
 use wirepace_datapath::receive::{Echo, Order, Receive, Receiver, Report, Setup};
 use wirepace_datapath::xdp::SharedQueue;
-use wirepace_peers::responder::{BUFFER_BYTES, Request, Respond, Surroundings};
+use wirepace_peers::responder::{BUFFER_BYTES, Request, Respond, ResponderHost};
 use wirepace_peers::{stamp, udpmon};
 use wirepace_sys::ebpf::{NOTE_BYTES, Note};
 use wirepace_sys::xsk::Queue;
@@ -116,7 +116,7 @@ pub fn streams(bytes: &[u8]) {
 
 struct Host;
 
-impl Surroundings for Host {
+impl ResponderHost for Host {
     fn wall(&self) -> Stamp {
         Stamp(START_NS)
     }

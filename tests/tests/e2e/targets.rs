@@ -95,3 +95,10 @@ fn loopback_gets_the_kernel_engine_and_says_why() {
     expect(&flow, json!({"payload_bytes": 65_507, "receiver.packets": 100, "receiver.engine": "kernel"}));
     expect(&flow, json!({"sender.passed_over.0.reason": "lo is not an Ethernet interface"}));
 }
+
+#[test]
+fn the_engines_example_runs_a_trial() {
+    let printed = Host::default().sh("\"$(dirname \"$WIREPACE\")/examples/lab_trial\"");
+    let arrived = printed.lines().last().and_then(|line| line.split(' ').nth(1)?.parse::<u64>().ok());
+    assert!(arrived.is_some_and(|packets| (1..=2000).contains(&packets)), "{printed}");
+}

@@ -276,6 +276,10 @@ impl Console {
 }
 
 impl Observer for Console {
+    fn expect_time_left(&mut self, left: Duration) {
+        self.expect_more(left);
+    }
+
     fn record(&mut self, record: Record) {
         if let Record::Start { flows, .. } = &record {
             self.begin_trace(flows);

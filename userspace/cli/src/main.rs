@@ -13,7 +13,6 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use wirepace_core::Failure;
-use wirepace_engine::coordinator::looped;
 
 use commands::{
     analyze, burst, compare, inspect, latency, listen, manual, profile, pscheduler, report, run, schema, search, serve,
@@ -73,8 +72,6 @@ enum Command {
     /// Be one step of the pScheduler tool plugin
     #[command(hide = true)]
     Pscheduler(pscheduler::Arguments),
-    #[command(name = looped::RESTORE_COMMAND, hide = true)]
-    RestoreLoop { out: String, input: String, subnet: u16 },
 }
 
 fn main() -> ExitCode {
@@ -100,7 +97,6 @@ fn main() -> ExitCode {
             Command::Listen(arguments) => listen::run(&arguments, &mut console),
             Command::Manual(arguments) => manual::run(&arguments, &mut console),
             Command::Pscheduler(arguments) => pscheduler::run(&arguments, &mut console),
-            Command::RestoreLoop { out, input, subnet } => looped::restore(&out, &input, subnet),
         }),
         Err(error)
             if !console.is_json() || matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) =>

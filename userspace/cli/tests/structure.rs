@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 /// The crates under `userspace/` that are held to the rule.
-const CRATES: [&str; 4] = ["core", "report", "trace", "cli"];
+const CRATES: [&str; 8] = ["core", "sys", "datapath", "engine", "peers", "report", "trace", "cli"];
 /// Its released paths lead everywhere, and nothing else depends on what it holds.
 const COMPAT: &str = "compat";
 

@@ -61,6 +61,9 @@ pub struct ClockMap {
 const DRIFT_BITS: u32 = 48;
 
 impl ClockMap {
+    /// For stamps that only this host reads back, which can be on its own clock.
+    pub const IDENTITY: Self = Self { origin: Mono(0), offset_ns: 0, drift: 0 };
+
     pub fn fixed(offset_ns: i64) -> Self {
         Self { offset_ns, ..Self::default() }
     }
@@ -83,6 +86,13 @@ impl ClockMap {
     #[inline]
     pub fn stamp(&self, time: Mono) -> Stamp {
         Stamp(time.0.wrapping_add(self.offset_at(time)))
+    }
+
+    /// The inverse of [`Self::stamp`]. With a drift, it is out by the drift's square times the time since the origin.
+    #[inline]
+    pub fn time_of(&self, stamp: Stamp) -> Mono {
+        let without_drift = Mono(stamp.0.wrapping_sub(self.offset_ns));
+        Mono(stamp.0.wrapping_sub(self.offset_at(without_drift)))
     }
 }
 

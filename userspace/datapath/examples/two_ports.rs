@@ -6,6 +6,7 @@
 
 use std::{env, thread, time::Duration};
 
+use wirepace_core::findings::Notice;
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
@@ -24,7 +25,7 @@ fn main() -> Result<()> {
     let flow = FlowSpec::new(Direction::Forward, 1472, pattern, Limit::TimeNs(SECOND), FlowSettings::default());
 
     let mut ports = PortSet::new(Datapath::new(HostOptions { interfaces, ..HostOptions::default() })?);
-    let notify = |notice| eprintln!("{notice:?}");
+    let notify = |notice: Notice| eprintln!("{}", notice.text);
     let mut inbound = ports.receive(&receiving_route, &flow, ReceiveOptions::default(), &notify)?;
     let mut outbound = ports.send(&sending_route, &flow, inbound.token(), SendOptions::default(), &notify)?;
 

@@ -27,8 +27,7 @@ pub mod xdp;
 
 pub use clock::now;
 pub use flow::{
-    Datapath, HostOptions, Inbound, InboundReport, Listener, Notice, Outbound, PortSet, ReceiveOptions, Route,
-    SendOptions,
+    Datapath, HostOptions, Inbound, InboundReport, Listener, Outbound, PortSet, ReceiveOptions, Route, SendOptions,
 };
 pub use nic::Nic;
 pub use worker::Wake;

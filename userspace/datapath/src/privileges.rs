@@ -1,5 +1,6 @@
 //! What to tell a user who lacks capabilities.
 
+use wirepace_core::findings::Error;
 use wirepace_core::{Failure, Result};
 use wirepace_sys::privileges::{self, Capability};
 
@@ -21,7 +22,7 @@ pub fn require_capabilities(purpose: &str, needed: &[Capability]) -> Result<()> 
     if missing.is_empty() {
         return Ok(());
     }
-    let names: Vec<_> = missing.iter().map(|capability| capability.name()).collect();
-    let hint = setcap_hint(needed.contains(&Capability::SysAdmin));
-    Err(Failure::new(format!("{purpose} needs {}", names.join(", "))).hint(hint))
+    let capabilities = missing.iter().map(|capability| capability.name().into()).collect();
+    let remedy = setcap_hint(needed.contains(&Capability::SysAdmin));
+    Err(Failure::of(Error::NoPrivileges { purpose: purpose.into(), capabilities, remedy }))
 }

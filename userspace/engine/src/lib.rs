@@ -1,8 +1,11 @@
-//! Trials between two hosts, on top of `wirepace_datapath`:
+//! Trials between two hosts, on top of `wirepace_datapath`.
 //!
-//! - [`agent`]: one host's end of a trial, the same in a server, a client, `--lab` and `--loop`,
-//! - [`control`]: the messages between a coordinator and its agents, and the channel that carries them,
+//! A [`Coordinator`](coordinator::Coordinator) is the way in. It reaches a [`Target`](coordinator::Target), runs trials
+//! and experiments there, and gives each record to an [`Observer`](coordinator::Observer). `examples/lab_trial.rs` does so.
+//!
 //! - [`coordinator`]: drives two agents through trials and turns their totals into records,
+//! - [`agent`]: one host's end of a trial, the same in a [`server`], a client, `--lab` and `--loop`,
+//! - [`control`]: the messages between a coordinator and its agents, and the channel that carries them,
 //! - [`listen`]: measures someone else's stream, with no agent,
 //! - [`facts`]: reads what a host and its NICs are like.
 
@@ -11,11 +14,12 @@ mod compat;
 pub mod control;
 pub mod coordinator;
 pub mod facts;
+#[doc(hidden)]
+pub mod internal;
 pub mod listen;
-mod lobby;
+mod pending;
 pub mod scrape;
 pub mod server;
 
-pub use compat::*;
-use wirepace_datapath::internal::{duration, lock, random, spawn};
+pub use compat::{worker, xdp};
 pub use wirepace_datapath::now;

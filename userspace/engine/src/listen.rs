@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::thread;
 use std::time::Duration;
 
+use wirepace_core::Result;
+use wirepace_core::findings::{Level, Note, Notice, Warning};
 use wirepace_core::listen::{HostDrops, Ignored, ListenOutcome, ListenSpec, SourceInterval};
 use wirepace_core::measure::clock::Steering;
 use wirepace_core::measure::tally::Tally;
@@ -13,10 +15,9 @@ use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::Mono;
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Pattern, Timestamp};
-use wirepace_core::{Result, show};
 use wirepace_datapath::internal::{DropCounters, moderation_warning};
 use wirepace_datapath::receive::stream::{Order, Report, Totals, stream_clock};
-use wirepace_datapath::{Datapath, HostOptions, Listener, Nic, Notice, PortSet, now};
+use wirepace_datapath::{Datapath, HostOptions, Listener, Nic, PortSet, now};
 
 use crate::coordinator::Observer;
 
@@ -36,10 +37,13 @@ pub fn listen(spec: &ListenSpec, options: &HostOptions, observer: &mut dyn Obser
     announce(spec, &listening.listener.setup, observer);
     let ending = listening.follow(observer)?;
 
-    let outcome = listening.into_outcome(ending)?;
-    let result = outcome.result()?;
-    for (account, tally) in outcome.sources.into_iter().filter(|(_, tally)| tally.counts.received > 0) {
-        let (flow, histograms) = (account.address.to_string(), Box::new(tally.histograms));
+    let (outcome, warnings) = listening.into_outcome(ending)?;
+    let mut result = outcome.result()?;
+    for warning in warnings {
+        result.add_notice(warning);
+    }
+    for (source, tally) in outcome.sources.into_iter().filter(|(_, tally)| tally.counts.received > 0) {
+        let (flow, histograms) = (source.address.to_string(), Box::new(tally.histograms));
         observer.record(Record::Histograms { trial: 0, flow, histograms });
     }
     observer.record(Record::Result { trial: 0, result: result.clone() });
@@ -47,23 +51,27 @@ pub fn listen(spec: &ListenSpec, options: &HostOptions, observer: &mut dyn Obser
 }
 
 /// Also returns the warnings of the set-up.
-fn open(ports: &mut PortSet, spec: &ListenSpec, observer: &mut dyn Observer) -> Result<(Listener, Vec<String>)> {
+fn open(ports: &mut PortSet, spec: &ListenSpec, observer: &mut dyn Observer) -> Result<(Listener, Vec<Notice>)> {
     let (observer, warnings) = (RefCell::new(observer), RefCell::new(Vec::new()));
-    let listener = ports.listen(spec, &|notice| match notice {
-        Notice::Note(text) => observer.borrow_mut().record(Record::Note { text }),
-        Notice::Warning(text) => warnings.borrow_mut().push(text),
+    let listener = ports.listen(spec, &|notice| match notice.level {
+        Level::Note => observer.borrow_mut().note(notice),
+        Level::Warning => warnings.borrow_mut().push(notice),
     })?;
     Ok((listener, warnings.into_inner()))
 }
 
 fn announce(spec: &ListenSpec, setup: &EndSetup, observer: &mut dyn Observer) {
-    let mut note = |text| observer.record(Record::Note { text });
-    for group in setup.passed_over.chunk_by(|a, b| a.reason == b.reason) {
-        let modes: Vec<_> = group.iter().map(|passed| passed.mode.to_string()).collect();
-        note(format!("not {}: {}", modes.join(" or "), group[0].reason));
+    for group in setup.passed_over.chunk_by(|one, other| (&one.code, &one.reason) == (&other.code, &other.reason)) {
+        let modes = group.iter().map(|passed| passed.mode.to_string()).collect();
+        observer.note(Note::ModesPassedOver { modes, cause: group[0].reason.clone() }.into());
     }
-    let EndSetup { engine, mode, interface, .. } = setup;
-    note(format!("listening to {} on {interface}, with the {engine} engine in {mode} mode", spec.destination));
+    let listening = Note::Listening {
+        address: spec.destination.to_string(),
+        interface: setup.interface.clone(),
+        engine: setup.engine.to_string(),
+        mode: setup.mode.to_string(),
+    };
+    observer.note(listening.into());
 }
 
 /// What one worker has reported of its sources.
@@ -83,7 +91,7 @@ struct Listening<'a> {
     /// Of the interface that the stream comes by, once that is known.
     drops: Option<DropCounters>,
     shares: Vec<WorkerShare>,
-    warnings: Vec<String>,
+    warnings: Vec<Notice>,
 }
 
 impl Listening<'_> {
@@ -186,7 +194,7 @@ impl Listening<'_> {
         }
     }
 
-    fn into_outcome(mut self, ending: Ending) -> Result<ListenOutcome> {
+    fn into_outcome(mut self, ending: Ending) -> Result<(ListenOutcome, Vec<Notice>)> {
         let (mut sources, mut ignored) = (Vec::new(), Ignored::default());
         let (mut delivered, mut unstamped, mut closed) = (0, 0, Mono::default());
         for WorkerShare { tallies, totals, .. } in std::mem::take(&mut self.shares) {
@@ -206,21 +214,22 @@ impl Listening<'_> {
         if let Some(counters) = &mut self.drops {
             drops.receiver = counters.add_received(delivered, &missed);
             drops.shared = counters.receiving()?;
-            warnings.extend(counters.link_change()?);
+            warnings.extend(counters.link_change()?.map(Notice::from));
             let gaps_ns = sources.iter().filter_map(|(_, tally)| Some(tally.histograms.spacing_ns.as_ref()?.mean));
             let least_gap_ns = gaps_ns.reduce(f64::min).filter(|_| setup.timestamp != Some(Timestamp::Hardware));
-            warnings.extend(least_gap_ns.and_then(|gap_ns| moderation_warning(counters.nic(), gap_ns)));
+            warnings
+                .extend(least_gap_ns.and_then(|gap_ns| moderation_warning(counters.nic(), gap_ns)).map(Notice::from));
         }
         if let Some(source) = setup.timestamp.filter(|_| unstamped > 0) {
-            let packets = show::counted(unstamped, "packet");
-            warnings.push(format!("{packets} had no {source} timestamp, and got a later one in software."));
+            warnings.push(Warning::UnstampedPackets { packets: unstamped, timestamp: source.to_string() }.into());
         }
         if missed.queues.is_some() && missed.at_socket > 0 {
-            let packets = show::counted(missed.at_socket, "packet");
-            warnings.push(format!("{packets} came in fragments or by another interface; use --engine kernel."));
+            warnings.push(Warning::MissedByXdp { packets: missed.at_socket }.into());
         }
         drops.queues = missed.queues;
         let closed = stream_clock().stamp(closed);
-        Ok(ListenOutcome { setup, encapsulation, sources, ignored, drops, closed, ending, warnings })
+        let outcome =
+            ListenOutcome { setup, encapsulation, sources, ignored, drops, closed, ending, warnings: Vec::new() };
+        Ok((outcome, warnings))
     }
 }

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use wirepace_core::{Failure, Result};
+use crate::internal::listen_failure;
+use wirepace_core::Result;
 
-use crate::lobby::Lobby;
-use crate::spawn;
+use crate::pending::PendingConnections;
+use wirepace_datapath::internal::spawn;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_REQUEST: usize = 8192;
-const MOST_VISITORS: usize = 32;
+const MOST_CONNECTIONS: usize = 32;
 
 /// For as long as the process lives.
 pub fn serve(
@@ -22,19 +23,18 @@ pub fn serve(
     page: impl Fn() -> String + Send + Sync + 'static,
 ) -> Result<()> {
     let listener = TcpListener::bind(address).map_err(|error| {
-        Failure::new(format!("cannot serve metrics on {address}: {error}"))
-            .hint("give --metrics a free port of this host")
+        listen_failure("serve metrics on", address, &error, "--metrics").hint("give --metrics a free port of this host")
     })?;
-    let (page, lobby) = (Arc::new(page), Lobby::new(MOST_VISITORS));
+    let (page, pending) = (Arc::new(page), PendingConnections::new(MOST_CONNECTIONS));
     let accept = move || {
         for stream in listener.incoming() {
-            let Ok((place, stream)) = stream.and_then(|stream| Ok((lobby.enter(&stream)?, stream))) else {
+            let Ok((connection, stream)) = stream.and_then(|stream| Ok((pending.add(&stream)?, stream))) else {
                 thread::sleep(Duration::from_millis(100));
                 continue;
             };
             let page = page.clone();
             // A scrape that fails is the scraper's to report.
-            let _ = spawn("scrape", move || (answer(stream, content_type, &*page), drop(place)));
+            let _ = spawn("scrape", move || (answer(stream, content_type, &*page), drop(connection)));
         }
     };
     spawn("metrics", accept).map(drop)

@@ -13,12 +13,14 @@ use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::privileges::{self, Capability};
 use wirepace_sys::{kernel, udp};
 
-use crate::agent::{Activity, Agent, Duties, HostOptions};
+use crate::agent::{Activity, Agent, HostOptions, ServerOptions};
 use crate::control::CoordinatorLink;
-use crate::control::channel::{Channel, Visitor};
+use crate::control::channel::{Channel, Incoming};
 use crate::control::key::Key;
-use crate::lobby::Lobby;
-use crate::{facts, spawn};
+use crate::facts;
+use crate::internal::listen_failure;
+use crate::pending::PendingConnections;
+use wirepace_datapath::internal::spawn;
 
 /// How long trials get to wind up when the server is told to stop.
 const WINDING_UP: Duration = Duration::from_secs(5);
@@ -39,7 +41,7 @@ pub struct Server {
     listeners: Vec<Socket>,
     /// `None` lets anyone in.
     key: Option<Key>,
-    lobby: Lobby,
+    pending: PendingConnections,
 }
 
 fn listen(address: SocketAddr) -> io::Result<Socket> {
@@ -59,7 +61,7 @@ impl Server {
         address: Option<IpAddr>,
         port: u16,
         key: Option<Key>,
-        duties: Duties,
+        server: ServerOptions,
         options: HostOptions,
     ) -> Result<Self> {
         kernel::share_one_heap();
@@ -75,10 +77,10 @@ impl Server {
             addresses.push(local);
         }
         Ok(Self {
-            agent: Agent::new(options, &addresses, duties)?,
+            agent: Agent::new(options, &addresses, server)?,
             listeners,
             key,
-            lobby: Lobby::new(MOST_IN_HANDSHAKE),
+            pending: PendingConnections::new(MOST_IN_HANDSHAKE),
         })
     }
 
@@ -123,20 +125,20 @@ impl Server {
             return warn!("refused {peer}, which is not on the allow list");
         }
         // It fails only if the connection has already gone, or descriptors have run out.
-        let Ok(place) = self.lobby.enter(&stream) else { return };
+        let Ok(connection) = self.pending.add(&stream) else { return };
         let (agent, key) = (self.agent.clone(), self.key.clone());
         let span = info_span!("client", address = peer.map(tracing::field::display));
         let session = spawn("session", move || {
             let _entered = span.enter();
-            let visitor = Channel::from_client(stream, key.as_ref()).inspect_err(|_| agent.budget.count_refusal());
-            drop(place);
-            let serve = |visitor| match visitor {
-                Visitor::Coordinator(channel) => {
+            let incoming = Channel::from_client(stream, key.as_ref()).inspect_err(|_| agent.budget.count_refusal());
+            drop(connection);
+            let serve = |incoming| match incoming {
+                Incoming::Coordinator(channel) => {
                     CoordinatorLink::to_coordinator(channel).map(|link| agent.serve(link)).map(|()| info!("left"))
                 }
-                Visitor::Stream(ticket, stream) => agent.admit_stream(&ticket, stream),
+                Incoming::Stream(ticket, stream) => agent.admit_stream(&ticket, stream),
             };
-            match visitor.and_then(serve) {
+            match incoming.and_then(serve) {
                 Ok(()) => {}
                 Err(failure) => warn!("refused: {failure}"),
             }
@@ -153,8 +155,8 @@ pub(crate) fn accept_streams(local: SocketAddr, agent: Weak<Agent>) -> Result<()
     let accept = move || {
         while agent.strong_count() > 0 {
             udp::wait_readable([&listener], Duration::from_millis(200));
-            let visitor = listener.accept().ok().map(|(socket, _)| Channel::from_client(socket.into(), None));
-            if let (Some(Ok(Visitor::Stream(ticket, stream))), Some(agent)) = (visitor, agent.upgrade()) {
+            let incoming = listener.accept().ok().map(|(socket, _)| Channel::from_client(socket.into(), None));
+            if let (Some(Ok(Incoming::Stream(ticket, stream))), Some(agent)) = (incoming, agent.upgrade()) {
                 // The session that awaits the real stream has a deadline.
                 let _ = agent.admit_stream(&ticket, stream);
             }
@@ -164,11 +166,7 @@ pub(crate) fn accept_streams(local: SocketAddr, agent: Weak<Agent>) -> Result<()
 }
 
 fn bind_failure(local: SocketAddr, error: &io::Error) -> Failure {
-    Failure::new(format!("cannot listen on {local}: {error}")).hint(match error.kind() {
-        ErrorKind::AddrInUse => "another server is running; stop it, or choose another --port",
-        ErrorKind::AddrNotAvailable => "give --bind one of this host's addresses",
-        _ => "choose another --port; those below 1024 need privileges",
-    })
+    listen_failure("listen on", local, error, "--port")
 }
 
 #[cfg(test)]
@@ -219,7 +217,7 @@ mod tests {
         let (cpu, loopback) = (wirepace_sys::cpu::allowed().cannot("list CPUs")?[0], IpAddr::from(Ipv4Addr::LOCALHOST));
         let port = TcpListener::bind((loopback, 0)).and_then(|free| free.local_addr()).cannot("find a port")?.port();
         let options = HostOptions { cpus: Some(vec![cpu]), ..HostOptions::default() };
-        let server = Server::bind(Some(loopback), port, None, Duties::default(), options)?;
+        let server = Server::bind(Some(loopback), port, None, ServerOptions::default(), options)?;
         let (datapath, stop) = (server.agent.datapath.clone(), Arc::new(AtomicBool::new(false)));
         let is_stopped = stop.clone();
         thread::spawn(move || server.run(|| is_stopped.load(Ordering::Relaxed)));

@@ -5,6 +5,8 @@
 //! - [`peer`] and [`round_trips`]: the client's side, which yields the same records as a trial between two agents,
 //! - [`pscheduler`]: perfSONAR's tool plugin.
 
+mod bytes;
+mod compat;
 pub mod peer;
 pub mod pscheduler;
 pub mod responder;
@@ -12,13 +14,3 @@ pub mod round_trips;
 pub mod stamp;
 mod timing;
 pub mod udpmon;
-
-/// The `N` bytes at `offset`, if the packet is that long.
-fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-    bytes.get(offset..)?.first_chunk().copied()
-}
-
-/// Writes as much of `value` at `offset` as the packet has room for.
-fn put(bytes: &mut [u8], offset: usize, value: &[u8]) {
-    bytes.iter_mut().skip(offset).zip(value).for_each(|(place, byte)| *place = *byte);
-}

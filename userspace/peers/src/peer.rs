@@ -5,11 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::SystemTime;
 
 use socket2::Socket;
+use wirepace_core::findings::{Error, Note, Reason, Warning};
 use wirepace_core::packet::frame::{Encapsulation, SENT_TTL};
 use wirepace_core::results::outcome::{FlowOutcome, TrialOutcome};
 use wirepace_core::results::record::{FlowStart, Record};
 use wirepace_core::results::result::{EndSetup, TrialResult};
-use wirepace_core::results::verdict::{Ending, Verdict};
+use wirepace_core::results::verdict::{Ending, Judgement, Verdict};
 use wirepace_core::time::{MILLISECOND, Mono, SECOND, Stamp, utc};
 use wirepace_core::trial::path_size::SizeSearch;
 use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
@@ -80,7 +81,7 @@ fn connect(address: SocketAddr, dscp: u8) -> io::Result<(Socket, Link)> {
 }
 
 pub(crate) fn interrupted() -> Failure {
-    Failure::new("interrupted before the trial began")
+    Failure::of(Error::InterruptedBeforeLoad {})
 }
 
 impl<E: Echo> Peer<E> {
@@ -92,7 +93,7 @@ impl<E: Echo> Peer<E> {
             })?;
         }
         let unknown = |why: &dyn std::fmt::Display| {
-            Failure::new(format!("cannot find {}: {why}", to.name)).hint("check the name, or give an address")
+            Failure::of(Error::UnknownHost { host: to.name.clone(), error: why.to_string() })
         };
         let mut failure = unknown(&"it has no address");
         for mut address in (to.name.as_str(), to.port).to_socket_addrs().map_err(|error| unknown(&error))? {
@@ -124,17 +125,20 @@ impl<E: Echo> Peer<E> {
     }
 
     pub(crate) fn silence(&self) -> Failure {
-        Failure::new(format!("no answer from {}", self.far_end()))
-            .hint("check that it is running, that it allows this host, and that no firewall blocks its UDP port")
+        Failure::of(Error::PeerSilent { far_end: self.far_end() })
     }
 
     pub(crate) fn wrong_size(&self, asked: u32, got: usize) -> Failure {
-        Failure::new(format!("{} replied with {got} bytes, not {asked}", self.far_end())).hint(E::WRONG_SIZE_HINT)
+        Failure::of(Error::WrongReplySize {
+            far_end: self.far_end(),
+            reply_bytes: got as u64,
+            asked_bytes: asked.into(),
+        })
+        .hint(E::WRONG_SIZE_HINT)
     }
 
     pub(crate) fn refusal(&self) -> Failure {
-        Failure::new(format!("no {} listens at {}", E::FAR_END, self.address))
-            .hint("start one there, or give its port as HOST:PORT")
+        Failure::of(Error::NoPeerListening { tool: E::FAR_END.into(), address: self.address.to_string() })
     }
 
     /// Whether the packet left this host.
@@ -215,9 +219,8 @@ impl<E: Echo> Peer<E> {
         let limited_by = if largest_payload == top {
             format!("the MTU of {} is {}", self.link.name, self.link.mtu)
         } else {
-            let text = format!("a hop, or {}, passes nothing larger", self.far_end());
-            observer.record(Record::Note { text: format!("the largest payload is {largest_payload} bytes: {text}") });
-            text
+            observer.note(Note::PeerPathMtu { far_end: self.far_end(), largest_payload_bytes: largest_payload }.into());
+            format!("a hop, or {}, passes nothing larger", self.far_end())
         };
         let line_bps = ethtool::speed_bps(&self.link.name);
         Ok(PathFacts { encapsulation, largest_payload, limited_by, line_bps, round_trip_ns })
@@ -255,8 +258,7 @@ impl<E: Echo> Peer<E> {
         if payload_bytes >= least {
             return Ok(());
         }
-        Err(Failure::input(format!("a {} takes payloads of at least {least} bytes, not {payload_bytes}", E::FAR_END))
-            .hint(format!("use sizes from {least} up")))
+        Err(Failure::of(Error::PayloadTooSmall { tool: E::FAR_END.into(), least_bytes: least, payload_bytes }))
     }
 
     pub(crate) fn setup(&self, mode: Mode) -> EndSetup {
@@ -285,18 +287,20 @@ impl<E: Echo> Peer<E> {
     }
 }
 
-pub(crate) fn outcome_of(flow: FlowOutcome, ending: Ending, warnings: Vec<String>) -> TrialOutcome {
-    let (forward, reverse) = Default::default();
+pub(crate) fn outcome_of(flow: FlowOutcome, ending: Ending) -> TrialOutcome {
+    let (forward, reverse, warnings) = Default::default();
     TrialOutcome { flows: vec![flow], forward, reverse, ending, warnings }
 }
 
 /// Without the far host's counters, no loss can be laid on the path.
 pub(crate) fn doubt_far_end(result: &mut TrialResult) {
-    for lost in result.flows.iter_mut().map(|flow| &mut flow.lost).filter(|lost| lost.path > 0) {
-        lost.unattributed += std::mem::take(&mut lost.path);
-        result.warnings.push("The far end's own drops are unknown, so the loss may be its or the path's.".into());
+    if result.flows.iter().any(|flow| flow.lost.path > 0) {
+        result.add_notice(Warning::FarEndDropsUnknown {});
+    }
+    for flow in &mut result.flows {
+        flow.lost.unattributed += std::mem::take(&mut flow.lost.path);
     }
     if result.verdict == Verdict::Valid {
-        result.reason = "This host kept up, so the figures describe the path and the far end.".into();
+        result.set_judgement(Judgement::new(Verdict::Valid, Reason::NearEndKeptUp {}));
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a protocol's responder on its UDP port, for `serve`.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::thread;
@@ -14,9 +14,12 @@ use wirepace_core::packet::probe::LARGEST_PAYLOAD;
 use wirepace_core::time::{Mono, SECOND, Stamp};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::internal::WallClock;
+use wirepace_engine::internal::listen_failure;
 use wirepace_engine::now;
 use wirepace_sys::{cpu, udp};
 
+#[doc(hidden)]
+pub use crate::compat::in_responder::*;
 use crate::timing::arrival;
 
 /// Room for any datagram, over IPv6 too.
@@ -25,6 +28,7 @@ const BATCH: usize = 16;
 const RECEIVE_BUFFER_BYTES: i32 = 32 << 20;
 /// So that the sender can count the hops back.
 const REPLY_TTL: u8 = 255;
+pub(crate) const STAMP_PORT: u16 = 862;
 /// A peer must not be able to fill the log.
 const QUIET_NS: i64 = 10 * SECOND;
 
@@ -40,7 +44,7 @@ pub struct Request<'a> {
 }
 
 /// What a responder may ask of its host.
-pub trait Surroundings {
+pub trait ResponderHost {
     fn wall(&self) -> Stamp;
     /// Datagrams that its sockets had no room for, modulo 2^32.
     fn drops(&self) -> Option<u32>;
@@ -52,7 +56,7 @@ pub trait Respond: Send + 'static {
     const NAME: &str;
 
     /// Writes the reply, if there is one, into a buffer of `BUFFER_BYTES`, and returns its length.
-    fn respond(&mut self, request: &Request<'_>, reply: &mut [u8], host: &mut impl Surroundings) -> Option<usize>;
+    fn respond(&mut self, request: &Request<'_>, reply: &mut [u8], host: &mut impl ResponderHost) -> Option<usize>;
 }
 
 /// Has its port, but doesn't answer until it is started.
@@ -75,17 +79,12 @@ fn open(local: SocketAddr) -> io::Result<Socket> {
 }
 
 fn bind_failure(name: &str, local: SocketAddr, error: &io::Error) -> Failure {
-    let option = format!("--{}-port", name.to_lowercase());
-    Failure::new(format!("cannot answer {name} on {local}: {error}")).hint(match error.kind() {
-        ErrorKind::AddrInUse => format!("another responder is running; stop it, or choose another {option}"),
-        ErrorKind::AddrNotAvailable => "give --bind one of this host's addresses".into(),
-        _ => format!("a port below 1024 needs root or cap_net_bind_service; or choose another {option}"),
-    })
+    listen_failure(&format!("answer {name} on"), local, error, &format!("--{}-port", name.to_lowercase()))
 }
 
 /// Older services on these ports answer anything, so one forged packet would start an endless exchange.
 fn may_be_a_service(port: u16) -> bool {
-    port < 1024 && port != crate::stamp::PORT
+    port < 1024 && port != STAMP_PORT
 }
 
 impl<R: Respond> Responder<R> {
@@ -119,7 +118,7 @@ impl<R: Respond> Responder<R> {
             self.sockets.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
         let mut dscps = vec![0; self.sockets.len()];
         let (mut inbox, mut reply) = (udp::Inbox::new(BATCH, BUFFER_BYTES), vec![0; BUFFER_BYTES]);
-        let mut host = Host { sockets: &self.sockets, clock: WallClock::default(), complaint: None };
+        let mut host = SocketHost { sockets: &self.sockets, clock: WallClock::default(), complaint: None };
         let mut quiet_until = Mono(0);
         loop {
             // After an interruption the sockets are merely found empty.
@@ -162,13 +161,13 @@ impl<R: Respond> Responder<R> {
     }
 }
 
-struct Host<'a> {
+struct SocketHost<'a> {
     sockets: &'a [Socket],
     clock: WallClock,
     complaint: Option<&'static str>,
 }
 
-impl Surroundings for Host<'_> {
+impl ResponderHost for SocketHost<'_> {
     fn wall(&self) -> Stamp {
         self.clock.stamp(now())
     }

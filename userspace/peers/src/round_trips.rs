@@ -1,14 +1,15 @@
 //! A trial of round trips to a peer, one at a time.
 
+use wirepace_core::Result;
+use wirepace_core::findings::Warning;
 use wirepace_core::measure::clock::ClockSource;
 use wirepace_core::measure::meter::{Meter, Packet, gaps_for};
 use wirepace_core::results::outcome::{Drained, FlowOutcome};
 use wirepace_core::results::record::{Interval, Record};
 use wirepace_core::results::result::{ClockBasis, EndSetup, TrialResult};
 use wirepace_core::results::verdict::Ending;
-use wirepace_core::time::{Mono, SECOND, Stamp};
+use wirepace_core::time::{ClockMap, Mono, SECOND};
 use wirepace_core::trial::{FlowSpec, Limit, Mode, Timestamp};
-use wirepace_core::{Result, show};
 use wirepace_engine::coordinator::Observer;
 use wirepace_engine::now;
 
@@ -19,7 +20,7 @@ use crate::timing::approach;
 const NO_MORE_WAIT_NS: i64 = i64::MIN;
 const INTERVAL_NS: i64 = SECOND;
 
-struct Trial {
+struct RoundTrips {
     flow: FlowOutcome,
     meter: Meter,
     start: Mono,
@@ -28,7 +29,7 @@ struct Trial {
     mistimed: u64,
 }
 
-impl Trial {
+impl RoundTrips {
     fn report(&mut self, number: usize, observer: &mut dyn Observer) {
         let (tally, end_ns) = (self.meter.swap(Box::default()).take(), now() - self.start);
         let span = [std::mem::replace(&mut self.reported_ns, end_ns), end_ns];
@@ -57,7 +58,8 @@ impl Trial {
     }
 
     fn record(&mut self, sequence: u64, sent: Mono, arrived: Mono) {
-        let packet = Packet { sequence, sent: Stamp(sent.0), arrived: Stamp(arrived.0), intact: true, marks: None };
+        let [sent, arrived] = [sent, arrived].map(|time| ClockMap::IDENTITY.stamp(time));
+        let packet = Packet { sequence, sent, arrived, intact: true, marks: None };
         self.meter.record(&packet, &mut ());
     }
 }
@@ -72,7 +74,7 @@ impl<E: Echo> Peer<E> {
         let mut flow = FlowOutcome::new(spec.clone(), self.encapsulation());
         (flow.sender, flow.receiver) = (Some(sender), Some(receiver));
         let meter = Meter::new(NO_MORE_WAIT_NS, gaps_for(0.0, 0));
-        let mut trial = Trial { flow, meter, start: now(), reported_ns: 0, mistimed: 0 };
+        let mut trial = RoundTrips { flow, meter, start: now(), reported_ns: 0, mistimed: 0 };
 
         let ending = match self.exchange(&mut trial, wait_ns, observer) {
             Ok(()) if observer.is_interrupted() => Ending::Interrupted,
@@ -83,21 +85,20 @@ impl<E: Echo> Peer<E> {
         trial.meter.finish(trial.flow.sent.packets, &mut ());
         trial.report(self.trials, observer);
 
-        let Trial { mut flow, mistimed, .. } = trial;
+        let RoundTrips { mut flow, mistimed, .. } = trial;
         let histograms = Box::new(flow.tally.histograms.clone());
         observer.record(Record::Histograms { trial: self.trials, flow: spec.name.clone(), histograms });
         let basis = ClockBasis { clock: ClockSource::Shared, error_bound: None };
         flow.drained = Some(Drained::new(0, basis));
-        let warning = (mistimed > 0).then(|| {
-            let trips = show::counted(mistimed, "round trip");
-            format!("The far end's timestamps were impossible in {trips}, so its own time is included there.")
-        });
-        let mut result = outcome_of(flow, ending, warning.into_iter().collect()).result();
+        let mut result = outcome_of(flow, ending).result();
+        if mistimed > 0 {
+            result.add_notice(Warning::ImpossibleTimestamps { round_trips: mistimed });
+        }
         doubt_far_end(&mut result);
         Ok(self.publish(result, observer))
     }
 
-    fn exchange(&mut self, trial: &mut Trial, wait_ns: i64, observer: &mut dyn Observer) -> Result<()> {
+    fn exchange(&mut self, trial: &mut RoundTrips, wait_ns: i64, observer: &mut dyn Observer) -> Result<()> {
         let spec = &trial.flow.spec;
         let reply_bytes = spec.reply_bytes.unwrap_or(spec.payload_bytes);
         let mut request = vec![0; spec.payload_bytes as usize];
@@ -106,9 +107,10 @@ impl<E: Echo> Peer<E> {
             self.next_sequence = sequence.wrapping_add(1);
             self.echo.write_request(&mut request, sequence, reply_bytes, self.clock.stamp(sent));
             let has_left = self.send(&request)?;
-            let account = &mut trial.flow.sent;
-            (account.packets, account.span_ns) = (number + 1, sent - trial.start);
-            account.dropped += u64::from(!has_left);
+            let totals = &mut trial.flow.sent;
+            totals.packets = number + 1;
+            totals.span_ns = sent - trial.start;
+            totals.dropped += u64::from(!has_left);
 
             let deadline = sent + wait_ns;
             let reply = self.receive(deadline, observer, |echo, packet, arrived| {

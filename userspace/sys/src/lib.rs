@@ -24,6 +24,8 @@ pub mod route;
 mod sockopt;
 pub mod tcp;
 pub mod udp;
+#[doc(hidden)]
+pub mod undo;
 pub mod xsk;
 
 use std::io;

@@ -150,9 +150,7 @@ impl Link {
     }
 
     pub fn set_up(&self) -> io::Result<()> {
-        let mut message = addressed(self.index, Vec::new());
-        (message.header.flags, message.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
-        request(Message::SetLink(message), 0).map(drop)
+        request(Message::SetLink(brought_up(addressed(self.index, Vec::new()))), 0).map(drop)
     }
 
     /// It arrives down, and without its addresses.
@@ -168,7 +166,7 @@ impl Link {
         request(Message::DelAddress(self.address(address, prefix_length)), 0).map(drop)
     }
 
-    fn address(&self, address: IpAddr, prefix_length: u8) -> AddressMessage {
+    pub(crate) fn address(&self, address: IpAddr, prefix_length: u8) -> AddressMessage {
         let mut message = AddressMessage::default();
         (message.header.family, message.header.prefix_len) = (family(address), prefix_length);
         message.header.index = self.index;
@@ -193,13 +191,19 @@ pub fn add_veth_pair_with_queues(ends: [(&str, &Namespace); 2], mtu: u32, queues
     request(Message::NewLink(one), NLM_F_CREATE | NLM_F_EXCL).map(drop)
 }
 
-fn addressed(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
+pub(crate) fn addressed(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
     let mut message = LinkMessage::default();
     (message.header.index, message.attributes) = (index, attributes);
     message
 }
 
-fn inside(namespace: &Namespace) -> LinkAttribute {
+pub(crate) fn brought_up(mut message: LinkMessage) -> LinkMessage {
+    message.header.flags = LinkFlags::Up;
+    message.header.change_mask = LinkFlags::Up;
+    message
+}
+
+pub(crate) fn inside(namespace: &Namespace) -> LinkAttribute {
     LinkAttribute::NetNsFd(namespace.as_fd().as_raw_fd())
 }
 

@@ -14,17 +14,22 @@ pub(crate) fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<Ve
     exchange(NETLINK_ROUTE, message, flags)
 }
 
-pub(crate) fn exchange<M>(protocol: isize, message: M, flags: u16) -> io::Result<Vec<M>>
-where
-    M: NetlinkSerializable + NetlinkDeserializable,
-{
+/// A request that asks for an acknowledgement.
+pub(crate) fn serialise(message: impl NetlinkSerializable, flags: u16) -> Vec<u8> {
     let mut request = NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(message));
     request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
     request.finalize();
     let mut bytes = vec![0; request.buffer_len()];
     request.serialize(&mut bytes);
+    bytes
+}
+
+pub(crate) fn exchange<M>(protocol: isize, message: M, flags: u16) -> io::Result<Vec<M>>
+where
+    M: NetlinkSerializable + NetlinkDeserializable,
+{
     let socket = Socket::new(protocol)?;
-    socket.send(&bytes, 0)?;
+    socket.send(&serialise(message, flags), 0)?;
 
     let mut answers = Vec::new();
     loop {

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
 use std::path::Path;
 
-use wirepace_core::findings::{Notice, Reason, Warning};
+use wirepace_core::findings::{ErrorCode, Notice, Reason, Warning};
 use wirepace_core::measure::drift::LowerHull;
 use wirepace_core::measure::meter::{Meter, Packet};
 use wirepace_core::measure::tally::Tally;
@@ -262,7 +262,8 @@ fn read(mut file: &File, port: u16, visit: Visit<'_>) -> Result<Vec<Warning>> {
 
 /// `interrupted` is asked as it goes.
 pub fn analyze(path: &Path, options: &Options, interrupted: impl Fn() -> bool) -> Result<Analysis> {
-    let go_on = || if interrupted() { Err(Failure::new("interrupted")) } else { Ok(()) };
+    let go_on =
+        || if interrupted() { Err(Failure::new("interrupted").with_code(ErrorCode::Interrupted)) } else { Ok(()) };
     measure(path, options, go_on).map_err(|failure| failure.at(path.display()))
 }
 

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use clap::Args;
 use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::{Result, show};
-use wirepace_engine::agent::{Activity, Duties, Limits, Witness};
+use wirepace_engine::agent::{Activity, IntervalHook, Limits, ServerOptions};
 use wirepace_engine::control::key::Key;
 use wirepace_engine::server::{self, Server};
 use wirepace_report::export::metrics::Own;
@@ -76,13 +76,17 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     server::shed_privileges(arguments.port < FIRST_FREE_PORT)?;
     let (limits, metrics) = (arguments.access.limits(arguments.open), SharedMetrics::default());
     let (described, seen) = (describe(&limits), metrics.clone());
-    let witness = arguments
-        .metrics
-        .are_wanted()
-        .then(|| Box::new(move |interval: &_, sender| seen.lock().add_interval(interval, Some(sender))) as Witness);
+    let witness = arguments.metrics.are_wanted().then(|| {
+        Box::new(move |interval: &_, sender| seen.lock().add_interval(interval, Some(sender))) as IntervalHook
+    });
 
-    let server =
-        Server::bind(arguments.bind, arguments.port, key, Duties { limits, witness }, arguments.host.for_agent())?;
+    let server = Server::bind(
+        arguments.bind,
+        arguments.port,
+        key,
+        ServerOptions { limits, witness },
+        arguments.host.for_agent(),
+    )?;
     let activity = server.watch();
     arguments.metrics.serve(metrics, move || figures(activity()))?;
 

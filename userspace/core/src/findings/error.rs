@@ -13,7 +13,8 @@ catalog! {
         System { action: String, error: String } = SystemError => ("cannot {action}: {error}");
         /// A broken promise between the ends, or within one. No user's action should cause it.
         Internal { what: String } = InternalError => ("{what}");
-        WorkerDied {} = WorkerDied => ("a worker died");
+        WorkerDied { cpu: usize } = WorkerDied => ("the worker on CPU {cpu} died")
+            hint("try again, and report what it printed as a fault in Wirepace");
         FlowThreadFailed {} = WorkerDied => ("a flow's thread failed");
         InterruptedBeforeLoad {} = Interrupted => ("interrupted before the load began");
         TrialFailed { reason: String, reason_code: Option<String> } = TrialFailed => ("{reason}");
@@ -41,11 +42,19 @@ catalog! {
         RequestNotUnderstood { version: String, what: String } = VersionMismatch => (
             "the server, version {version}, can't do what was asked: {what}")
             hint("upgrade it, or leave out the newer option");
+        CannotSpread {} = VersionMismatch => ("the server is too old to spread a flow")
+            hint("upgrade it, or leave out --spread");
         ConnectionLost { cause: String } = ConnectionLost => ("the control connection was lost: {cause}");
         AgentGone {} = ConnectionLost => ("the agent has gone");
         AgentSilent { waited_s: u64 } = ConnectionLost => ("the agent has not answered for {waited_s} s");
         ServerStopping {} = ServerStopped => ("the server is being stopped");
         ServerStopped {} = ServerStopped => ("the server was stopped");
+
+        // What ends a soak's stint early.
+        ServerRestarted {} = ServerStopped => ("the server was restarted");
+        ReceiverSilent { waited_s: u64 } = NoAnswer => ("the receiver did not answer for {waited_s} s, so sending stopped");
+        SenderTotalsMissing {} = ConnectionLost => ("the sender's totals never came");
+        BacklogOvertaken {} = FileDamaged => ("the file is older than the server's backlog");
 
         // A server's limits.
         TooManyClients { clients: u64 } = ServerBusy => (
@@ -72,7 +81,7 @@ catalog! {
         OpenServerRefuses {} = ServerRefused => ("an open server sends to a third host only if that is on its --allow list")
             hint("use a server with a key, {ASK_OPERATOR}");
         NotForDirectUse { interface: String } = ServerRefused => ("{interface} is not for direct use");
-        TooManyFlows { most_flows: usize } = ServerRefused => ("a trial has at most {most_flows} flows");
+        TooManyFlows { most_flows: u32 } = ServerRefused => ("a trial has at most {most_flows} flows and sub-flows");
         NameTooLong { most_bytes: usize } = ServerRefused => ("a flow's name has at most {most_bytes} bytes");
 
         // The path.
@@ -113,6 +122,8 @@ catalog! {
             "kernel sockets need {interface} in a private namespace, where it would lose {setting}")
             hint("use --engine xdp, or a port with nothing set on it in place of {interface}");
         PortsLackAddresses {} = PortHasSettings => ("kernel sockets need addresses on the ports");
+        TooManyWorkers { most_workers: usize } = HostLimit => ("an interface has at most {most_workers} receiving workers")
+            hint("give --cpus fewer");
         CpuUnavailable { cpu: usize, allowed: Vec<usize> } = BadInput => ("CPU {cpu} is not available to this process")
             hint("choose --cpus from {}", show::cpus(&allowed));
         NoPrivileges { purpose: String, capabilities: Vec<String>, remedy: String } = NoPrivileges => (
@@ -216,7 +227,7 @@ catalog! {
             "{far_end} replied with {reply_bytes} bytes, not {asked_bytes}");
         PeerCountsDisagree { far_end: String } = PeerMismatch => (
             "the counts of {far_end} don't fit the packets that were sent") hint("another client may be using it; try again");
-        UdpmonVersion { far_end: String, theirs: u32, ours: u32 } = VersionMismatch => (
+        UdpmonVersion { far_end: String, theirs: i64, ours: i64 } = VersionMismatch => (
             "{far_end} speaks version {theirs}, not {ours}")
             hint("run UDPmon 1.5 there, or `wirepace serve --protocol udpmon`");
         PeerBusy { far_end: String } = ServerBusy => ("{far_end} is busy with another test") hint("try again in a minute");

@@ -72,7 +72,7 @@ catalog! {
         StintFailed { cause: String, cause_code: String } = "stint-failed" => ("{cause}");
         /// A host still holds results of the soak.
         ResultsPending { server: String } = "results-pending" => (
-            "{server} has yet to hand in its account; --resume can fetch it");
+            "{server} has yet to give its final results; --resume can fetch them");
 
         // Files.
         /// Records wait in memory for room on the disk.

@@ -90,7 +90,7 @@ catalog! {
         TcpLoss { retransmits: u64 } = "loss-limited" => (
             "Loss kept its congestion window down: {}.", counted(retransmits, "retransmit"));
         /// Nothing shows what limited a TCP stream.
-        NoTcpInfo {} = "limit-unknown" => ("The sender gave no account.");
+        NoTcpInfo {} = "limit-unknown" => ("The sender gave no TCP statistics.");
         TcpUnexplained {} = "limit-unknown" => ("No queue, loss, window or CPU accounts for its rate.");
 
         // The burst experiment.

@@ -75,8 +75,9 @@ catalog! {
             "{} arrived on another queue, so only their heads were measured{}.",
             in_packets(packets), if verify { " and not verified" } else { "" });
         /// Spreading gave the receiver no more CPUs.
-        SubflowsOnOneQueue { queues: u32 } = "subflows-on-one-queue" => (
-            "All sub-flows arrived on one of the port's {queues} queues.");
+        SubflowsOnOneQueue { interface: String, queues: u32 } = "subflows-on-one-queue" => (
+            "All sub-flows arrive on one of the {queues} queues of {interface}. If it doesn't hash UDP ports, \
+             `ethtool -N {interface} rx-flow-hash udp4 sdfn` makes it.");
         /// The trace lacks the trial's later packets.
         TraceTruncated { rows: u64 } = "trace-truncated" => (
             "The trace could not keep up, and ends after {}.", counted(rows, "row"));
@@ -109,6 +110,10 @@ catalog! {
             "The far end's own drops are unknown, so the loss may be its or the path's.");
         FarNicDropsUnknown {} = "far-end-drops-unknown" => (
             "The responder doesn't tell what its NIC dropped, so the path's loss includes that.");
+        /// The far end's own time could not be taken out of some round trips.
+        ImpossibleTimestamps { round_trips: u64 } = "impossible-timestamps" => (
+            "The far end's timestamps were impossible in {}, so its own time is included there.",
+            counted(round_trips, "round trip"));
         /// UDPmon's responder gives no times.
         TotalsOnly {} = "totals-only" => (
             "UDPmon's responder reports only totals, so delay, jitter and spacing were not measured.");
@@ -123,7 +128,7 @@ catalog! {
             "Without the trial's end, loss is not attributed, jitter has no distribution, and a percentile of delay \
              may be off by 6% of its distance from the median.");
         StintEndMissing {} = "coarse-distributions" => (
-            "A stint has no final account, so a percentile of delay may be off by 6% of its distance from the median, \
+            "A stint has no final result, so a percentile of delay may be off by 6% of its distance from the median, \
              and IPDV and spacing cover fewer packets.");
         /// A soak had too many losses to list each.
         LossesSummarised {} = "losses-summarised" => (

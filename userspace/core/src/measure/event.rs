@@ -17,6 +17,16 @@ named! {
     }
 }
 
+named! {
+    /// Which clock stepped, as one host saw it.
+    SteppedClock {
+        /// Its own wall clock.
+        Wall = "wall",
+        /// The sender's clock, against its own.
+        Sender = "sender",
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub flow: String,
@@ -40,14 +50,47 @@ pub struct Event {
     /// The cause of an outage, or whose clock stepped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// The error code of an outage's cause, if an error caused it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause_code: Option<String>,
+    /// The host that saw a clock step, and the clock. Release 0.1.0 stored neither.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock: Option<SteppedClock>,
 }
 
 impl Event {
     pub fn new(flow: &str, kind: EventKind, utc_ns: i64, duration_ns: i64) -> Self {
-        let (packets, summarises, delay_before_ns, step_ns, detail) = Default::default();
-        let flow = flow.into();
-        let utc = utc_of_ns(utc_ns);
-        Self { flow, kind, utc, utc_ns, duration_ns, packets, summarises, delay_before_ns, step_ns, detail }
+        Self {
+            flow: flow.into(),
+            kind,
+            utc: utc_of_ns(utc_ns),
+            utc_ns,
+            duration_ns,
+            packets: None,
+            summarises: None,
+            delay_before_ns: None,
+            step_ns: None,
+            detail: None,
+            cause_code: None,
+            host: None,
+            clock: None,
+        }
+    }
+
+    pub fn clock_step(flow: &str, utc_ns: i64, step_ns: i64, host: &str, clock: SteppedClock) -> Self {
+        let detail = match clock {
+            SteppedClock::Wall => format!("the wall clock of {host}"),
+            SteppedClock::Sender => format!("the sender's clock against that of {host}"),
+        };
+        Self {
+            step_ns: Some(step_ns),
+            detail: Some(detail),
+            host: Some(host.into()),
+            clock: Some(clock),
+            ..Self::new(flow, EventKind::ClockStep, utc_ns, 0)
+        }
     }
 
     /// On a clock that is `offset_ns` ahead.

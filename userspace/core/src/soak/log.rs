@@ -6,7 +6,7 @@ use super::delay_steps::DelaySteps;
 use super::journal::Allowance;
 use super::warnings::Warnings;
 use crate::findings::{Notice, Warning};
-use crate::measure::event::{Event, EventKind};
+use crate::measure::event::{Event, EventKind, SteppedClock};
 use crate::measure::ledger::Lost;
 use crate::measure::tally::{Counts, Tally};
 use crate::results::interval_sum::IntervalSum;
@@ -21,10 +21,11 @@ pub struct OpenStint {
     pub stint: Stint,
     /// How many of the receiver's journal entries are in the records.
     pub entries: u64,
-    /// How many steps of each clock are in the records.
+    /// How many steps of each clock are in the records, by their `detail`.
     pub clock_steps: BTreeMap<String, usize>,
     /// The end of the latest interval in which packets came.
     pub heard_until_ns: i64,
+    step_events: Vec<Event>,
     sum: IntervalSum,
     checkpoint: Option<Checkpoint>,
 }
@@ -32,6 +33,16 @@ pub struct OpenStint {
 impl OpenStint {
     pub fn accounted(&self) -> u64 {
         self.sum.tally.counts.accounted()
+    }
+
+    /// How many of the steps that a host saw in one clock are in the records.
+    pub fn count_recorded_steps(&self, host: &str, clock: SteppedClock, steps_ns: &[i64]) -> usize {
+        let is_one = |event: &&Event| match &event.host {
+            Some(own) => own == host && event.clock == Some(clock),
+            // A file of release 0.1.0 names neither, but a step's size, to the nanosecond, tells it from any other.
+            None => event.step_ns.is_some_and(|step_ns| steps_ns.contains(&step_ns)),
+        };
+        self.step_events.iter().filter(is_one).count()
     }
 
     pub fn length_ns(&self) -> i64 {
@@ -132,12 +143,20 @@ impl FlowLog {
             Record::Stint(stint) => {
                 // Only a damaged file has a stint without an end before the next.
                 self.open.take().inspect(|open| self.totals.add(open, None));
-                let (sum, clock_steps) = Default::default();
+                let (sum, clock_steps, step_events) = Default::default();
                 let heard_until_ns = stint.utc_ns;
                 let stint = Stint::clone(stint);
                 self.stints += 1;
                 self.latest = Some(stint.start.clone());
-                self.open = Some(OpenStint { stint, entries: 0, clock_steps, heard_until_ns, sum, checkpoint: None });
+                self.open = Some(OpenStint {
+                    stint,
+                    entries: 0,
+                    clock_steps,
+                    heard_until_ns,
+                    step_events,
+                    sum,
+                    checkpoint: None,
+                });
             }
             Record::Interval(interval) => return self.add_interval(interval),
             Record::Event(event) => self.add_event(event),
@@ -163,6 +182,7 @@ impl FlowLog {
             (_, EventKind::DelayStep) => {}
             (Some(open), EventKind::ClockStep) => {
                 *open.clock_steps.entry(event.detail.clone().unwrap_or_default()).or_default() += 1;
+                open.step_events.push(event.clone());
             }
             (Some(open), kind) => {
                 open.entries += 1;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use wirepace_core::findings::{Error, Notice};
 use wirepace_core::time::{Mono, SECOND};
-use wirepace_core::{Context, Failure, Result, show};
+use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::nic_clock::Stamping;
 use wirepace_sys::{cpu, privileges};
 
@@ -49,8 +50,7 @@ impl Datapath {
         privileges::raise_limits();
         let allowed = cpu::allowed().cannot("list this process's CPUs")?;
         if let Some(cpu) = options.cpus.iter().flatten().find(|cpu| !allowed.contains(cpu)) {
-            return Err(Failure::input(format!("CPU {cpu} is not available to this process"))
-                .hint(format!("choose --cpus from {}", show::cpus(&allowed))));
+            return Err(Failure::of(Error::CpuUnavailable { cpu: *cpu, allowed }));
         }
         options.interfaces.iter().try_for_each(|name| link_named(name).map(drop))?;
         Ok(Arc::new(Self { options, interfaces: Mutex::default(), pool: Arc::default() }))
@@ -86,8 +86,8 @@ impl Datapath {
     }
 
     /// Takes our XDP program off the interface unless flows need it, so that the kernel has its whole receive path.
-    pub fn stand_aside(&self, nic: &Nic, announce: &dyn Fn(String)) {
-        lock(&self.interface(nic).port).stand_aside(nic, announce);
+    pub fn stand_aside(&self, nic: &Nic, notify: &dyn Fn(Notice)) {
+        lock(&self.interface(nic).port).stand_aside(nic, notify);
     }
 
     /// Has the worker on `cpu` poll a task beside its flows. Only Wirepace's own crates use it.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use wirepace_core::findings::{Note, Notice, Warning};
 use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe};
 use wirepace_core::results::outcome::Sent;
 use wirepace_core::results::record::TraceRow;
@@ -9,12 +10,12 @@ use wirepace_core::results::result::EndSetup;
 use wirepace_core::spread::IntervalReport;
 use wirepace_core::time::{ClockMap, SECOND};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, Mode, Timestamp};
-use wirepace_core::{Context, Result, show};
+use wirepace_core::{Context, Result};
 use wirepace_sys::ebpf::Rule;
 use wirepace_sys::udp;
 
 use super::host::Interface;
-use super::port_set::{Notice, Notify, PortSet, Role};
+use super::port_set::{Notify, PortSet, Role};
 use super::route::Route;
 use crate::clock::now;
 use crate::nic::Missed;
@@ -176,7 +177,7 @@ impl PortSet {
             Capture::Head => None,
             Capture::Full => match port.frame_capacity(&need, frame_bytes) {
                 Err(why) if spec.settings.may_capture_heads() => {
-                    notify(Notice::Note(format!("only heads are captured: {}", why.message)));
+                    notify(Note::HeadsAfterFailure { cause: why.message, cause_code: why.code }.into());
                     None
                 }
                 capacity => Some(capacity?),
@@ -200,17 +201,14 @@ impl PortSet {
 
     fn open_socket(&mut self, route: &Route, spec: &FlowSpec, mode: Mode, notify: Notify<'_>) -> Result<Opening> {
         let (nic, socket, capture) = (&route.ingress, route.copy_socket()?, spec.capture_in(mode));
-        lock(&self.interface(nic).port).stand_aside(nic, &|text| notify(Notice::Note(text)));
+        lock(&self.interface(nic).port).stand_aside(nic, notify);
         let granted = udp::enlarge_receive_buffer(&socket, RECEIVE_BUFFER_BYTES).cannot("enlarge a socket's buffer")?;
         // The kernel charges for whole allocations and for its own bookkeeping.
         let capacity = granted / ((spec.payload_bytes as usize + 448).next_power_of_two() + 256);
         let buffered_ns = capacity as f64 * 1e9 / peak_pps(route, spec);
         if buffered_ns < AMPLE_BUFFER_NS && granted < RECEIVE_BUFFER_BYTES as usize && !spec.pattern.is_echo() {
-            let (bytes, time) = (show::bytes(granted as f64), show::ns(buffered_ns));
-            notify(Notice::Warning(format!(
-                "The socket buffer is {bytes}, enough for {time}; raise it with \
-                 `sysctl -w net.core.rmem_max={RECEIVE_BUFFER_BYTES}`."
-            )));
+            let (buffer_bytes, wanted_bytes) = (granted as u64, RECEIVE_BUFFER_BYTES as u64);
+            notify(Warning::SmallSocketBuffer { buffer_bytes, lasts_ns: buffered_ns as i64, wanted_bytes }.into());
         }
         let input = SocketInput::for_flow(socket, mode, capture, spec).cannot("set up a socket")?;
         let worker = self.datapath.pool.lease(&self.cpus(nic, spec.pattern.is_echo())?)?;

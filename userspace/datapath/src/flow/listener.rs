@@ -6,16 +6,17 @@ use std::thread;
 use std::time::Duration;
 
 use socket2::Socket;
+use wirepace_core::findings::{Error, Note, Notice};
 use wirepace_core::listen::ListenSpec;
 use wirepace_core::results::result::EndSetup;
 use wirepace_core::trial::{Capture, Engine, Limit, Mode, Timestamp};
-use wirepace_core::{Context, Failure, Result, show};
+use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::cpu;
 use wirepace_sys::ebpf::{HEAD_BYTES, StreamRule};
 use wirepace_sys::link::Link;
 use wirepace_sys::udp::{self, Listening};
 
-use super::port_set::{Notice, Notify, PortSet, Role};
+use super::port_set::{Notify, PortSet, Role};
 use crate::clock::now;
 use crate::nic::{Missed, Nic, link_named};
 use crate::receive::stream::{Handle, StreamReceiver};
@@ -98,8 +99,9 @@ fn open_sockets(spec: &ListenSpec, nic: Option<&Nic>, engine: Engine, count: usi
     };
     listening.open_group(count).or_else(|error| match error.kind() {
         ErrorKind::AddrNotAvailable if !destination.ip().is_multicast() => Err(not_ours(destination.ip())),
-        ErrorKind::AddrInUse => Err(Failure::new(format!("another program is receiving on {destination}"))
-            .hint(format!("stop it; `ss -ulpn sport = {}` tells which it is", destination.port()))),
+        ErrorKind::AddrInUse => {
+            Err(Failure::of(Error::StreamPortInUse { address: destination.to_string(), port: destination.port() }))
+        }
         _ => Err(error).cannot(format!("listen on {destination}")),
     })
 }
@@ -144,7 +146,7 @@ impl PortSet {
             return Err(one_worker_only("with --count, since all sources share the count"));
         }
         if cpus.len() > MOST_WORKERS {
-            return Err(Failure::input(format!("listen has at most {MOST_WORKERS} workers")).hint("give --cpus fewer"));
+            return Err(Failure::of(Error::TooManyWorkers { most_workers: MOST_WORKERS }));
         }
         Ok(cpus)
     }
@@ -181,8 +183,10 @@ impl PortSet {
         let (sockets, granted): (Vec<_>, Vec<_>) =
             open_sockets(spec, nic, Engine::Kernel, workers.len())?.into_iter().unzip();
         if let Some(granted) = granted.into_iter().min().filter(|granted| *granted < RECEIVE_BUFFER_BYTES as usize) {
-            let (bytes, remedy) = (show::bytes(granted as f64), format!("net.core.rmem_max={RECEIVE_BUFFER_BYTES}"));
-            notify(Notice::Note(format!("the socket buffer is only {bytes}; raise it with `sysctl -w {remedy}`")));
+            notify(
+                Note::SocketBufferCapped { buffer_bytes: granted as u64, wanted_bytes: RECEIVE_BUFFER_BYTES as u64 }
+                    .into(),
+            );
         }
         let input = |socket: &Socket| {
             Ok(SocketInput::new(socket.try_clone().cannot("copy a socket")?, mode, spec.format.head_bytes()))
@@ -213,7 +217,7 @@ impl PortSet {
         // The socket comes first, so that a port in use is found before any link is reset.
         let sockets = open_sockets(spec, Some(nic), Engine::Xdp, 1)?.into_iter().map(|(socket, _)| socket).collect();
         check_usable(&need)?;
-        let attached = Attached::new(&need, mode != Mode::Generic, &|text| notify(Notice::Note(text)))?;
+        let attached = Attached::new(&need, mode != Mode::Generic, notify)?;
 
         let mut inputs: Vec<_> = workers.iter().map(|_| XdpInput::default()).collect();
         for (index, input) in (0..).zip(&mut inputs) {

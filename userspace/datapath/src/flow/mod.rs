@@ -11,5 +11,5 @@ pub use host::{Datapath, HostOptions};
 pub use inbound::{Inbound, InboundReport, ReceiveOptions};
 pub use listener::Listener;
 pub use outbound::{Outbound, SendOptions};
-pub use port_set::{Notice, PortSet};
+pub use port_set::PortSet;
 pub use route::Route;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use wirepace_core::findings::{Error, Notice};
 use wirepace_core::packet::frame::{FrameTemplate, SENT_TTL};
 use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe, pattern};
 use wirepace_core::packet::vdif::{self, Framer};
@@ -12,10 +13,10 @@ use wirepace_core::trial::{Engine, FlowSpec, Mode};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::udp;
 
-use super::port_set::{Notice, Notify, PortSet, Role};
+use super::port_set::{Notify, PortSet, Role};
 use super::route::Route;
 use crate::clock::now;
-use crate::send::{Handle, Order, Report, Sender, Trigger};
+use crate::send::{Handle, Order, Report, Sender, Trigger, sending_failure};
 use crate::socket::{Probes, SendTask, SocketOutput};
 use crate::support::lock;
 use crate::worker::{Lease, Worker};
@@ -57,7 +58,11 @@ fn check_fits(route: &Route, payload_bytes: u32) -> Result<()> {
     let link = &route.egress.link;
     // AF_XDP would send it regardless.
     if payload_bytes > route.encapsulation(&route.egress).largest_payload(link.mtu) {
-        return Err(Failure::new(format!("{payload_bytes} bytes don't fit the MTU of {}, {}", link.name, link.mtu)));
+        return Err(Failure::of(Error::OverInterfaceMtu {
+            payload_bytes,
+            interface: link.name.clone(),
+            mtu: link.mtu,
+        }));
     }
     Ok(())
 }
@@ -203,7 +208,7 @@ impl Outbound {
                     self.sent = sent;
                     self.is_finished = true;
                     return Some(match error {
-                        Some(error) => Err(error).cannot("go on sending"),
+                        Some(error) => Err(sending_failure(&error)),
                         None => self.queue.as_ref().map_or(Ok(()), QueueUse::check_all_valid),
                     });
                 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use wirepace_core::findings::{Error, Notice, Warning};
 use wirepace_core::results::result::{EndSetup, PassedOver};
 use wirepace_core::time::ClockMap;
 use wirepace_core::trial::{Mode, TimestampChoice};
@@ -15,15 +16,7 @@ use crate::nic::{Nic, NicTime};
 use crate::support::lock;
 use crate::xdp::{Need, Port};
 
-/// What a user is told while a flow is set up.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
-    /// Something that is being waited for or worked round.
-    Note(String),
-    /// Something that bears on the figures.
-    Warning(String),
-}
-
+/// Hears of notes and warnings while a flow is set up.
 pub(super) type Notify<'a> = &'a dyn Fn(Notice);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,7 +118,7 @@ impl PortSet {
 
     /// Brings the port into the mode. With `binds`, that includes a socket.
     pub(super) fn enable(&mut self, port: &mut Port, need: &Need, binds: bool, notify: Notify<'_>) -> Result<()> {
-        let mut enabled = port.attach(need, &|text| notify(Notice::Note(text)));
+        let mut enabled = port.attach(need, notify);
         if binds {
             enabled = enabled.and_then(|()| port.bind_any(need).map(drop));
         }
@@ -160,7 +153,8 @@ impl PortSet {
             }
         }
         let verb = if role == Role::Sending { "send" } else { "receive" };
-        let (mode, last) = failures.pop().ok_or_else(|| Failure::new("there is no mode to try"))?;
+        let (mode, last) =
+            failures.pop().ok_or_else(|| Failure::of(Error::Internal { what: "there is no mode to try".into() }))?;
         Err(last.at(format!("cannot {verb} with the {} engine", mode.engine())))
     }
 
@@ -175,7 +169,7 @@ impl PortSet {
             Some(TimestampChoice::Hardware) => self.follow_nic_clock(nic)?,
             None if ethtool::stamping_clock(&nic.port.name).is_some() => {
                 if let Err(why) = self.follow_nic_clock(nic) {
-                    notify(Notice::Warning(format!("The NIC's timestamps are not used: {why}.")));
+                    notify(Warning::NicClockUnusable { cause: why.to_string() }.into());
                 }
             }
             _ => {}
@@ -190,16 +184,13 @@ impl PortSet {
             return Ok(());
         }
         let number =
-            ethtool::stamping_clock(name).ok_or_else(|| Failure::new(format!("{name} can't stamp every packet")))?;
+            ethtool::stamping_clock(name).ok_or_else(|| Failure::of(Error::CannotStamp { interface: name.clone() }))?;
         let time = NicTime::follow(number).map_err(|why| why.hint("give this user read access to it"))?;
         let interface = self.interface(nic);
         let mut stamping = lock(&interface.stamping);
         if stamping.is_none() {
             let ensured = Stamping::ensure(name, interface.is_named).cannot(format!("switch on stamping on {name}"))?;
-            let is_off = || {
-                Failure::new(format!("stamping is off on {name}"))
-                    .hint(format!("allow the change with --interface {name} on that host"))
-            };
+            let is_off = || Failure::of(Error::StampingOff { interface: name.clone() });
             *stamping = Some(ensured.ok_or_else(is_off)?);
         }
         self.nic_times.insert(index, time);

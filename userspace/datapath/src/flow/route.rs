@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use socket2::Socket;
+use wirepace_core::findings::Error;
 use wirepace_core::packet::frame::{Addressing, Encapsulation};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::route;
@@ -49,7 +50,7 @@ impl Route {
 
     /// Another handle on the socket.
     pub(super) fn copy_socket(&self) -> Result<Socket> {
-        let socket = self.socket.as_ref().ok_or_else(|| Failure::new("kernel sockets need addresses on the ports"))?;
+        let socket = self.socket.as_ref().ok_or_else(|| Failure::of(Error::PortsLackAddresses {}))?;
         socket.try_clone().cannot("copy a socket")
     }
 

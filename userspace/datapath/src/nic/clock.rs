@@ -1,5 +1,6 @@
 //! Relates a NIC's clock to this host's.
 
+use wirepace_core::findings::Error;
 use wirepace_core::measure::clock::{ClockFit, Exchange, Steering};
 use wirepace_core::time::{ClockMap, MILLISECOND, Mono};
 use wirepace_core::{Context, Failure, Result};
@@ -20,7 +21,9 @@ pub struct NicTime {
 impl NicTime {
     pub fn follow(number: u32) -> Result<Self> {
         let clock = NicClock::open(number).cannot(format!("open /dev/ptp{number}"))?;
-        let first = clock.read().ok_or_else(|| Failure::new(format!("cannot read /dev/ptp{number}")))?;
+        let first = clock
+            .read()
+            .ok_or_else(|| Failure::of(Error::NicClockUnreadable { device: format!("/dev/ptp{number}") }))?;
         let fit = ClockFit::default();
         let mut time = Self { clock, base_ns: first.nic - first.before, steering: Steering::new(&fit, now()), fit };
         for _ in 0..32 {

@@ -1,5 +1,6 @@
 //! What a port's and a host's drop counters did while flows ran.
 
+use wirepace_core::findings::{Error, Warning};
 use wirepace_core::measure::ledger::SharedDrops;
 use wirepace_core::results::result::QueueCount;
 use wirepace_core::{Failure, Result};
@@ -42,7 +43,7 @@ impl Sample {
     fn take(nic: &Nic) -> Result<Self> {
         // Asking for the statistics comes first, because that is what makes some drivers read their registers.
         let statistics = ethtool::statistics(&nic.port.name).unwrap_or_default();
-        let gone = |_| Failure::new(format!("{} disappeared during the trial", nic.port.name));
+        let gone = |_| Failure::of(Error::InterfaceGone { interface: nic.port.name.clone() });
         let port = Link::by_index(nic.port.index).map_err(gone)?;
         Ok(Self {
             qdisc: port.qdisc_drops().ok(),
@@ -94,13 +95,13 @@ impl DropCounters {
     }
 
     /// A warning, if the link went down or its MTU changed.
-    pub fn link_change(&self) -> Result<Option<String>> {
+    pub fn link_change(&self) -> Result<Option<Warning>> {
         let (before, after) = (&self.before.port, Sample::take(&self.nic)?.port);
-        let name = &before.name;
+        let interface = before.name.clone();
         if after.carrier_changes != before.carrier_changes || !after.up {
-            return Ok(Some(format!("The link of {name} went down during the trial.")));
+            return Ok(Some(Warning::LinkWentDown { interface }));
         }
-        Ok((after.mtu != before.mtu).then(|| format!("The MTU of {name} changed during the trial.")))
+        Ok((after.mtu != before.mtu).then_some(Warning::MtuChanged { interface }))
     }
 
     /// The drops on the way out. `known` drops are already on their flows' own ledgers.

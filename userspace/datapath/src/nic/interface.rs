@@ -1,8 +1,9 @@
 //! The interface that a flow uses, and the physical port under it.
 
+use wirepace_core::findings::{Error, Warning};
 use wirepace_core::time::MICROSECOND;
 use wirepace_core::units::parse_cpus;
-use wirepace_core::{Context, Failure, Result, show};
+use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::cpu::{self, Locality};
 use wirepace_sys::ethtool::{self, Driver};
 use wirepace_sys::link::Link;
@@ -29,8 +30,7 @@ pub struct Nic {
 pub fn link_named(name: &str) -> Result<Link> {
     Link::by_name(name).map_err(|_| {
         let names: Vec<_> = Link::all().unwrap_or_default().into_iter().map(|link| link.name).collect();
-        Failure::input(format!("there is no interface named '{name}'"))
-            .hint(format!("this host has {}", names.join(", ")))
+        Failure::of(Error::NoSuchInterface { interface: name.into(), interfaces: names })
     })
 }
 
@@ -106,21 +106,19 @@ impl Nic {
 }
 
 /// A stamp taken in the kernel is the time of the interrupt, which a NIC may hold back. `gap_ns` is the packets' spacing.
-pub fn moderation_warning(nic: &Nic, gap_ns: f64) -> Option<String> {
+pub fn moderation_warning(nic: &Nic, gap_ns: f64) -> Option<Warning> {
     let name = &nic.port.name;
     let moderation = ethtool::moderation(name)?;
     // Intel's older drivers use the smallest values to select an adaptive scheme.
     let selects_scheme =
         ["ixgbe", "igb", "igc", "e1000e"].contains(&nic.driver_name()) && (1..=3).contains(&moderation.microseconds);
     let adaptive = moderation.adaptive || selects_scheme;
-    let held_ns = if adaptive { ADAPTIVE_MODERATION_NS } else { i64::from(moderation.microseconds) * MICROSECOND };
-    let how = if adaptive { "adaptive".into() } else { show::ns(held_ns as f64) };
-    (held_ns as f64 > gap_ns).then(|| {
-        format!(
-            "Interrupt moderation on {name} ({how}) is coarser than the packets' spacing, so jitter includes it; \
-             `ethtool -C {name} {}rx-usecs 0` removes it.",
-            if moderation.adaptive { "adaptive-rx off " } else { "" }
-        )
+    let held_ns = (!adaptive).then_some(i64::from(moderation.microseconds) * MICROSECOND);
+    let is_coarser = held_ns.unwrap_or(ADAPTIVE_MODERATION_NS) as f64 > gap_ns;
+    is_coarser.then(|| Warning::InterruptModeration {
+        interface: name.clone(),
+        held_ns,
+        adaptive_rx: moderation.adaptive,
     })
 }
 

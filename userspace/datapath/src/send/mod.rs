@@ -3,5 +3,5 @@
 mod sender;
 mod transmit;
 
-pub use sender::{Handle, LONGEST_BLOCKAGE_NS, MOST_IN_BATCH, Order, Report, Sender, Trigger};
+pub use sender::{Handle, LONGEST_BLOCKAGE_NS, MOST_IN_BATCH, Order, Report, Sender, Trigger, sending_failure};
 pub use transmit::Transmit;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rtrb::{Consumer, Producer, RingBuffer};
+use wirepace_core::Failure;
+use wirepace_core::findings::Error;
 use wirepace_core::packet::probe::Kind;
 use wirepace_core::packet::vdif::Framer;
 use wirepace_core::results::outcome::{LEAST_HOLD_NS, Sent};
@@ -38,6 +40,12 @@ pub enum Order {
 pub enum Report {
     Progress(Sent),
     Finished(Sent, Option<io::Error>),
+}
+
+/// What the error in a [`Report::Finished`] means to a user.
+pub fn sending_failure(error: &io::Error) -> Failure {
+    let own = error.get_ref().and_then(|inner| inner.downcast_ref::<Failure>()).cloned();
+    own.unwrap_or_else(|| Failure::of(Error::System { action: "go on sending".into(), error: error.to_string() }))
 }
 
 /// What, beside the schedule, decides that a packet goes.
@@ -321,7 +329,9 @@ impl Sender {
             }
             self.stop_sending(now);
         } else if end == Mono::NEVER && now - self.latest > LONGEST_BLOCKAGE_NS {
-            return Err(io::Error::other("the interface has taken no packet for 35 s"));
+            return Err(io::Error::other(Failure::of(Error::InterfaceStuck {
+                waited_s: (LONGEST_BLOCKAGE_NS / SECOND) as u64,
+            })));
         }
         Ok(())
     }

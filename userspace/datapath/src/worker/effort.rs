@@ -30,8 +30,8 @@ impl EffortSample {
         Self { at: now(), workers: workers.iter().try_fold((0, 0), add), cpus: counters::cpu_times(), interrupts }
     }
 
-    pub fn age_ns(&self) -> i64 {
-        now() - self.at
+    pub fn age_ns(&self, now: Mono) -> i64 {
+        now - self.at
     }
 
     /// `own_cpus` are those of this role's workers, and `other_cpus` those of the trial's other workers on this kernel.

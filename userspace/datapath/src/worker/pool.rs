@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
+use wirepace_core::findings::Error;
 use wirepace_core::{Failure, Result};
 
 use super::thread::Worker;
@@ -38,7 +39,11 @@ impl Pool {
         by_cpu.retain(|_, lease| lease.is_alive());
         // The pool's own copy is no flow.
         let flows = |cpu: &usize| by_cpu.get(cpu).map_or(0, |lease| Arc::strong_count(&lease.count) - 1);
-        let cpu = cpus.iter().copied().min_by_key(flows).ok_or_else(|| Failure::new("there is no CPU for a worker"))?;
+        let cpu = cpus
+            .iter()
+            .copied()
+            .min_by_key(flows)
+            .ok_or_else(|| Failure::of(Error::Internal { what: "there is no CPU for a worker".into() }))?;
         if let Some(lease) = by_cpu.get(&cpu) {
             return Ok(lease.clone());
         }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender};
+use wirepace_core::findings::Error;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::cpu;
 
@@ -89,8 +90,7 @@ impl Worker {
         if self.is_alive() {
             return Ok(());
         }
-        Err(Failure::new(format!("the worker on CPU {} died", self.cpu))
-            .hint("try again, and report what it printed as a fault in Wirepace"))
+        Err(Failure::of(Error::WorkerDied { cpu: self.cpu }))
     }
 
     /// The CPU time used and the packets handled since the worker started.

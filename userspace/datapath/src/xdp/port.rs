@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+use wirepace_core::findings::{Error, Note, Notice};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::ebpf::{Delivery, RINGS, Rule, SLOTS, slot_of};
 use wirepace_sys::xsk::{self, Options, SINGLE_BUFFER_PAYLOAD};
 
-use super::diagnosis;
 use super::lane::{Command, LaneHandle, QueueSender};
 use super::queue::FlowFrames;
 use super::setup::{Attached, Need, check_usable, frames_in_queue, open_queue, open_ring};
@@ -67,8 +67,8 @@ impl Port {
         Self { pool, mtu: 0, queues, lanes, attached: None, slots, flows, unplaced }
     }
 
-    /// Attaches the program that the mode needs, if any. `announce` hears of anything that will take a while.
-    pub fn attach(&mut self, need: &Need, announce: &dyn Fn(String)) -> Result<()> {
+    /// Attaches the program that the mode needs, if any. `notify` hears of anything that will take a while.
+    pub fn attach(&mut self, need: &Need, notify: &dyn Fn(Notice)) -> Result<()> {
         check_usable(need)?;
         self.forget_dead_workers();
         let native = need.native();
@@ -82,7 +82,7 @@ impl Port {
         }
         self.attached.take_if(|_| is_wrong);
         if let Some(native) = native.filter(|_| self.attached.is_none()) {
-            self.attached = Some(Arc::new(Attached::new(need, native, announce)?));
+            self.attached = Some(Arc::new(Attached::new(need, native, notify)?));
         }
         Ok(())
     }
@@ -108,10 +108,10 @@ impl Port {
     }
 
     /// Detaches unless flows need the program. Left on, it would slow the kernel's receive path and switch off GRO.
-    pub fn stand_aside(&mut self, nic: &Nic, announce: &dyn Fn(String)) {
+    pub fn stand_aside(&mut self, nic: &Nic, notify: &dyn Fn(Notice)) {
         let Some(attached) = self.attached.take_if(|_| self.flows.count() == 0) else { return };
         if attached.native && nic.native_attach_resets() {
-            announce(format!("detaching from {}, whose link may drop for a while", nic.port.name));
+            notify(Note::Detaching { interface: nic.port.name.clone() }.into());
         }
         self.close_all();
     }
@@ -120,7 +120,7 @@ impl Port {
     pub fn register(&mut self, rule: Rule, needs_socket: bool) -> Result<FlowRule> {
         self.slots.retain(|_, users| users.count() > 0);
         if self.slots.len() == SLOTS {
-            return Err(Failure::new(format!("the interface is already receiving {SLOTS} flows")));
+            return Err(Failure::of(Error::FlowTableFull { flows: SLOTS as u32 }));
         }
         let token = loop {
             let token = u32::from_ne_bytes(random()?);
@@ -167,10 +167,12 @@ impl Port {
     pub fn take_send_queue(&mut self, need: &Need, payload_bytes: u32) -> Result<QueueUse> {
         let has_multi_buffer = self.bind_any(need)?.multi_buffer;
         if payload_bytes as usize > SINGLE_BUFFER_PAYLOAD && !has_multi_buffer {
-            return Err(diagnosis::no_multi_buffer(true));
+            return Err(Failure::of(Error::NoMultiBuffer { sending: true }));
         }
         let senders = |number: &u32| self.queues.get(number).map_or(0, |queue| queue.senders.count());
-        let number = (0..need.send_queues()).min_by_key(senders).ok_or_else(|| Failure::new("no queue can send"))?;
+        let number = (0..need.send_queues())
+            .min_by_key(senders)
+            .ok_or_else(|| Failure::of(Error::Internal { what: "no queue can send".into() }))?;
         let mut queue = self.use_queue(need, number)?;
         queue.users.extend(self.queues.get(&number).map(|bound| bound.senders.clone()));
         Ok(queue)
@@ -196,7 +198,7 @@ impl Port {
             return Ok(known);
         }
         let is_free = |index: &u32| self.lanes.values().all(|lane| lane.ring.is_none_or(|(taken, _)| taken != *index));
-        let too_many = || Failure::new(format!("an interface has at most {RINGS} receiving workers"));
+        let too_many = || Failure::of(Error::TooManyWorkers { most_workers: RINGS });
         let index = (0..RINGS as u32).find(is_free).ok_or_else(too_many)?;
         let ring = open_ring(need, self.attached()?, index)?;
         let (capacity, lane) = (ring.capacity(), self.lane(worker));
@@ -227,7 +229,7 @@ impl Port {
             Some((cpu, _)) if cpu != worker.cpu => self.move_queue(number, cpu, &worker),
             Some(_) => {}
         }
-        let gone = || Failure::new(format!("queue {number} was lost with its worker")).hint("try again");
+        let gone = || Failure::of(Error::WorkerDied { cpu: bound_on.map_or(worker.cpu, |(cpu, _)| cpu) });
         let queue = self.queues.get_mut(&number).ok_or_else(gone)?;
         queue.has_had_flow = true;
         let invalid_before = queue.socket.invalid_descriptors().cannot("read an AF_XDP socket's statistics")?;
@@ -281,11 +283,11 @@ impl Drop for Port {
 }
 
 fn in_another_mode(nic: &Nic) -> Failure {
-    Failure::new(format!("other flows are using {} in another mode", nic.port.name))
+    Failure::of(Error::OtherModeInUse { interface: nic.port.name.clone() })
 }
 
 fn not_attached() -> Failure {
-    Failure::new("no XDP program is attached")
+    Failure::of(Error::Internal { what: "no XDP program is attached".into() })
 }
 
 /// A flow's rule in the XDP program, for as long as this lives.
@@ -347,9 +349,7 @@ impl QueueUse {
     /// The kernel drops an invalid descriptor without a word, which would read as loss on the path.
     pub fn check_all_valid(&self) -> Result<()> {
         if self.socket.invalid_descriptors().is_ok_and(|invalid| invalid > self.invalid_before) {
-            return Err(
-                Failure::new("the kernel rejected AF_XDP descriptors as invalid").hint("use --tx-engine kernel")
-            );
+            return Err(Failure::of(Error::InvalidDescriptors {}));
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use wirepace_core::findings::Error;
 use wirepace_core::packet::frame::FrameTemplate;
 use wirepace_core::packet::probe::{Kind, Probe};
 use wirepace_core::packet::vdif::Framer;
@@ -76,7 +77,7 @@ struct Turn {
 impl FlowFrames {
     pub fn new(template: FrameTemplate) -> Result<Self> {
         let layout = Layout::new(template.header_bytes(), template.payload_bytes());
-        let layout = layout.ok_or_else(|| Failure::new("the frame is too large for AF_XDP"))?;
+        let layout = layout.ok_or_else(|| Failure::of(Error::FrameTooLarge {}))?;
         Ok(Self { template, layout, turn: Turn::default() })
     }
 }

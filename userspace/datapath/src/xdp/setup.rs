@@ -3,6 +3,7 @@
 use std::os::fd::AsFd;
 use std::thread;
 
+use wirepace_core::findings::{Error, Note, Notice};
 use wirepace_core::packet::probe::pattern;
 use wirepace_core::trial::Mode;
 use wirepace_core::{Context, Failure, Result};
@@ -72,12 +73,11 @@ pub fn check_usable(need: &Need) -> Result<()> {
     let name = &need.nic.port.name;
     diagnosis::check_interface(&need.nic)?;
     if need.is_zero_copy() && need.nic.driver_name() == "veth" {
-        return Err(Failure::new("veth has no zero-copy").hint("use --xdp-mode auto"));
+        return Err(Failure::of(Error::VethHasNoZeroCopy {}));
     }
     diagnosis::check_privileges(need.native().is_some())?;
     if need.nic.queues().0 as usize > QUEUES {
-        return Err(Failure::new(format!("{name} has more than {QUEUES} queues"))
-            .hint(format!("use fewer: ethtool -L {name} combined 16")));
+        return Err(Failure::of(Error::TooManyQueues { interface: name.clone(), most_queues: QUEUES as u32 }));
     }
     Ok(())
 }
@@ -90,23 +90,27 @@ pub struct Attached {
 }
 
 impl Attached {
-    /// `announce` hears if the link may drop.
-    pub fn new(need: &Need, native: bool, announce: &dyn Fn(String)) -> Result<Self> {
+    /// `notify` hears if the link may drop.
+    pub fn new(need: &Need, native: bool, notify: &dyn Fn(Notice)) -> Result<Self> {
         let (nic, interface) = (&need.nic, need.nic.port.index);
         if let Some(id) = Link::by_index(interface).cannot(format!("read {}", nic.port.name))?.xdp_program {
-            return Err(diagnosis::other_program(nic, id));
+            return Err(Failure::of(Error::OtherProgram { interface: nic.port.name.clone(), program_id: id }));
         }
         if native && nic.native_attach_resets() {
             if !need.may_reset {
-                return Err(diagnosis::would_reset(nic));
+                return Err(Failure::of(Error::LinkWouldReset {
+                    driver: nic.driver_name().into(),
+                    interface: nic.port.name.clone(),
+                }));
             }
-            announce(format!("attaching to {}, whose link may drop for a while", nic.port.name));
+            notify(Note::Attaching { interface: nic.port.name.clone() }.into());
         }
         // A sender loads the stamping variant too, since a later flow may receive. A path check shows if stamps come.
         let can_stamp = native && ethtool::stamping_clock(&nic.port.name).is_some();
         let stamping = can_stamp.then(|| Program::load(Some(interface)).ok()).flatten();
-        let program =
-            stamping.map_or_else(|| Program::load(None), Ok).map_err(|error| diagnosis::load_failed(&error))?;
+        let program = stamping
+            .map_or_else(|| Program::load(None), Ok)
+            .map_err(|error| Failure::of(Error::ProgramRefused { error: error.to_string() }))?;
         let attachment =
             program.attach(interface, native).map_err(|error| diagnosis::attach_failed(nic, native, &error))?;
         Ok(Self { _attachment: attachment, program, native })
@@ -163,7 +167,7 @@ pub fn open_ring(need: &Need, attached: &Attached, index: u32) -> Result<HeadRin
 /// How many whole frames of this size a queue holds, or why it can't receive them.
 pub fn frames_in_queue(options: &Options, frame_bytes: u32) -> Result<usize> {
     if frame_bytes > COPY_BUFFER && !options.multi_buffer {
-        return Err(diagnosis::no_multi_buffer(false));
+        return Err(Failure::of(Error::NoMultiBuffer { sending: false }));
     }
     Ok((options.receive_chunks / frame_bytes.div_ceil(ZERO_COPY_BUFFER)) as usize)
 }

@@ -1,37 +1,36 @@
 //! What a session lends to the trial or the TCP streams that it runs.
 
 use wirepace_core::Result;
+use wirepace_core::findings::{Level, Notice, Warning};
 use wirepace_core::trial::Direction;
-use wirepace_datapath::{Notice, PortSet};
+use wirepace_datapath::PortSet;
 
-use super::Agent;
-use super::meeting::Meeting;
+use super::peer_path::PeerPath;
+use super::shared::Agent;
 use crate::control::CoordinatorLink;
-use crate::control::message::{Event, Leg};
+use crate::control::message::Leg;
 
 pub struct Context<'a> {
     pub agent: &'a Agent,
     pub link: &'a CoordinatorLink,
-    pub meeting: &'a Meeting,
+    pub path: &'a PeerPath,
     pub ports: &'a mut PortSet,
 }
 
 impl Context<'_> {
     pub fn sends(&self, leg: &Leg) -> bool {
-        (leg.spec.direction == Direction::Forward) == self.meeting.is_near()
+        (leg.spec.direction == Direction::Forward) == self.path.is_near()
     }
 
-    pub fn warn(&self, text: String) -> Result<()> {
-        self.link.send(Event::Warning(text))
+    pub fn warn_of_flow(&self, leg: &Leg, warning: Warning) -> Result<()> {
+        self.link.notify(Notice::from(warning).of_flow(&leg.spec.name))
     }
 }
 
-/// Passes the datapath's notices on to the coordinator. If that has gone, the session's next step finds out.
-pub fn notifier(link: &CoordinatorLink) -> impl Fn(Notice) {
+/// Passes the notices from a leg's set-up on to the coordinator. If that has gone, the session's next step finds out.
+pub fn notifier<'a>(link: &'a CoordinatorLink, leg: &'a Leg) -> impl Fn(Notice) + 'a {
     |notice| {
-        let _ = link.send(match notice {
-            Notice::Note(text) => Event::Note(text),
-            Notice::Warning(text) => Event::Warning(text),
-        });
+        let notice = if notice.level == Level::Warning { notice.of_flow(&leg.spec.name) } else { notice };
+        let _ = link.notify(notice);
     }
 }

@@ -4,13 +4,16 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use wirepace_core::access::AllowList;
+use wirepace_core::findings::Error;
 use wirepace_core::time::{Mono, SECOND};
-use wirepace_core::{Failure, Result, show};
+use wirepace_core::{Failure, Result};
 
-use crate::{lock, now};
+use wirepace_datapath::internal::lock;
 
 /// For starting, stalling and draining.
 const OVERTIME_NS: i64 = 5 * SECOND;
+/// Far above any real rate, and low enough that the sum of all trials' can't overflow.
+const MOST_BPS: u64 = 1 << 50;
 
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
@@ -40,17 +43,13 @@ pub struct Budget {
 }
 
 /// One client's place.
-pub struct Seat(Arc<Budget>);
+pub struct ClientSlot(Arc<Budget>);
 
 /// One trial's share of the rate.
 pub struct Reservation {
     budget: Arc<Budget>,
     bps: u64,
     started: Option<Mono>,
-}
-
-fn refusal(message: String, remedy: &str) -> Failure {
-    Failure::new(message).hint(format!("{remedy}, or ask the server's operator"))
 }
 
 impl Budget {
@@ -70,45 +69,40 @@ impl Budget {
         lock(&self.activity).refusals += 1;
     }
 
-    fn counted<T>(&self, outcome: Result<T>) -> Result<T> {
-        outcome.inspect_err(|_| self.count_refusal())
+    fn refuse<T>(&self, error: Error) -> Result<T> {
+        self.count_refusal();
+        Err(Failure::of(error))
     }
 
-    pub fn seat(self: &Arc<Self>) -> Result<Seat> {
+    pub fn admit_client(self: &Arc<Self>) -> Result<ClientSlot> {
         let mut activity = lock(&self.activity);
         if let Some(most) = self.limits.clients.filter(|most| activity.clients >= *most) {
-            activity.refusals += 1;
-            let clients = show::counted(most as u64, "client");
-            return Err(refusal(format!("the server already has {clients}, its --max-clients"), "try again later"));
+            drop(activity);
+            return self.refuse(Error::TooManyClients { clients: most as u64 });
         }
         activity.clients += 1;
-        Ok(Seat(self.clone()))
+        Ok(ClientSlot(self.clone()))
     }
 
     pub fn check_peer(&self, peer: IpAddr) -> Result<()> {
-        let unlisted = || refusal(format!("{peer} is not on the server's --allow list"), "use another host");
-        self.counted(self.admits(peer).then_some(()).ok_or_else(unlisted))
+        if self.admits(peer) { Ok(()) } else { self.refuse(Error::NotAllowed { peer: peer.to_string() }) }
     }
 
     /// A call is a few small packets to an address that the client chose.
     pub fn check_call(&self, peer: IpAddr) -> Result<()> {
         if self.limits.is_open && self.limits.allowed.0.is_empty() {
-            let message = "an open server sends to a third host only if that is on its --allow list";
-            return self.counted(Err(refusal(message.into(), "use a server with a key")));
+            return self.refuse(Error::OpenServerRefuses {});
         }
         self.check_peer(peer)
     }
 
     /// `None` is a rate or a time with no limit of its own.
     pub fn reserve(self: &Arc<Self>, bps: Option<f64>, time_ns: Option<i64>) -> Result<Reservation> {
-        if let Some((asked, most)) = time_ns.zip(self.limits.time_ns).filter(|(asked, most)| asked > most) {
-            let (asked, most) = (show::ns(asked as f64), show::ns(most as f64));
-            let message = format!("{asked} is more than the server's --max-time of {most}");
-            return self.counted(Err(refusal(message, "ask for a shorter time")));
+        if let Some((asked_ns, max_ns)) = time_ns.zip(self.limits.time_ns).filter(|(asked, most)| asked > most) {
+            return self.refuse(Error::OverMaxTime { asked_ns, max_ns });
         }
-        if let Some(most) = self.limits.rate_bps.filter(|_| bps.is_none()) {
-            let message = format!("an unpaced flow could exceed the server's --max-rate of {}", show::bps(most));
-            return self.counted(Err(refusal(message, "give --rate a number")));
+        if let Some(max_bps) = self.limits.rate_bps.filter(|_| bps.is_none()) {
+            return self.refuse(Error::UnpacedRefused { max_bps });
         }
         let mut reservation = Reservation { budget: self.clone(), bps: 0, started: None };
         reservation.raise_to(bps.unwrap_or(0.0))?;
@@ -119,31 +113,36 @@ impl Budget {
 
 impl Reservation {
     pub fn raise_to(&mut self, bps: f64) -> Result<()> {
-        let (mut activity, bps) = (lock(&self.budget.activity), (bps.round() as u64).min(1 << 50).max(self.bps));
+        let bps = (bps.round() as u64).min(MOST_BPS).max(self.bps);
+        let mut activity = lock(&self.budget.activity);
         let others = activity.rate_bps - self.bps;
-        if let Some(most) = self.budget.limits.rate_bps.filter(|most| (others + bps) as f64 > most.ceil()) {
-            activity.refusals += 1;
-            let beside =
-                if others > 0 { format!(", beside {} in use,", show::bps(others as f64)) } else { String::new() };
-            let (asked, most) = (show::bps(bps as f64), show::bps(most));
-            let message = format!("{asked}{beside} is more than the server's --max-rate of {most}");
-            return Err(refusal(message, "ask for a lower rate"));
+        if let Some(max_bps) = self.budget.limits.rate_bps.filter(|most| (others + bps) as f64 > most.ceil()) {
+            drop(activity);
+            let asked_bps = bps as f64;
+            // Waiting helps only if the rate would fit by itself.
+            return self.budget.refuse(if asked_bps > max_bps.ceil() {
+                Error::OverMaxRate { asked_bps, max_bps }
+            } else {
+                Error::RateInUse { asked_bps, in_use_bps: others as f64, max_bps }
+            });
         }
-        (activity.rate_bps, self.bps) = (others + bps, bps);
+        activity.rate_bps = others + bps;
+        self.bps = bps;
         Ok(())
     }
 
-    pub fn start(&mut self) {
-        self.started.get_or_insert_with(now);
+    pub fn start(&mut self, now: Mono) {
+        self.started.get_or_insert(now);
     }
 
     /// For a trial whose length wasn't known in advance, or whose client doesn't end it.
-    pub fn check_time(&self) -> Result<()> {
-        let overrun = |(started, most): &(Mono, i64)| now() - *started > most.saturating_add(OVERTIME_NS);
-        self.started.zip(self.budget.limits.time_ns).filter(overrun).map_or(Ok(()), |(_, most)| {
-            let message = format!("the trial ran past the server's --max-time of {}", show::ns(most as f64));
-            self.budget.counted(Err(refusal(message, "ask for fewer packets")))
-        })
+    pub fn check_time(&self, now: Mono) -> Result<()> {
+        match self.started.zip(self.budget.limits.time_ns) {
+            Some((started, max_ns)) if now - started > max_ns.saturating_add(OVERTIME_NS) => {
+                self.budget.refuse(Error::RanPastMaxTime { max_ns })
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -153,7 +152,7 @@ impl Drop for Reservation {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ClientSlot {
     fn drop(&mut self) {
         lock(&self.0.activity).clients -= 1;
     }

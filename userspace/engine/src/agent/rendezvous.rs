@@ -17,7 +17,7 @@ use wirepace_core::{Context, Result};
 use wirepace_sys::udp::{self, Datagram};
 
 use crate::control::message::Ticket;
-use crate::{lock, random, spawn};
+use wirepace_datapath::internal::{lock, random, spawn};
 
 type Secret = [u8; 16];
 const MESSAGE_BYTES: usize = PROBE_BYTES + 32;
@@ -81,68 +81,68 @@ impl Call {
     }
 }
 
-struct Guest {
+struct Caller {
     /// Makes the challenge for each address, so that none has to be remembered.
     secret: Secret,
     admit: Sender<Result<Association>>,
 }
 
-type Guests = Mutex<HashMap<Ticket, Guest>>;
+type Callers = Mutex<HashMap<Ticket, Caller>>;
 
 /// Answers callers on the listener's port. Each that is admitted gets its own socket on that port.
-pub struct Doorman {
-    guests: Arc<Guests>,
+pub struct UdpListener {
+    callers: Arc<Callers>,
 }
 
 /// A caller that may come, for as long as this lives.
 pub struct Expected {
-    guests: Arc<Guests>,
+    callers: Arc<Callers>,
     ticket: Ticket,
     pub admitted: Receiver<Result<Association>>,
 }
 
 impl Drop for Expected {
     fn drop(&mut self) {
-        lock(&self.guests).remove(&self.ticket);
+        lock(&self.callers).remove(&self.ticket);
     }
 }
 
-impl Doorman {
+impl UdpListener {
     pub fn start(addresses: &[SocketAddr]) -> Result<Self> {
         let open = |address: &SocketAddr| udp::open(*address, true).cannot(format!("listen on UDP {address}"));
         let sockets = addresses.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let (guests, port) = (Arc::<Guests>::default(), addresses[0].port());
-        let watched = Arc::downgrade(&guests);
-        spawn("doorman", move || watch(&sockets, port, &watched))?;
-        Ok(Self { guests })
+        let (callers, port) = (Arc::<Callers>::default(), addresses[0].port());
+        let watched = Arc::downgrade(&callers);
+        spawn("udp-listener", move || watch(&sockets, port, &watched))?;
+        Ok(Self { callers })
     }
 
     pub fn expect(&self, ticket: Ticket) -> Result<Expected> {
         let (admit, admitted) = crossbeam_channel::bounded(1);
-        lock(&self.guests).insert(ticket, Guest { secret: random()?, admit });
-        Ok(Expected { guests: self.guests.clone(), ticket, admitted })
+        lock(&self.callers).insert(ticket, Caller { secret: random()?, admit });
+        Ok(Expected { callers: self.callers.clone(), ticket, admitted })
     }
 }
 
-fn watch(sockets: &[Socket], port: u16, guests: &Weak<Guests>) {
+fn watch(sockets: &[Socket], port: u16, callers: &Weak<Callers>) {
     let mut inbox = udp::Inbox::new(16, MESSAGE_BYTES);
     loop {
         udp::wait_readable(sockets, Duration::from_millis(250));
-        let Some(guests) = guests.upgrade() else { return };
+        let Some(callers) = callers.upgrade() else { return };
         for socket in sockets {
-            let _ = inbox.receive(socket, |datagram| greet(socket, port, &guests, datagram).unwrap_or(()));
+            let _ = inbox.receive(socket, |datagram| answer_caller(socket, port, &callers, datagram).unwrap_or(()));
         }
     }
 }
 
-fn greet(door: &Socket, port: u16, guests: &Guests, datagram: &Datagram<'_>) -> Option<()> {
+fn answer_caller(listening: &Socket, port: u16, callers: &Callers, datagram: &Datagram<'_>) -> Option<()> {
     let (kind, ticket, secret) = parse(datagram)?;
     let (peer, (ip, ingress)) = datagram.source().zip(datagram.destination)?;
-    let mut guests = lock(guests);
-    let digest = Blake2s256::new().chain_update(guests.get(&ticket)?.secret).chain_update(peer.to_string()).finalize();
+    let mut callers = lock(callers);
+    let digest = Blake2s256::new().chain_update(callers.get(&ticket)?.secret).chain_update(peer.to_string()).finalize();
     let challenge: Secret = *digest.first_chunk()?;
     match kind {
-        Kind::HELLO => udp::send_from(door, &message(Kind::CHALLENGE, &secret, &challenge), ip, peer).ok(),
+        Kind::HELLO => udp::send_from(listening, &message(Kind::CHALLENGE, &secret, &challenge), ip, peer).ok(),
         Kind::ANSWER if secret == challenge => {
             let mut local = SocketAddr::new(ip, port);
             if let (SocketAddr::V6(local), SocketAddr::V6(peer)) = (&mut local, peer) {
@@ -150,7 +150,7 @@ fn greet(door: &Socket, port: u16, guests: &Guests, datagram: &Datagram<'_>) -> 
             }
             let socket = udp::open(local, true).and_then(|socket| socket.connect(&peer.into()).map(|()| socket));
             let association = socket.map(|socket| Association { socket, local, peer, ingress });
-            guests.remove(&ticket)?.admit.try_send(association.cannot(format!("open a socket to {peer}"))).ok()
+            callers.remove(&ticket)?.admit.try_send(association.cannot(format!("open a socket to {peer}"))).ok()
         }
         _ => None,
     }

@@ -1,10 +1,11 @@
-//! One coordinator's dealings with an agent. Whatever it set up ends with it.
+//! An agent's side of one control connection. Whatever the coordinator has set up ends with the connection.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tracing::{info, warn};
+use wirepace_core::findings::Error;
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::packet::probe::LARGEST_PAYLOAD;
 use wirepace_core::time::{Mono, SECOND};
@@ -12,27 +13,27 @@ use wirepace_core::trial::{Limit, MOST_SUBFLOWS_IN_TRIAL, check_interval};
 use wirepace_core::{Failure, Result, show};
 use wirepace_datapath::PortSet;
 
-use super::Agent;
 use super::context::Context;
-use super::limits::Seat;
-use super::meeting::{Meeting, out_of_turn, pause};
+use super::entrusted::EntrustedFlow;
+use super::limits::ClientSlot;
 use super::observation::Observation;
-use super::stint::{Handover, Stints};
+use super::peer_path::{PeerPath, out_of_turn, pause};
+use super::shared::Agent;
 use super::streams::Streams;
 use super::trial::Trial;
 use crate::control::message::{Event, Leg, Request};
 use crate::control::{CoordinatorLink, Patience};
-use crate::now;
+use wirepace_datapath::now;
 
 /// Longer than any pause of an experiment, or any wait for lost packets.
 const LONGEST_IDLE_NS: i64 = 900 * SECOND;
 const LONGEST_NAME_BYTES: usize = 1024;
 
-pub struct Session {
+struct Session {
     // Dropped in this order, so that flows end before their interfaces are let go.
     trial: Option<Trial>,
     streams: Option<Streams>,
-    meeting: Option<Meeting>,
+    path: Option<PeerPath>,
     ports: PortSet,
     observation: Observation,
     agent: Arc<Agent>,
@@ -40,68 +41,90 @@ pub struct Session {
     /// For when no load runs.
     patience: Patience,
     said_stopping: bool,
-    seat: Option<Seat>,
+    client_slot: Option<ClientSlot>,
     /// When it last had a request, or a load to look after.
     busy: Mono,
 }
 
+impl Agent {
+    /// Does as the coordinator says until it goes away.
+    pub fn serve(self: Arc<Self>, link: CoordinatorLink) {
+        let mut session = Session::new(self, link, now());
+        while let Ok(request) = session.link.receive(session.tick_period()) {
+            if session.step(request, now()).is_break() {
+                return;
+            }
+        }
+    }
+}
+
 impl Session {
-    pub fn new(agent: Arc<Agent>, link: CoordinatorLink) -> Self {
+    fn new(agent: Arc<Agent>, link: CoordinatorLink, now: Mono) -> Self {
         let (ports, observation) = (PortSet::new(agent.datapath.clone()), Observation::default());
         Self {
             trial: None,
             streams: None,
-            meeting: None,
+            path: None,
             ports,
             observation,
             agent,
             link,
             patience: Patience::Usual,
             said_stopping: false,
-            seat: None,
-            busy: now(),
+            client_slot: None,
+            busy: now,
         }
     }
 
-    pub fn run(mut self) {
-        loop {
-            let tick_ms = self.trial.as_ref().map_or(20, |trial| if trial.is_under_load() { 10 } else { 2 });
-            let Ok(request) = self.link.receive(Duration::from_millis(tick_ms)) else { return };
-            if request.is_some()
-                || self.streams.as_ref().is_some_and(Streams::is_running)
-                || self.trial.as_ref().is_some_and(Trial::is_running)
-            {
-                self.busy = now();
-            } else if now() - self.busy > LONGEST_IDLE_NS {
-                return warn!("idle for too long");
-            }
-            if let Err(failure) = request.map_or(Ok(()), |request| self.answer(request)).and_then(|()| self.tick()) {
-                warn!("{}", show::printable(&failure.message));
-                (self.trial, self.streams) = (None, None);
-                if self.link.send(Event::Aborted(failure)).is_err() || self.seat.is_none() {
-                    return;
-                }
-            }
-        }
+    /// Set-up is a chain of short waits, so it gets the shortest ticks.
+    fn tick_period(&self) -> Duration {
+        Duration::from_millis(match &self.trial {
+            None => 20,
+            Some(trial) if trial.is_under_load() => 10,
+            Some(_) => 2,
+        })
     }
 
-    fn tick(&mut self) -> Result<()> {
-        if self.agent.stopping.load(Ordering::Relaxed) && !std::mem::replace(&mut self.said_stopping, true) {
+    /// Answers the request, if there is one, and does what is due. Breaks when the session is over.
+    fn step(&mut self, request: Option<Request>, now: Mono) -> ControlFlow<()> {
+        let has_load = self.streams.as_ref().is_some_and(Streams::is_running)
+            || self.trial.as_ref().is_some_and(Trial::is_running);
+        if request.is_some() || has_load {
+            self.busy = now;
+        } else if now - self.busy > LONGEST_IDLE_NS {
+            warn!("idle for too long");
+            return ControlFlow::Break(());
+        }
+        let outcome = match request {
+            Some(request) => self.answer(request, now),
+            None => Ok(()),
+        };
+        let Err(failure) = outcome.and_then(|()| self.tick(now)) else { return ControlFlow::Continue(()) };
+        warn!("{}", show::printable(&failure.message));
+        self.trial = None;
+        self.streams = None;
+        let is_told = self.link.send(Event::Aborted(failure)).is_ok();
+        if is_told && self.client_slot.is_some() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+
+    fn tick(&mut self, now: Mono) -> Result<()> {
+        if self.agent.is_stopping() && !self.said_stopping {
+            self.said_stopping = true;
             self.link.send(Event::Stopping)?;
         }
         self.streams.iter().flat_map(Streams::events).try_for_each(|event| self.link.send(event?))?;
-        let (Some(trial), Some(meeting)) = (&mut self.trial, &self.meeting) else { return Ok(()) };
+        let (Some(trial), Some(path)) = (&mut self.trial, &self.path) else { return Ok(()) };
         if !trial.is_under_load() {
-            report(&mut self.observation, &self.link)?;
+            send_host_record(&mut self.observation, &self.link)?;
         }
-        trial.tick(&mut Context { agent: &self.agent, link: &self.link, meeting, ports: &mut self.ports }, now())
+        trial.tick(&mut Context { agent: &self.agent, link: &self.link, path, ports: &mut self.ports }, now)
     }
 
-    fn answer(&mut self, request: Request) -> Result<()> {
+    fn answer(&mut self, request: Request, now: Mono) -> Result<()> {
         let reply = match request {
             Request::Hello { version, may_reset } => {
-                if self.seat.is_none() {
-                    self.seat = Some(self.agent.budget.seat()?);
+                if self.client_slot.is_none() {
+                    self.client_slot = Some(self.agent.budget.admit_client()?);
                     info!("connected, with version {}", show::printable(&version.chars().take(40).collect::<String>()));
                 }
                 let own_may_reset = self.agent.datapath.may_reset();
@@ -110,39 +133,40 @@ impl Session {
                 Some(Event::Hello { version: env!("CARGO_PKG_VERSION").into(), may_reset: own_may_reset })
             }
             Request::NotUnderstood(what) => {
-                let version = env!("CARGO_PKG_VERSION");
-                return Err(Failure::new(format!("the server, version {version}, can't do what was asked: {what}"))
-                    .hint("upgrade it, or leave out the newer option"));
+                return Err(Failure::of(Error::RequestNotUnderstood {
+                    version: env!("CARGO_PKG_VERSION").into(),
+                    what,
+                }));
             }
-            _ if self.seat.is_none() => return Err(out_of_turn()),
-            Request::Collect(request) => Some(Event::Collected(self.agent.stints.collect(&request).map(Box::new))),
+            _ if self.client_slot.is_none() => return Err(out_of_turn()),
+            Request::Collect(request) => Some(Event::Collected(self.agent.stints.collect(&request, now).map(Box::new))),
             Request::Entrust(order) => {
-                let (trial, meeting) = self.trial.take().zip(self.meeting.take()).ok_or_else(out_of_turn)?;
+                let (trial, path) = self.trial.take().zip(self.path.take()).ok_or_else(out_of_turn)?;
                 let ports = std::mem::replace(&mut self.ports, PortSet::new(self.agent.datapath.clone()));
                 let observation = std::mem::take(&mut self.observation);
-                Stints::start(&self.agent, Handover { trial, meeting, ports, observation }, &order)?;
+                EntrustedFlow::new(self.agent.clone(), trial, path, ports, observation).start(&order, now)?;
                 Some(Event::Done)
             }
             Request::Meet { approach, ticket } => {
-                let meeting = self.meeting.insert(Meeting::open(&self.agent, &self.link, approach, ticket)?);
-                self.ports.start_from_last_cpu(!meeting.is_near());
-                Some(Event::Met(meeting.side.clone()))
+                let path = self.path.insert(PeerPath::open(&self.agent, &self.link, approach, ticket)?);
+                self.ports.start_from_last_cpu(!path.is_near());
+                Some(Event::Met(path.side.clone()))
             }
             // A caller with nothing to wait for has no use for it.
             Request::Confirm => None,
-            request => self.answer_in_meeting(request)?,
+            request => self.answer_on_path(request, now)?,
         };
         reply.map_or(Ok(()), |event| self.link.send(event))
     }
 
-    fn answer_in_meeting(&mut self, request: Request) -> Result<Option<Event>> {
-        let meeting = self.meeting.as_ref().ok_or_else(out_of_turn)?;
-        let (link, side_channel) = (&self.link, &meeting.side_channel);
-        let context = &mut Context { agent: &self.agent, link, meeting, ports: &mut self.ports };
+    fn answer_on_path(&mut self, request: Request, now: Mono) -> Result<Option<Event>> {
+        let path = self.path.as_ref().ok_or_else(out_of_turn)?;
+        let (link, side_channel) = (&self.link, &path.side_channel);
+        let context = &mut Context { agent: &self.agent, link, path, ports: &mut self.ports };
         Ok(Some(match (request, &mut self.trial) {
             (Request::Survey { top }, None) => {
-                meeting.await_exchanges(link, 1)?;
-                let overhead = Encapsulation { ipv6: meeting.side.ipv6, vlan: false }.ip_overhead();
+                path.await_exchanges(link, 1)?;
+                let overhead = Encapsulation { ipv6: path.side.ipv6, vlan: false }.ip_overhead();
                 let largest_payload = side_channel.survey(top.min(LARGEST_PAYLOAD as u32), overhead, || pause(link))?;
                 Event::Surveyed { largest_payload, round_trip_ns: side_channel.round_trip_ns() }
             }
@@ -151,43 +175,44 @@ impl Session {
                 Event::Connected(self.trial.insert(Trial::connect(context, legs)?).clocks.own.clone())
             }
             (Request::PrepareReceivers { peer, clock, interval_ns, trace }, Some(trial)) => Event::Prepared(
-                trial.prepare_receivers(context, (peer, clock), check_interval(interval_ns)?, trace, now())?,
+                trial.prepare_receivers(context, (peer, clock), check_interval(interval_ns)?, trace, now)?,
             ),
             (Request::PrepareSenders { tokens }, Some(trial)) => {
                 Event::Prepared(trial.prepare_senders(context, &tokens)?)
             }
             (Request::Check { legs, by_socket }, Some(trial)) => {
                 trial.check(&legs, by_socket);
-                Event::CheckSent { path_alive: side_channel.is_alive() }
+                Event::CheckSent { path_alive: side_channel.is_alive(now) }
             }
             (Request::Refuse { leg, reason }, Some(trial)) => {
                 trial.refuse(context.ports, leg, reason);
                 return Ok(None);
             }
             (Request::Cancel, _) => {
-                report(&mut self.observation, link)?;
-                (self.trial, self.streams) = (None, None);
+                send_host_record(&mut self.observation, link)?;
+                self.trial = None;
+                self.streams = None;
                 side_channel.set_period(None);
                 link.set_patience(self.patience);
                 Event::Done
             }
             (Request::Arm { peer_cpus }, Some(trial)) => {
-                self.observation.begin(&meeting.side.egress.name)?;
-                trial.arm(context, peer_cpus, now())?;
+                self.observation.begin(&path.side.egress.name)?;
+                trial.arm(context, peer_cpus, now)?;
                 link.set_patience(Patience::Usual);
                 Event::Done
             }
-            (Request::Start, Some(trial)) => return trial.start(now()).map(|()| None),
+            (Request::Start, Some(trial)) => return trial.start(now).map(|()| None),
             (Request::Stop, Some(trial)) => {
                 trial.stop();
                 return Ok(None);
             }
             (Request::Drain { leg, sent }, Some(trial)) => return trial.drain(leg, sent).map(|()| None),
             (Request::Finish, trial) => {
-                let account = trial.take().ok_or_else(out_of_turn)?.finish(context)?;
+                let totals = trial.take().ok_or_else(out_of_turn)?.finish(context)?;
                 side_channel.set_period(None);
                 link.set_patience(self.patience);
-                Event::Finished(Box::new(account))
+                Event::Finished(Box::new(totals))
             }
             (Request::OpenStreams { spec, tickets }, None) => {
                 info!(
@@ -196,7 +221,7 @@ impl Session {
                     show::ns(spec.duration_ns as f64)
                 );
                 self.streams = Some(Streams::open(context, spec, &tickets)?);
-                self.observation.begin(&meeting.side.egress.name)?;
+                self.observation.begin(&path.side.egress.name)?;
                 Event::Done
             }
             (Request::Start, None) => {
@@ -213,16 +238,17 @@ impl Session {
     }
 }
 
-fn report(observation: &mut Observation, link: &CoordinatorLink) -> Result<()> {
+/// Ends the observation of the host, if one is open, and sends its record.
+fn send_host_record(observation: &mut Observation, link: &CoordinatorLink) -> Result<()> {
     observation.end().map_or(Ok(()), |record| link.send(Event::Observed(Box::new(record))))
 }
 
 fn check_legs(legs: &[Leg]) -> Result<()> {
     if legs.len() > MOST_SUBFLOWS_IN_TRIAL as usize {
-        return Err(Failure::new(format!("a trial has at most {MOST_SUBFLOWS_IN_TRIAL} sub-flows")));
+        return Err(Failure::of(Error::TooManyFlows { most_flows: MOST_SUBFLOWS_IN_TRIAL }));
     }
     if legs.iter().any(|leg| leg.spec.name.len() > LONGEST_NAME_BYTES) {
-        return Err(Failure::new(format!("a flow's name has at most {LONGEST_NAME_BYTES} bytes")));
+        return Err(Failure::of(Error::NameTooLong { most_bytes: LONGEST_NAME_BYTES }));
     }
     legs.iter().try_for_each(|leg| leg.spec.validate())?;
     if let Some(Leg { spec, .. }) = legs.first() {
@@ -243,3 +269,6 @@ fn check_legs(legs: &[Leg]) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

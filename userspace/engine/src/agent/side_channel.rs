@@ -8,21 +8,23 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, Sender};
 use socket2::{SockAddr, Socket};
+use wirepace_core::findings::Error;
 use wirepace_core::measure::clock::{ClockFit, Exchange};
 use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe};
-use wirepace_core::time::{MICROSECOND, MILLISECOND, Mono, SECOND, Stamp};
+use wirepace_core::time::{ClockMap, MICROSECOND, MILLISECOND, Mono, SECOND, Stamp};
 use wirepace_core::trial::path_size::SizeSearch;
 use wirepace_core::{Failure, Result};
 use wirepace_sys::{clock, udp};
 
-use crate::{duration, lock, now, spawn};
+use wirepace_datapath::internal::{duration, lock, spawn};
+use wirepace_datapath::now;
 
 /// A pong is a probe and two times. No ping is smaller, so no answer is larger than its question.
 const PONG_BYTES: usize = PROBE_BYTES + 16;
 const QUICK_PERIOD_NS: i64 = 10 * MILLISECOND;
 const SURVEY_TIME_NS: i64 = 60 * SECOND;
 
-pub struct Wire {
+pub struct ProbeSocket {
     pub socket: Socket,
     /// For a socket that isn't connected.
     pub to: Option<SockAddr>,
@@ -31,7 +33,7 @@ pub struct Wire {
 }
 
 struct Shared {
-    wire: Wire,
+    probes: ProbeSocket,
     token: u32,
     period_ns: AtomicI64,
     /// When the last pong came, and the last ping or pong.
@@ -50,27 +52,28 @@ pub struct SideChannel {
 impl Shared {
     /// A failure is one more probe lost, which everything here allows for.
     fn send(&self, bytes: &[u8]) {
-        let _ = match &self.wire.to {
-            Some(to) => self.wire.socket.send_to_with_flags(bytes, to, libc::MSG_DONTWAIT),
-            None => self.wire.socket.send_with_flags(bytes, libc::MSG_DONTWAIT),
+        let _ = match &self.probes.to {
+            Some(to) => self.probes.socket.send_to_with_flags(bytes, to, libc::MSG_DONTWAIT),
+            None => self.probes.socket.send_with_flags(bytes, libc::MSG_DONTWAIT),
         };
     }
 
     /// Sequence number 0 is for the clocks.
     fn ping(&self, sequence: u64, payload_bytes: usize) {
-        let mut bytes = vec![0; payload_bytes.max(PONG_BYTES) + self.wire.padding];
-        let probe = Probe { token: self.token, kind: Kind::PING, sequence, sent: Stamp(now().0) };
+        let mut bytes = vec![0; payload_bytes.max(PONG_BYTES) + self.probes.padding];
+        let probe = Probe { token: self.token, kind: Kind::PING, sequence, sent: ClockMap::IDENTITY.stamp(now()) };
         bytes[..PROBE_BYTES].copy_from_slice(&probe.to_bytes());
         self.send(&bytes);
     }
 
-    fn hear(&self, bytes: &[u8], stamp: Option<i64>) -> Option<()> {
+    fn take_probe(&self, bytes: &[u8], stamp: Option<i64>) -> Option<()> {
         let probe = Probe::parse(bytes).filter(|probe| probe.token == self.token)?;
         let times = bytes.get(PROBE_BYTES..PONG_BYTES)?;
-        let (offset, read) = (clock::wall_offset().ns, now());
+        let wall_clock = ClockMap::fixed(clock::wall_offset().ns);
+        let read = now();
         // A step of the wall clock spoils the kernel's stamp. The time of reading is later, which is always safe.
         let arrived = stamp
-            .map(|wall| Mono(wall - offset))
+            .map(|wall_ns| wall_clock.time_of(Stamp(wall_ns)))
             .filter(|at| (0..5 * MILLISECOND).contains(&(read - *at)))
             .unwrap_or(read);
         self.last_heard.store(read.0, Ordering::Relaxed);
@@ -83,7 +86,8 @@ impl Shared {
             Kind::PONG => {
                 let (peer_received, peer_sent) =
                     (i64::from_be_bytes(*times.first_chunk()?), i64::from_be_bytes(*times.last_chunk()?));
-                lock(&self.fit).add(Exchange::new(Mono(probe.sent.0), peer_received, peer_sent, arrived)?);
+                let sent = ClockMap::IDENTITY.time_of(probe.sent);
+                lock(&self.fit).add(Exchange::new(sent, peer_received, peer_sent, arrived)?);
                 self.last_answered.store(read.0, Ordering::Relaxed);
             }
             _ => {}
@@ -92,7 +96,7 @@ impl Shared {
     }
 }
 
-fn converse(shared: &Weak<Shared>) {
+fn exchange_probes(shared: &Weak<Shared>) {
     let mut inbox = udp::Inbox::new(8, PONG_BYTES);
     let mut last_ping = Mono::default();
     while let Some(shared) = shared.upgrade() {
@@ -101,20 +105,20 @@ fn converse(shared: &Weak<Shared>) {
             last_ping = now();
             shared.ping(0, PONG_BYTES);
         }
-        udp::wait_readable([&shared.wire.socket], duration((last_ping + period_ns - now()).min(100 * MILLISECOND)));
-        let _ =
-            inbox.receive(&shared.wire.socket, |datagram| shared.hear(datagram.bytes, datagram.stamp).unwrap_or(()));
+        udp::wait_readable([&shared.probes.socket], duration((last_ping + period_ns - now()).min(100 * MILLISECOND)));
+        let _ = inbox
+            .receive(&shared.probes.socket, |datagram| shared.take_probe(datagram.bytes, datagram.stamp).unwrap_or(()));
     }
 }
 
 impl SideChannel {
-    pub fn start(wire: Wire, token: u32) -> Result<Self> {
+    pub fn start(probes: ProbeSocket, token: u32) -> Result<Self> {
         // Room for a round of full-size probes, where that is allowed.
-        let _ = udp::enlarge_receive_buffer(&wire.socket, 1 << 20);
+        let _ = udp::enlarge_receive_buffer(&probes.socket, 1 << 20);
         let (answered, answers) = crossbeam_channel::bounded(256);
         let [period_ns, last_answered, last_heard] = [QUICK_PERIOD_NS, i64::MIN / 2, i64::MIN / 2].map(AtomicI64::new);
         let shared = Arc::new(Shared {
-            wire,
+            probes,
             token,
             period_ns,
             last_answered,
@@ -123,7 +127,7 @@ impl SideChannel {
             answers: answered,
         });
         let weak = Arc::downgrade(&shared);
-        spawn("side-channel", move || converse(&weak))?;
+        spawn("side-channel", move || exchange_probes(&weak))?;
         Ok(Self { shared, answers })
     }
 
@@ -144,16 +148,16 @@ impl SideChannel {
         self.shared.period_ns.fetch_min(period_ns, Ordering::Relaxed);
     }
 
-    pub fn unanswered_ns(&self) -> i64 {
-        now().0 - self.shared.last_answered.load(Ordering::Relaxed)
+    pub fn unanswered_ns(&self, now: Mono) -> i64 {
+        now - Mono(self.shared.last_answered.load(Ordering::Relaxed))
     }
 
-    pub fn unheard_ns(&self) -> i64 {
-        now().0 - self.shared.last_heard.load(Ordering::Relaxed)
+    pub fn unheard_ns(&self, now: Mono) -> i64 {
+        now - Mono(self.shared.last_heard.load(Ordering::Relaxed))
     }
 
-    pub fn is_alive(&self) -> bool {
-        self.unanswered_ns() < 300 * MILLISECOND
+    pub fn is_alive(&self, now: Mono) -> bool {
+        self.unanswered_ns(now) < 300 * MILLISECOND
     }
 
     /// The largest payload, up to `top`, that reaches the peer. `go_on` is asked often whether to.
@@ -185,7 +189,6 @@ impl SideChannel {
                 break;
             }
         }
-        Err(Failure::new("the path check got too few answers in 60 s")
-            .hint("the path is down or loses most UDP packets"))
+        Err(Failure::of(Error::PathCheckUnanswered { waited_s: (SURVEY_TIME_NS / SECOND) as u64 }))
     }
 }

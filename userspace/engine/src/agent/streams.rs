@@ -1,39 +1,37 @@
 //! A TCP trial at one agent: a pinned thread for each stream.
 
-use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use socket2::{Domain, Socket, Type};
+use wirepace_core::findings::{Error, Warning};
 use wirepace_core::packet::frame::SENT_TTL;
 use wirepace_core::packet::probe::pattern;
 use wirepace_core::results::tcp::{Info, Sample};
 use wirepace_core::time::{MICROSECOND, Mono, SECOND};
 use wirepace_core::trial::{Direction, TcpSpec};
-use wirepace_core::{Context as _, Failure, Result, show};
+use wirepace_core::{Context as _, Failure, Result};
 use wirepace_datapath::Nic;
 use wirepace_datapath::internal::SHORTEST_FOR_SHARES_NS;
 use wirepace_sys::{clock, counters, cpu, tcp, udp};
 
 use super::context::Context;
 use super::limits::Reservation;
-use super::meeting::{Meeting, pause};
+use super::peer_path::{PeerPath, pause};
 use crate::control::channel::{self, HANDSHAKE_TIME};
 use crate::control::message::{Event, Ticket};
-use crate::{lock, now, spawn};
+use wirepace_datapath::internal::{lock, spawn};
+use wirepace_datapath::now;
 
 /// How often a blocked read or write returns, to keep the intervals on time.
 const SLICE: Duration = Duration::from_millis(8);
 const BLOCK_BYTES: usize = 128 << 10;
 /// A sender goes on after its time until it is told to stop, so that the receiver's later window is full too.
 const OVERRUN_NS: i64 = 10 * SECOND;
-
-/// The streams that a listener's sessions are waiting for.
-pub type Awaited = Mutex<HashMap<Ticket, Sender<TcpStream>>>;
 
 #[derive(Default)]
 struct Flags {
@@ -42,7 +40,7 @@ struct Flags {
     close: AtomicBool,
 }
 
-struct End {
+struct Stream {
     number: usize,
     socket: Socket,
     sends: bool,
@@ -51,7 +49,7 @@ struct End {
 
 pub struct Streams {
     spec: TcpSpec,
-    waiting: Vec<End>,
+    waiting: Vec<Stream>,
     _reservation: Reservation,
     flags: Arc<Flags>,
     samples: (Sender<Result<Event>>, Receiver<Result<Event>>),
@@ -61,16 +59,21 @@ fn configure(socket: &Socket, spec: &TcpSpec, sends: bool) -> Result<()> {
     if let Some(bytes) = spec.window_bytes {
         let granted = tcp::set_window(socket, bytes as i32).cannot("set the window")?;
         if granted < bytes as usize {
-            return Err(Failure::new(format!("a window of {bytes} bytes is over this host's limit of {granted}"))
-                .hint(format!("sudo sysctl -w net.core.rmem_max={bytes} net.core.wmem_max={bytes}")));
+            return Err(Failure::of(Error::WindowOverLimit {
+                window_bytes: bytes.into(),
+                limit_bytes: granted as u64,
+            }));
         }
     }
     if let Some(name) = spec.congestion.as_ref().filter(|_| sends) {
         socket.set_tcp_congestion(name.as_bytes()).map_err(|error| {
             let known =
                 std::fs::read_to_string("/proc/sys/net/ipv4/tcp_available_congestion_control").unwrap_or_default();
-            Failure::new(format!("cannot use the congestion control '{name}': {error}"))
-                .hint(format!("this host has {}; others need their module", known.trim()))
+            Failure::of(Error::CongestionUnavailable {
+                name: name.clone(),
+                error: error.to_string(),
+                available: known.trim().into(),
+            })
         })?;
     }
     let set = || {
@@ -97,26 +100,26 @@ fn call(listener: SocketAddr, ticket: &Ticket, spec: &TcpSpec, sends: bool) -> R
 
 fn await_calls(context: &Context<'_>, tickets: &[Ticket]) -> Result<Vec<Socket>> {
     let (admit, admitted): (Vec<_>, Vec<_>) = tickets.iter().map(|_| crossbeam_channel::bounded(1)).unzip();
-    lock(&context.agent.streams).extend(tickets.iter().copied().zip(admit));
+    lock(&context.agent.awaited_streams).extend(tickets.iter().copied().zip(admit));
     let until = now() + 30 * SECOND;
     let arrival = |admitted: &Receiver<TcpStream>| loop {
         if let Ok(stream) = admitted.try_recv() {
             return Ok(stream.into());
         }
         if now() > until {
-            return Err(Failure::new("the caller's TCP streams never came"));
+            return Err(Failure::of(Error::NoTcpFromCaller {}));
         }
         pause(context.link)?;
     };
     let sockets = context.link.send(Event::Done).and_then(|()| admitted.iter().map(arrival).collect());
-    lock(&context.agent.streams).retain(|ticket, _| !tickets.contains(ticket));
+    lock(&context.agent.awaited_streams).retain(|ticket, _| !tickets.contains(ticket));
     sockets
 }
 
 /// TCP is the kernel's, so it gets the kernel's whole receive path.
-fn clear_the_way(context: &Context<'_>, meeting: &Meeting) -> Result<Vec<usize>> {
-    let nic = Nic::named(&meeting.side.ingress.name)?;
-    context.agent.datapath.stand_aside(&nic, &|text| drop(context.link.send(Event::Note(text))));
+fn detach_xdp(context: &Context<'_>, path: &PeerPath) -> Result<Vec<usize>> {
+    let nic = Nic::named(&path.side.ingress.name)?;
+    context.agent.datapath.stand_aside(&nic, &|notice| drop(context.link.notify(notice)));
     context.agent.datapath.cpus_for(&nic)
 }
 
@@ -124,11 +127,13 @@ impl Streams {
     pub fn open(context: &Context<'_>, spec: TcpSpec, tickets: &[Ticket]) -> Result<Self> {
         spec.validate()?;
         let bps = spec.wire_bps.map(|bps| bps * spec.directions.len() as f64);
-        let (meeting, _reservation) = (context.meeting, context.agent.budget.reserve(bps, Some(spec.duration_ns))?);
-        let cpus = clear_the_way(context, meeting)?;
-        let sends = |number: usize| (spec.directions[number] == Direction::Forward) == meeting.is_near();
-        let tickets = tickets.get(..spec.directions.len()).ok_or_else(|| Failure::new("a stream has no ticket"))?;
-        let sockets = match meeting.listener() {
+        let (path, _reservation) = (context.path, context.agent.budget.reserve(bps, Some(spec.duration_ns))?);
+        let cpus = detach_xdp(context, path)?;
+        let sends = |number: usize| (spec.directions[number] == Direction::Forward) == path.is_near();
+        let tickets = tickets
+            .get(..spec.directions.len())
+            .ok_or_else(|| Failure::of(Error::Internal { what: "a stream has no ticket".into() }))?;
+        let sockets = match path.listener() {
             Some(listener) => tickets
                 .iter()
                 .enumerate()
@@ -143,26 +148,27 @@ impl Streams {
             configure(&socket, &spec, sends)?;
             let largest = tcp::info(&socket).cannot("read TCP_INFO")?.largest_window;
             if !sends && spec.window_bytes.is_some_and(|bytes| u64::from(bytes) > largest) {
-                let text = format!(
-                    "The receiver can advertise only {}; raise the last value of net.ipv4.tcp_rmem.",
-                    show::bytes(largest as f64)
-                );
-                context.link.send(Event::Warning(text))?;
+                context.link.notify(Warning::SmallTcpWindow { window_bytes: largest })?;
             }
             let place = number % cpus.len();
-            waiting.push(End { number, socket, sends, cpu: cpus[if sends { place } else { cpus.len() - 1 - place }] });
+            waiting.push(Stream {
+                number,
+                socket,
+                sends,
+                cpu: cpus[if sends { place } else { cpus.len() - 1 - place }],
+            });
         }
         Ok(Self { spec, waiting, _reservation, flags: Arc::default(), samples: crossbeam_channel::unbounded() })
     }
 
     pub fn start(&mut self) -> Result<()> {
-        for end in self.waiting.drain(..) {
+        for stream in self.waiting.drain(..) {
             let (spec, flags, samples) = (self.spec.clone(), self.flags.clone(), self.samples.0.clone());
             spawn("stream", move || {
                 // Nobody listens once the trial is over.
-                let report = |sample| drop(samples.send(Ok(Event::StreamSample { stream: end.number, sample })));
-                if let Err(failure) = run(&end, &spec, &flags, report)
-                    .cannot(format!("keep stream {} going", spec.stream_name(end.number)))
+                let report = |sample| drop(samples.send(Ok(Event::StreamSample { stream: stream.number, sample })));
+                if let Err(failure) = run(&stream, &spec, &flags, report)
+                    .cannot(format!("keep stream {} going", spec.stream_name(stream.number)))
                 {
                     drop(samples.send(Err(failure)));
                 }
@@ -222,26 +228,26 @@ impl Effort {
     }
 }
 
-fn run(end: &End, spec: &TcpSpec, flags: &Flags, report: impl Fn(Sample)) -> io::Result<()> {
-    cpu::confine(&[end.cpu])?;
+fn run(stream: &Stream, spec: &TcpSpec, flags: &Flags, report: impl Fn(Sample)) -> io::Result<()> {
+    cpu::confine(&[stream.cpu])?;
     let mut block: Vec<u8> = pattern().iter().copied().cycle().take(BLOCK_BYTES).collect();
-    let pages = (end.sends && spec.zero_copy).then(|| tcp::Pages::new(&block)).transpose()?;
+    let pages = (stream.sends && spec.zero_copy).then(|| tcp::Pages::new(&block)).transpose()?;
     let began = now();
     // A receiver's time starts at its first read, whose bytes took an unknown time and don't count.
-    let mut origin = end.sends.then(|| Effort::on(end.cpu));
+    let mut origin = stream.sends.then(|| Effort::on(stream.cpu));
     let (mut bytes, mut due_ns) = (0, Some(spec.interval_ns.min(spec.duration_ns)));
 
     while !flags.close.load(Ordering::Relaxed) && now() - began < spec.duration_ns + 2 * OVERRUN_NS {
         let moved = match &pages {
-            Some(pages) => pages.send(&end.socket),
-            None if end.sends => (&end.socket).write(&block),
-            None => (&end.socket).read(&mut block),
+            Some(pages) => pages.send(&stream.socket),
+            None if stream.sends => (&stream.socket).write(&block),
+            None => (&stream.socket).read(&mut block),
         };
         match moved {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             Ok(0) | Err(_) if due_ns.is_none() => return Ok(()),
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            Ok(_) if origin.is_none() => origin = Some(Effort::on(end.cpu)),
+            Ok(_) if origin.is_none() => origin = Some(Effort::on(stream.cpu)),
             moved => bytes += moved? as u64,
         }
         let stop = flags.stop.load(Ordering::Relaxed);
@@ -252,14 +258,14 @@ fn run(end: &End, spec: &TcpSpec, flags: &Flags, report: impl Fn(Sample)) -> io:
         if let Some(reached_ns) = due_ns.filter(|due_ns| stop || elapsed_ns >= *due_ns) {
             let is_last = stop || reached_ns == spec.duration_ns;
             due_ns = (!is_last).then(|| (reached_ns + spec.interval_ns).min(spec.duration_ns));
-            let effort = Effort::on(end.cpu);
+            let effort = Effort::on(stream.cpu);
             let before = origin.unwrap_or(effort);
             let idle_ns = effort
                 .idle_ns
                 .zip(before.idle_ns)
                 .map(|(now, then)| now - then)
                 .filter(|_| elapsed_ns >= SHORTEST_FOR_SHARES_NS);
-            let info = end.sends.then(|| sender_info(&end.socket)).transpose()?;
+            let info = stream.sends.then(|| sender_info(&stream.socket)).transpose()?;
             report(Sample { elapsed_ns, bytes, cpu_ns: effort.thread_ns - before.thread_ns, idle_ns, info, is_last });
         }
     }

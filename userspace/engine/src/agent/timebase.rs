@@ -1,20 +1,22 @@
 //! How a receiver turns its own clock, and its NIC's, into the sender's.
 
+use wirepace_core::findings::{Error, Warning};
 use wirepace_core::measure::clock::{ClockFit, ClockSource, Steering};
 use wirepace_core::results::result::ClockBasis;
 use wirepace_core::time::{ClockMap, MICROSECOND, Mono};
 use wirepace_core::trial::ClockChoice;
-use wirepace_core::{Failure, Result, show};
+use wirepace_core::{Failure, Result};
 use wirepace_sys::clock;
 
-use super::meeting::Meeting;
+use super::peer_path::PeerPath;
 use crate::control::CoordinatorLink;
 use crate::control::message::HostClock;
-use crate::now;
+use wirepace_datapath::now;
 
 /// Enough to confirm a claimed relation, and enough to fit an offset and a drift.
 const EXCHANGES_TO_CONFIRM: usize = 4;
 const EXCHANGES_TO_FIT: usize = 60;
+const MOST_STEPS_LISTED: usize = 5;
 const LEAST_WALL_STEP_NS: i64 = 5 * MICROSECOND;
 
 pub fn host_clock() -> HostClock {
@@ -28,9 +30,10 @@ pub fn host_clock() -> HostClock {
     }
 }
 
-/// How far this host's wall clock has been stepped since `start`.
-pub fn wall_step_ns(start: &HostClock) -> Option<i64> {
-    clock::wall_offset().step_since(start.anchor_ns, LEAST_WALL_STEP_NS + start.read_error_ns)
+/// How far a host's wall clock was stepped between two readings.
+pub fn wall_step_ns(start: &HostClock, present: &HostClock) -> Option<i64> {
+    let offset = clock::WallOffset { ns: present.anchor_ns, error_ns: present.read_error_ns };
+    offset.step_since(start.anchor_ns, LEAST_WALL_STEP_NS + start.read_error_ns)
 }
 
 enum Relation {
@@ -53,18 +56,18 @@ pub struct Timebase {
 
 impl Timebase {
     pub fn choose(
-        meeting: &Meeting,
+        path: &PeerPath,
         link: &CoordinatorLink,
         [own, peer]: [HostClock; 2],
         choice: Option<ClockChoice>,
     ) -> Result<Self> {
-        meeting.await_exchanges(link, EXCHANGES_TO_CONFIRM)?;
-        let claimed = claimed_relation(&meeting.side_channel.fit(), &own, &peer, choice)?;
+        path.await_exchanges(link, EXCHANGES_TO_CONFIRM)?;
+        let claimed = claimed_relation(&path.side_channel.fit(), &own, &peer, choice)?;
         let relation = match claimed {
             Some(relation) => relation,
             None => {
-                meeting.await_exchanges(link, EXCHANGES_TO_FIT)?;
-                Relation::Estimated(Steering::new(&meeting.side_channel.fit(), now()))
+                path.await_exchanges(link, EXCHANGES_TO_FIT)?;
+                Relation::Estimated(Steering::new(&path.side_channel.fit(), now()))
             }
         };
         Ok(Self { relation, own, peer_anchor_ns: peer.anchor_ns, contradicted: false })
@@ -83,9 +86,9 @@ impl Timebase {
         .shifted(self.peer_anchor_ns)
     }
 
-    pub fn steer(&mut self, fit: &ClockFit) {
+    pub fn steer(&mut self, fit: &ClockFit, now: Mono) {
         match &mut self.relation {
-            Relation::Estimated(steering) => steering.steer(fit, now()),
+            Relation::Estimated(steering) => steering.steer(fit, now),
             Relation::Claimed { source: ClockSource::External, offset_ns, bound_ns } => {
                 self.contradicted |= !fit.allows(*offset_ns, *bound_ns);
             }
@@ -93,8 +96,8 @@ impl Timebase {
         }
     }
 
-    /// The basis of all delays up to `end`.
-    pub fn basis(&mut self, fit: &ClockFit, end: Mono) -> ClockBasis {
+    /// The basis of all delays up to `end`. `present` is this host's clock as it is now.
+    pub fn basis(&mut self, fit: &ClockFit, end: Mono, present: &HostClock) -> ClockBasis {
         match &mut self.relation {
             Relation::Estimated(steering) => {
                 ClockBasis { clock: ClockSource::Estimated, error_bound: steering.bound_ns(fit, end) }
@@ -102,8 +105,9 @@ impl Timebase {
             Relation::Claimed { .. } if self.contradicted => ClockBasis::UNKNOWN,
             Relation::Claimed { source: ClockSource::External, bound_ns, .. } => {
                 // A step means that the clock was that far out when the trial's time was taken from it.
-                let stepped_ns = wall_step_ns(&self.own).unwrap_or(0).abs();
-                let worsened_ns = clock::synchronised_within_ns()
+                let stepped_ns = wall_step_ns(&self.own, present).unwrap_or(0).abs();
+                let worsened_ns = present
+                    .synchronised_within_ns
                     .zip(self.own.synchronised_within_ns)
                     .map(|(now, then)| (now - then).max(0));
                 worsened_ns.map_or(ClockBasis::UNKNOWN, |worsened_ns| ClockBasis {
@@ -120,23 +124,15 @@ impl Timebase {
         if let Relation::Estimated(steering) = &self.relation { steering.steps_ns(fit) } else { &[] }
     }
 
-    pub fn warnings(&self, fit: &ClockFit) -> Vec<String> {
-        let describe = |step: &i64| {
-            let step = show::ns(*step as f64);
-            format!(
-                "The sender's clock stepped by {step} against the receiver's; the delay's error bound allows for it."
-            )
-        };
+    pub fn warnings(&self, fit: &ClockFit, present: &HostClock) -> Vec<Warning> {
         match &self.relation {
-            Relation::Estimated(steering) => steering.steps_ns(fit).iter().take(5).map(describe).collect(),
-            Relation::Claimed { .. } if self.contradicted => {
-                vec![
-                    "The clocks moved further apart than their synchronisation claims, so one-way delay has no bound."
-                        .into(),
-                ]
+            Relation::Estimated(steering) => {
+                let steps_ns = steering.steps_ns(fit).iter().take(MOST_STEPS_LISTED);
+                steps_ns.map(|&step_ns| Warning::ClockStepped { step_ns }).collect()
             }
-            Relation::Claimed { source: ClockSource::External, .. } if clock::synchronised_within_ns().is_none() => {
-                vec!["The receiver's clock is no longer synchronised, so one-way delay has no bound.".into()]
+            Relation::Claimed { .. } if self.contradicted => vec![Warning::ClocksDiverged {}],
+            Relation::Claimed { source: ClockSource::External, .. } if present.synchronised_within_ns.is_none() => {
+                vec![Warning::SynchronisationLost {}]
             }
             Relation::Claimed { .. } => Vec::new(),
         }
@@ -164,11 +160,10 @@ fn claimed_relation(
     match choice {
         None => Ok(external.filter(|bound_ns| Some(*bound_ns) < fit.round_trip_ns().map(|ns| ns / 2)).map(claim)),
         Some(ClockChoice::Estimated) => Ok(None),
-        Some(ClockChoice::External) => external.map(|bound_ns| Some(claim(bound_ns))).ok_or_else(|| {
-            let why = if bounds.is_some() { "differ by more than they claim" } else { "are not both synchronised" };
-            Failure::new(format!("the two hosts' clocks {why}"))
-                .hint("check `chronyc tracking` on each, or use --clock auto")
-        }),
+        Some(ClockChoice::External) => match external {
+            Some(bound_ns) => Ok(Some(claim(bound_ns))),
+            None => Err(Failure::of(Error::ClocksUntrusted { both_synchronised: bounds.is_some() })),
+        },
     }
 }
 
@@ -225,5 +220,27 @@ mod tests {
         assert_eq!(chosen("b", 0, 0, Some(20 * MILLISECOND), external), Ok(ClockSource::External));
         assert!(chosen("b", 0, 0, None, external).is_err());
         assert_eq!(chosen("a", 0, 0, None, Some(ClockChoice::Estimated)), Ok(ClockSource::Estimated));
+    }
+
+    #[test]
+    fn a_receiver_that_loses_its_time_source_says_so_and_gives_no_bound() {
+        let host = |anchor_ns, synchronised_within_ns| HostClock {
+            boot_id: None,
+            anchor_ns,
+            read_error_ns: 0,
+            synchronised_within_ns,
+        };
+        let relation = Relation::Claimed { source: ClockSource::External, offset_ns: 0, bound_ns: 3000 };
+        let mut timebase =
+            Timebase { relation, own: host(WALL, Some(1000)), peer_anchor_ns: WALL, contradicted: false };
+        let fit = ClockFit::default();
+        let mut judge = |present: HostClock| {
+            let codes: Vec<_> = timebase.warnings(&fit, &present).iter().map(Warning::code).collect();
+            (timebase.basis(&fit, Mono(0), &present).error_bound, codes)
+        };
+        assert_eq!(judge(host(WALL, Some(1000))), (Some(3000), vec![]));
+        assert_eq!(judge(host(WALL, Some(1500))), (Some(3500), vec![]), "the daemon's bound grew by 500 ns");
+        assert_eq!(judge(host(WALL - 80_000, Some(1000))), (Some(83_000), vec![]), "the clock was stepped by 80 us");
+        assert_eq!(judge(host(WALL, None)), (None, vec!["synchronisation-lost"]));
     }
 }

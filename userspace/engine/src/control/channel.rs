@@ -7,10 +7,13 @@ use std::time::{Duration, Instant};
 
 use snow::{HandshakeState, StatelessTransportState};
 use socket2::{Domain, Socket, Type};
+use wirepace_core::findings::Error;
 use wirepace_core::{Context, Failure, Result};
 
+use super::common::Ticket;
 use super::key::Key;
-use super::message::Ticket;
+#[doc(hidden)]
+pub use crate::compat::in_channel::*;
 
 const MAGIC: &[u8; 8] = b"WIREPACE";
 const VERSION: u8 = 1;
@@ -38,7 +41,7 @@ pub fn stream_greeting(ticket: &Ticket) -> Vec<u8> {
 }
 
 /// What has connected to a server.
-pub enum Visitor {
+pub enum Incoming {
     Coordinator(Channel),
     Stream(Ticket, TcpStream),
 }
@@ -163,42 +166,38 @@ impl Channel {
             let handshake = Handshake::new(stream, cancelled)?;
             handshake.read_greeting().map(|theirs| (handshake, theirs))
         };
-        let (handshake, (version, access)) = greet().map_err(|error| {
-            Failure::new(format!("no Wirepace server answers: {error}"))
-                .hint("check the port, that `wirepace serve` runs there, and that its --allow list has this host")
-        })?;
+        let (handshake, (version, access)) =
+            greet().map_err(|error| Failure::of(Error::NoGreeting { error: error.to_string() }))?;
         if version != VERSION {
-            return Err(Failure::new(format!("the server speaks protocol {version}, and this is protocol {VERSION}"))
-                .hint("upgrade the older end"));
+            return Err(Failure::of(Error::ServerProtocol { theirs: version.into(), ours: VERSION.into() }));
         }
-        let key =
-            if access == OPEN { &Key::OPEN } else { key.ok_or_else(|| key_failure("the server asks for a key"))? };
+        let key = if access == OPEN { &Key::OPEN } else { key.ok_or_else(|| Failure::of(Error::KeyNeeded {}))? };
         let channel =
             handshake.run(key, &[ours, greeting(access)].concat(), true).map_err(|error| match error.kind() {
-                ErrorKind::TimedOut => Failure::new(format!("the handshake failed: {error}")),
-                _ => key_failure("the server has a different key"),
+                ErrorKind::TimedOut => Failure::of(Error::HandshakeFailed { error: error.to_string() }),
+                _ => Failure::of(Error::WrongKey {}),
             })?;
         Ok((channel, access != OPEN))
     }
 
-    pub fn from_client(stream: TcpStream, key: Option<&Key>) -> Result<Visitor> {
+    pub fn from_client(stream: TcpStream, key: Option<&Key>) -> Result<Incoming> {
         let ours = greeting(if key.is_some() { KEYED } else { OPEN });
         let handshake = Handshake::new(stream, &|| false).cannot("set up the connection")?;
         let (version, purpose) = handshake.read_greeting().cannot("read a greeting")?;
         if (version, purpose) == (VERSION, FOR_STREAM) {
             let mut ticket = Ticket::default();
             fill(&handshake.stream, &mut ticket, &|_| handshake.is_over()).cannot("read a stream's ticket")?;
-            return Ok(Visitor::Stream(ticket, handshake.stream));
+            return Ok(Incoming::Stream(ticket, handshake.stream));
         }
         (&handshake.stream).write_all(&ours).cannot("send a greeting")?;
         // A newer client sees this version in the greeting, and either speaks it or hangs up.
         if version < VERSION || purpose != FOR_CONTROL {
-            return Err(Failure::new(format!("the client speaks protocol {version}, for purpose {purpose}")));
+            return Err(Failure::of(Error::ClientProtocol { theirs: version.into(), purpose: purpose.into() }));
         }
         handshake
             .run(key.unwrap_or(&Key::OPEN), &[&MAGIC[..], &[version, purpose], &ours].concat(), false)
             .cannot("authenticate")
-            .map(Visitor::Coordinator)
+            .map(Incoming::Coordinator)
     }
 
     /// Every piece but a message's last is full. An empty message is a heartbeat.
@@ -242,8 +241,4 @@ impl Channel {
         // It fails only if the connection has already gone.
         let _ = self.stream.shutdown(how);
     }
-}
-
-fn key_failure(message: &str) -> Failure {
-    Failure::new(message).hint("set WIREPACE_KEY, or --key-file, to the key that `wirepace serve` was given or printed")
 }

@@ -1,9 +1,10 @@
 //! The shared key.
 
 use blake2::{Blake2s256, Digest};
+use wirepace_core::findings::Error;
 use wirepace_core::{Failure, Result};
 
-use crate::random;
+use wirepace_datapath::internal::random;
 
 const SHORTEST: usize = 16;
 
@@ -18,8 +19,7 @@ impl Key {
     pub fn from_text(text: &str) -> Result<Self> {
         let text = text.trim();
         if text.chars().count() < SHORTEST {
-            return Err(Failure::input(format!("the key is shorter than {SHORTEST} characters"))
-                .hint("make one with `openssl rand -hex 32`, or let `wirepace serve` make one"));
+            return Err(Failure::of(Error::KeyTooShort { least_characters: SHORTEST }));
         }
         Ok(Self(Blake2s256::digest(text).into()))
     }

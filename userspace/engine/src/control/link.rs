@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use serde::Serialize;
 
+use wirepace_core::findings::{Error, Level, Notice};
 use wirepace_core::{Context, Failure, Result};
 
 use super::channel::Channel;
 use super::decode;
 use super::message::{Event, Request};
-use crate::spawn;
+use wirepace_datapath::internal::spawn;
 
 const QUEUED_MESSAGES: usize = 256;
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -80,10 +81,8 @@ impl<Out, In> Link<Out, In> {
     }
 
     pub fn closed(&self) -> Failure {
-        Failure::new(format!(
-            "the control connection was lost: {}",
-            self.why_closed.get().map_or("it was closed", String::as_str)
-        ))
+        let cause = self.why_closed.get().map_or("it was closed", String::as_str);
+        Failure::of(Error::ConnectionLost { cause: cause.into() })
     }
 }
 
@@ -94,6 +93,17 @@ impl AgentLink {
 }
 
 impl CoordinatorLink {
+    /// Sends a note or warning, in the forms that both this version and a released one read.
+    pub(crate) fn notify(&self, notice: impl Into<Notice>) -> Result<()> {
+        let notice = notice.into();
+        let sentence = match notice.level {
+            Level::Note => Event::Note(notice.sentence()),
+            Level::Warning => Event::Warning(notice.sentence()),
+        };
+        self.send(Event::Notice(Box::new(notice)))?;
+        self.send(sentence)
+    }
+
     pub fn to_coordinator(channel: Channel) -> Result<Self> {
         // A client that beats its heart but reads nothing would otherwise hold its session for ever.
         channel.limit_writes(Duration::from_secs(Patience::LinkMayReset as u64)).cannot("set up the connection")?;

@@ -7,20 +7,20 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use wirepace_core::Failure;
+use wirepace_core::findings::Notice;
 use wirepace_core::host::HostRecord;
 use wirepace_core::measure::incident::IntervalIncidents;
-use wirepace_core::measure::ledger::SharedDrops;
 use wirepace_core::measure::tally::Tally;
-use wirepace_core::results::outcome::{DirectionOutcome, Drained, Sent};
+use wirepace_core::results::outcome::{Drained, Sent};
 use wirepace_core::results::record::TraceRow;
-use wirepace_core::results::result::{EndSetup, Usage};
+use wirepace_core::results::result::EndSetup;
 use wirepace_core::results::tcp::Sample;
 use wirepace_core::trial::{Capture, ClockChoice, FlowSpec, TcpSpec, Timestamp};
 
+pub use super::common::{HostTotals, RoleTotals, Ticket};
 use super::stint::{Collect, Collected, Entrust};
-
-/// A secret by which a listener knows one caller's UDP socket.
-pub type Ticket = [u8; 16];
+#[doc(hidden)]
+pub use crate::compat::in_message::*;
 
 /// One direction of a flow, or one of its sub-flows. A round trip has two legs, and a spread flow one for each sub-flow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,7 +85,7 @@ pub enum Request {
         leg: usize,
         reason: String,
     },
-    /// Ends any trial, with no account of it.
+    /// Ends any trial, with no totals.
     Cancel,
     /// The other agent's workers are on these CPUs of the same kernel.
     Arm {
@@ -170,7 +170,7 @@ pub enum Event {
         leg: usize,
         drained: Drained,
     },
-    Finished(Box<HostAccount>),
+    Finished(Box<HostTotals>),
 
     StreamSample {
         stream: usize,
@@ -180,6 +180,8 @@ pub enum Event {
     Observed(Box<HostRecord>),
     /// `None` if the agent has no such stint.
     Collected(Option<Box<Collected>>),
+    /// A note or warning. Its sentence follows as `Note` or `Warning`, which is all that a released coordinator knows.
+    Notice(Box<Notice>),
     Note(String),
     Warning(String),
     /// The agent's process has been told to stop, and will wait a moment for the trial to wind up.
@@ -223,25 +225,4 @@ impl HostClock {
     pub fn same_boot(&self, other: &Self) -> bool {
         self.boot_id.is_some() && self.boot_id == other.boot_id
     }
-}
-
-/// What a host's counters say of a trial, as its sender and as its receiver.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct HostAccount {
-    pub sending: RoleAccount,
-    pub receiving: RoleAccount,
-}
-
-impl HostAccount {
-    pub fn way_to(&self, receiver: &Self) -> DirectionOutcome {
-        let (from, to) = (self.sending, receiver.receiving);
-        let hosts = from.drops.hosts.saturating_add(to.drops.hosts);
-        DirectionOutcome { shared: SharedDrops { hosts, ..to.drops }, sender: from.usage, receiver: to.usage }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct RoleAccount {
-    pub usage: Usage,
-    pub drops: SharedDrops,
 }

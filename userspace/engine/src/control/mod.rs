@@ -1,6 +1,7 @@
 //! How a coordinator talks to its agents. `docs/protocol.md` describes the wire.
 
 pub mod channel;
+mod common;
 pub mod decode;
 pub mod key;
 mod link;

@@ -1,6 +1,8 @@
 //! The messages by which a coordinator leaves a soak's flow to an agent, and collects from it.
 
 use serde::{Deserialize, Serialize};
+use wirepace_core::Failure;
+use wirepace_core::findings::{Level, Notice};
 use wirepace_core::host::HostRecord;
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::results::outcome::{Drained, Sent};
@@ -8,7 +10,7 @@ use wirepace_core::results::result::ClockBasis;
 use wirepace_core::soak::journal::{Allowance, Entry};
 use wirepace_core::time::Stamp;
 
-use super::message::{HostAccount, Ticket};
+use super::common::{HostTotals, Ticket};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entrust {
@@ -26,7 +28,7 @@ pub struct Collect {
     /// The number of the first journal entry wanted.
     pub from: u64,
     pub with_total: bool,
-    /// The sender's final account, for the receiver.
+    /// The sender's final totals, for the receiver.
     pub sent: Option<Sent>,
     /// In place of `sent`, each sub-flow's, if the flow is spread.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -98,18 +100,49 @@ pub struct ClockStep {
     pub step_ns: i64,
 }
 
-/// An agent's last word on a stint.
+/// An agent's final report on a stint.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Closing {
     /// Why it ended early.
     pub cause: Option<String>,
+    /// The error code of `cause`. A released agent gives none.
+    pub cause_code: Option<String>,
     /// A coordinator stopped the sender before its time.
     pub was_stopped: bool,
     /// Packets may have been sent after the receiver stopped listening, so those that it never saw are not losses.
     pub is_incomplete: bool,
     pub drained: Option<Drained>,
-    pub account: HostAccount,
+    pub account: HostTotals,
     pub host: Option<HostRecord>,
+    /// `notices` as sentences, which is all that a released agent gives.
     pub warnings: Vec<String>,
+    pub notices: Vec<Notice>,
+}
+
+impl Closing {
+    pub(crate) fn set_cause(&mut self, failure: Failure) {
+        self.cause = Some(failure.message);
+        self.cause_code = Some(failure.code);
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        let mut failure = Failure::new(self.cause.clone()?);
+        if let Some(code) = &self.cause_code {
+            failure.code = code.clone();
+        }
+        Some(failure)
+    }
+
+    pub(crate) fn all_notices(&self) -> Vec<Notice> {
+        notices_or_sentences(&self.notices, &self.warnings)
+    }
+}
+
+/// `notices`, or for an agent or a file of release 0.1.0, which has none, its sentences.
+pub(crate) fn notices_or_sentences(notices: &[Notice], sentences: &[String]) -> Vec<Notice> {
+    match notices {
+        [] => sentences.iter().map(|text| Notice::from_text(Level::Warning, text)).collect(),
+        notices => notices.into(),
+    }
 }

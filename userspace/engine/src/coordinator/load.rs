@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use wirepace_core::Failure;
+use wirepace_core::findings::Error;
 use wirepace_core::measure::ledger::SharedDrops;
 use wirepace_core::results::outcome::{DirectionOutcome, Drained, FlowOutcome, Sent, TrialOutcome};
 use wirepace_core::results::record::{Interval, Record};
@@ -12,44 +13,50 @@ use wirepace_core::spread::{merge_drained, merge_sent};
 use wirepace_core::time::{Mono, utc};
 use wirepace_core::trial::Pattern;
 
-use super::Observer;
-use super::ends::{End, Ends};
+use super::agents::Agents;
+use super::links::End;
+use super::observer::Observer;
 use super::setup::{Ready, ReadyLeg};
-use crate::control::message::{Event, HostAccount, Request};
+use crate::control::message::{Event, HostTotals, Request};
 
 #[derive(Clone, Default)]
 struct Progress {
     sent_so_far: Sent,
-    /// The sender's final account.
+    /// The sender's final totals.
     sent: Option<Sent>,
     told_to_drain: bool,
     drained: Option<Drained>,
 }
 
 struct Load<'a> {
-    ends: &'a mut Ends,
+    agents: &'a mut Agents,
     trial: usize,
     ready: Ready,
     /// For each leg.
     progress: Vec<Progress>,
     flows: Vec<FlowOutcome>,
     alive: [bool; 2],
-    accounts: [Option<HostAccount>; 2],
+    totals: [Option<HostTotals>; 2],
     ending: Ending,
 }
 
-pub fn run(ends: &mut Ends, trial: usize, ready: Ready, observer: &mut dyn Observer) -> (TrialOutcome, TrialResult) {
+pub fn run(
+    agents: &mut Agents,
+    trial: usize,
+    ready: Ready,
+    observer: &mut dyn Observer,
+) -> (TrialOutcome, TrialResult) {
     let flows =
         ready.flows.iter().map(|(spec, encapsulation)| FlowOutcome::new(spec.clone(), *encapsulation)).collect();
     let progress = vec![Progress::default(); ready.legs.len()];
     let mut load = Load {
-        ends,
+        agents,
         trial,
         ready,
         progress,
         flows,
         alive: [true; 2],
-        accounts: [None, None],
+        totals: [None, None],
         ending: Ending::Completed,
     };
     load.announce(observer);
@@ -58,14 +65,14 @@ pub fn run(ends: &mut Ends, trial: usize, ready: Ready, observer: &mut dyn Obser
         load.step(observer);
     }
     load.tell_both(&Request::Finish);
-    while End::BOTH.into_iter().any(|end| load.alive[end as usize] && load.accounts[end as usize].is_none()) {
+    while End::BOTH.into_iter().any(|end| load.alive[end as usize] && load.totals[end as usize].is_none()) {
         load.step(observer);
     }
-    load.ends.set_patience(load.ends.patience);
+    load.agents.set_patience(load.agents.patience);
 
-    let hosts = std::mem::take(&mut load.ends.hosts);
     let outcome = load.into_outcome();
-    let result = TrialResult { hosts, ..outcome.result() };
+    let mut result = outcome.result();
+    agents.complete(&mut result);
     for FlowOutcome { spec, tally, .. } in &outcome.flows {
         let histograms = Box::new(tally.histograms.clone());
         observer.record(Record::Histograms { trial, flow: spec.name.clone(), histograms });
@@ -93,14 +100,14 @@ impl Load<'_> {
         observer.record(Record::Start { trial: self.trial, utc: utc(SystemTime::now()), flows: starts });
     }
 
-    fn tell(&self, end: End, request: Request) {
+    fn tell(&mut self, end: End, request: Request) {
         if self.alive[end as usize] {
             // Only an end that is no longer alive has no link.
-            let _ = self.ends.send(end, request);
+            let _ = self.agents.send(end, request);
         }
     }
 
-    fn tell_both(&self, request: &Request) {
+    fn tell_both(&mut self, request: &Request) {
         End::BOTH.into_iter().for_each(|end| self.tell(end, request.clone()));
     }
 
@@ -126,7 +133,7 @@ impl Load<'_> {
     }
 
     fn fail(&mut self, end: End, failure: Failure) {
-        let failure = self.ends.fail(end, failure);
+        let failure = self.agents.fail(end, failure);
         self.cut_short(Ending::broken_by(&failure));
     }
 
@@ -134,7 +141,7 @@ impl Load<'_> {
         if observer.is_interrupted() && self.own_legs().any(|leg| !self.sender_is_done(leg)) {
             self.cut_short(Ending::Interrupted);
         }
-        if let Some((end, event)) = self.ends.next(Mono::NEVER, observer) {
+        if let Some((end, event)) = self.agents.next(Mono::NEVER, observer) {
             self.take_in(end, event, observer);
         }
         for own in self.own_legs() {
@@ -174,14 +181,14 @@ impl Load<'_> {
                 observer.trace_subflow(flow, subflow, &rows);
             }
             Event::Drained { leg, drained } if receives(leg) => self.progress[leg].drained = Some(drained),
-            Event::Finished(account) => self.accounts[end as usize] = Some(*account),
+            Event::Finished(totals) => self.totals[end as usize] = Some(*totals),
             Event::Stopping => {
-                self.ends.fail(end, Failure::new("the server was stopped"));
+                self.agents.fail(end, Failure::of(Error::ServerStopped {}));
                 self.cut_short(Ending::Interrupted);
             }
             Event::Error(failure) => self.fail(end, failure),
-            // An agent that has given its account may go.
-            Event::Aborted(failure) if self.accounts[end as usize].is_some() => drop(self.ends.fail(end, failure)),
+            // An agent that has given its totals may go.
+            Event::Aborted(failure) if self.totals[end as usize].is_some() => drop(self.agents.fail(end, failure)),
             Event::Aborted(failure) => {
                 self.alive[end as usize] = false;
                 self.fail(end, failure);
@@ -219,21 +226,15 @@ impl Load<'_> {
             flow.sent = merge_sent(&flow.spec, &sent);
             flow.drained = drained.and_then(merge_drained);
         }
-        let [near, far] = self.accounts.map(Option::unwrap_or_default);
-        let (mut forward, mut reverse) = (near.way_to(&far), far.way_to(&near));
+        let [near, far] = self.totals.map(Option::unwrap_or_default);
+        let (mut forward, mut reverse) = (near.direction_to(&far), far.direction_to(&near));
         if self.ready.legs.iter().any(ReadyLeg::is_reply) {
             // A round trip can lose a packet either way.
-            let total = |way: &DirectionOutcome| way.shared.hosts.saturating_add(way.shared.nic);
+            let total = |direction: &DirectionOutcome| direction.shared.hosts.saturating_add(direction.shared.nic);
             let shared =
                 SharedDrops { hosts: total(&forward).saturating_add(total(&reverse)), ..SharedDrops::default() };
             (forward.shared, reverse.shared) = (shared, shared);
         }
-        TrialOutcome {
-            flows: self.flows,
-            forward,
-            reverse,
-            ending: self.ending,
-            warnings: std::mem::take(&mut self.ends.warnings),
-        }
+        TrialOutcome { flows: self.flows, forward, reverse, ending: self.ending, warnings: Vec::new() }
     }
 }

@@ -3,10 +3,10 @@
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 
-use wirepace_core::results::record::Record;
+use wirepace_core::findings::{Error, Note};
 use wirepace_core::{Failure, Result};
 
-use super::Observer;
+use super::observer::Observer;
 use crate::control::AgentLink;
 use crate::control::channel::{self, Channel};
 use crate::control::key::Key;
@@ -30,8 +30,7 @@ impl Remote {
     }
 
     fn unknown(&self, why: impl std::fmt::Display) -> Failure {
-        Failure::new(format!("cannot find the host {}: {why}", self.name))
-            .hint("check its spelling, or give its address")
+        Failure::of(Error::UnknownHost { host: self.name.clone(), error: why.to_string() })
     }
 
     pub(super) fn dial(&self) -> Result<(TcpStream, SocketAddr)> {
@@ -41,13 +40,15 @@ impl Remote {
             match channel::dial(address) {
                 Ok(stream) => return Ok((stream, address)),
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                    failure = Failure::new(format!("no server is listening at {address}"))
-                        .hint(format!("run `wirepace serve` on {name}"));
+                    failure =
+                        Failure::of(Error::NoServerListening { address: address.to_string(), host: name.clone() });
                 }
                 Err(error) => {
-                    failure = Failure::new(format!("cannot reach a server at {address}: {error}")).hint(format!(
-                        "check the address, that `wirepace serve` runs there, and that firewalls pass TCP and UDP port {port}"
-                    ));
+                    failure = Failure::of(Error::ServerUnreachable {
+                        address: address.to_string(),
+                        port: *port,
+                        error: error.to_string(),
+                    });
                 }
             }
         }
@@ -67,8 +68,7 @@ impl Remote {
         let (channel, keyed) = Channel::to_server(stream, self.key.as_ref(), &|| observer.is_interrupted())
             .map_err(|why| why.at(&self.name))?;
         if self.key.is_some() && !keyed {
-            let text = format!("{} is an open server, so the key proves nothing about it", self.name);
-            observer.record(Record::Note { text });
+            observer.note(Note::OpenServer { server: self.name.clone() }.into());
         }
         Ok((AgentLink::to_agent(channel)?, self.data_address.map_or(address, |ip| SocketAddr::new(ip, self.port))))
     }

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use wirepace_core::findings::{Error, Note};
 use wirepace_core::packet::frame::Encapsulation;
-use wirepace_core::results::record::{FlowStart, Record};
+use wirepace_core::results::record::FlowStart;
 use wirepace_core::results::result::EndSetup;
 use wirepace_core::spread::split;
 use wirepace_core::time::{MILLISECOND, SECOND};
 use wirepace_core::trial::{ClockChoice, FlowSpec, Mode, Pattern, TrialSpec};
 use wirepace_core::{Failure, Result};
 
-use super::Observer;
-use super::ends::{End, Ends};
+use super::agents::Agents;
+use super::links::End;
+use super::observer::Observer;
 use crate::control::Patience;
 use crate::control::message::{Event, Leg, Request};
-use crate::{now, random};
+use wirepace_datapath::internal::random;
 
 /// How long the engines get while the kernels hear each other, and how long a link gets to come back.
 const PROOF_TIME_NS: i64 = 1500 * MILLISECOND;
@@ -97,7 +99,7 @@ impl ReadyLeg {
 }
 
 pub fn prepare(
-    ends: &mut Ends,
+    agents: &mut Agents,
     spec: &TrialSpec,
     clock: Option<ClockChoice>,
     round_trip_ns: i64,
@@ -105,31 +107,32 @@ pub fn prepare(
 ) -> Result<Vec<ReadyLeg>> {
     // Each failed proof rules out one mode, and an end with none left says so.
     for _ in 0..16 {
-        ends.warnings.clear();
-        let (mut legs, same_kernel) = open_legs(ends, spec, clock, observer)?;
-        let Some((number, end)) = prove(ends, &mut legs, round_trip_ns.clamp(0, 10 * SECOND), observer)? else {
+        agents.warnings.clear();
+        let (mut legs, same_kernel) = open_legs(agents, spec, clock, observer)?;
+        let Some((number, end)) = prove(agents, &mut legs, round_trip_ns.clamp(0, 10 * SECOND), observer)? else {
             let cpus_of = |end: End| {
                 let cpus =
                     legs.iter().filter_map(|leg| if leg.from() == end { leg.sender.cpu } else { leg.receiver.cpu });
                 cpus.filter(|_| same_kernel).collect()
             };
-            ends.done(|end| Request::Arm { peer_cpus: cpus_of(end.other()) }, observer)?;
-            ends.set_patience(Patience::Usual);
+            agents.done(|end| Request::Arm { peer_cpus: cpus_of(end.other()) }, observer)?;
+            agents.set_patience(Patience::Usual);
             return Ok(legs);
         };
         let leg = &legs[number];
-        let (setup, verb) = if end == leg.from() { (&leg.sender, "left") } else { (&leg.receiver, "arrived at") };
-        let reason = format!("no full-size probe {verb} {} in {} mode", setup.interface, setup.mode);
-        observer.record(Record::Note { text: ends.at(end, reason.clone()) });
-        ends.send(end, Request::Refuse { leg: number, reason })?;
-        ends.done(|_| Request::Cancel, observer)?;
+        let sending = end == leg.from();
+        let EndSetup { interface, mode, .. } = if sending { &leg.sender } else { &leg.receiver };
+        let note = Note::ProbeNotCarried { interface: interface.clone(), mode: mode.to_string(), sending };
+        agents.send(end, Request::Refuse { leg: number, reason: note.to_string() })?;
+        observer.note(agents.locate(end, note.into()));
+        agents.done(|_| Request::Cancel, observer)?;
     }
-    Err(Failure::new("no engine carries a full-size probe"))
+    Err(Failure::of(Error::NoEngineCarriesProbe {}))
 }
 
 /// Also tells whether the two agents run under one kernel.
 fn open_legs(
-    ends: &mut Ends,
+    agents: &mut Agents,
     spec: &TrialSpec,
     clock: Option<ClockChoice>,
     observer: &mut dyn Observer,
@@ -144,21 +147,21 @@ fn open_legs(
         .chain(replies)
         .map(|(flow, spec)| Ok(Leg { flow, spec, ticket: random()? }))
         .collect::<Result<Vec<_>>>()?;
-    ends.send_both(Request::Connect { legs: legs.clone() })?;
-    let clocks =
-        ends.replies_to_call(observer, |event| if let Event::Connected(clock) = event { Some(clock) } else { None })?;
+    agents.send_both(Request::Connect { legs: legs.clone() })?;
+    let clocks = agents
+        .replies_to_call(observer, |event| if let Event::Connected(clock) = event { Some(clock) } else { None })?;
 
     let prepared = |event| if let Event::Prepared(legs) = event { Some(legs) } else { None };
     for end in End::BOTH {
         let (peer, interval_ns, trace) = (clocks[end.other() as usize].clone(), spec.interval_ns, spec.trace);
-        ends.send(end, Request::PrepareReceivers { peer, clock, interval_ns, trace })?;
+        agents.send(end, Request::PrepareReceivers { peer, clock, interval_ns, trace })?;
     }
-    let receivers = ends.replies(observer, prepared)?;
+    let receivers = agents.replies(observer, prepared)?;
     for end in End::BOTH {
         let tokens = receivers[end.other() as usize].iter().map(|(leg, token, _)| (*leg, *token)).collect();
-        ends.send(end, Request::PrepareSenders { tokens })?;
+        agents.send(end, Request::PrepareSenders { tokens })?;
     }
-    let senders = ends.replies(observer, prepared)?;
+    let senders = agents.replies(observer, prepared)?;
 
     let ready = legs.into_iter().enumerate().map(|(number, Leg { flow, spec, .. })| {
         let setup = |all: &[Vec<(usize, u32, EndSetup)>]| {
@@ -166,39 +169,44 @@ fn open_legs(
         };
         Some(ReadyLeg { flow, spec, sender: setup(&senders)?, receiver: setup(&receivers)? })
     });
-    let ready = ready.collect::<Option<_>>().ok_or_else(|| Failure::new("an agent left a flow unprepared"))?;
+    let ready = ready
+        .collect::<Option<_>>()
+        .ok_or_else(|| Failure::of(Error::Internal { what: "an agent left a flow unprepared".into() }))?;
     Ok((ready, clocks[0].same_boot(&clocks[1])))
 }
 
 /// Sends path checks until every leg has carried one. Otherwise returns a leg that didn't, and the end to blame.
 fn prove(
-    ends: &mut Ends,
+    agents: &mut Agents,
     legs: &mut [ReadyLeg],
     round_trip_ns: i64,
     observer: &mut dyn Observer,
 ) -> Result<Option<(usize, End)>> {
     let mut unproven: BTreeSet<usize> = (0..legs.len()).collect();
-    let (start, allowed_ns) = (now(), PROOF_TIME_NS + 2 * round_trip_ns);
+    let (start, allowed_ns) = (agents.now(), PROOF_TIME_NS + 2 * round_trip_ns);
     let (mut pause_ns, mut alive_ns, mut noted) = (10 * MILLISECOND, 0, false);
     while let Some(&first) = unproven.first() {
-        if alive_ns > 2 * allowed_ns || now() - start > LINK_TIME_NS {
+        if alive_ns > 2 * allowed_ns || agents.now() - start > LINK_TIME_NS {
             // Zero-copy is the likelier fault, where a sender has no socket to test the receiver with.
             let leg = &legs[first];
             let suspect_sender = leg.sender.mode == Mode::ZeroCopy && leg.receiver.mode != Mode::ZeroCopy;
             return Ok(Some((first, if suspect_sender { leg.from() } else { leg.to() })));
         }
-        ends.send_both(Request::Check { legs: unproven.iter().copied().collect(), by_socket: alive_ns > allowed_ns })?;
-        let (until, mut alive) = (now() + pause_ns, false);
-        while now() < until && !unproven.is_empty() {
-            let news = ends.next(until, observer);
-            match ends.in_setup(news, observer)? {
+        agents
+            .send_both(Request::Check { legs: unproven.iter().copied().collect(), by_socket: alive_ns > allowed_ns })?;
+        let (until, mut alive) = (agents.now() + pause_ns, false);
+        while agents.now() < until && !unproven.is_empty() {
+            let news = agents.next(until, observer);
+            match agents.in_setup(news, observer)? {
                 Some((End::Near, Event::CheckSent { path_alive })) => alive = path_alive,
                 Some((_, Event::Checked { leg, by_socket, capture, timestamp, cpu })) if unproven.remove(&leg) => {
                     if by_socket {
                         return Ok(Some((leg, legs[leg].from())));
                     }
                     let setup = &mut legs[leg].receiver;
-                    (setup.capture, setup.timestamp, setup.cpu) = (Some(capture), Some(timestamp), Some(cpu));
+                    setup.capture = Some(capture);
+                    setup.timestamp = Some(timestamp);
+                    setup.cpu = Some(cpu);
                 }
                 _ => {}
             }
@@ -206,8 +214,9 @@ fn prove(
         // A link that drops a moment after attaching starts the engines' time afresh.
         alive_ns = if alive { alive_ns + pause_ns } else { 0 };
         pause_ns = (pause_ns * 2).min(200 * MILLISECOND);
-        if !alive && now() - start > SECOND && !unproven.is_empty() && !std::mem::replace(&mut noted, true) {
-            observer.record(Record::Note { text: "waiting up to 40 s for the link to carry packets again".into() });
+        if !alive && !noted && agents.now() - start > SECOND && !unproven.is_empty() {
+            noted = true;
+            observer.note(Note::WaitingForLink { limit_ns: LINK_TIME_NS }.into());
         }
     }
     Ok(None)

@@ -6,22 +6,37 @@ use std::thread::JoinHandle;
 
 use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::{Context, Result};
-use wirepace_datapath::internal::{choose_cpus, require_capabilities};
+use wirepace_datapath::internal::{choose_cpus, random, require_capabilities, spawn};
 use wirepace_sys::link::{Link, add_veth_pair_with_queues};
 use wirepace_sys::namespace::Namespace;
 use wirepace_sys::privileges::Capability;
 use wirepace_sys::{cpu, ethtool};
 
-use super::ends::{End, Ends};
+use super::agents::Agents;
+use super::links::End;
 use super::looped::{self, Separation};
-use super::{Observer, Remote, Target};
-use crate::agent::{Agent, Duties, HostOptions};
+use super::observer::Observer;
+use super::remote::Remote;
+use crate::agent::{Agent, HostOptions, ServerOptions};
+use crate::control::key::Key;
 use crate::control::message::{Approach, Event, Request, Side};
 use crate::control::{AgentLink, Patience};
-use crate::{random, server, spawn};
+use crate::server;
 
 const LAB_MTU: u32 = 9000;
 const LAB: [(&str, Ipv4Addr); 2] = [("lab-a", Ipv4Addr::new(198, 18, 0, 1)), ("lab-b", Ipv4Addr::new(198, 18, 0, 2))];
+
+/// Where a coordinator's two agents are.
+pub enum Target {
+    /// This host, and a server.
+    Host { name: String, port: u16, key: Option<Key>, data_address: Option<IpAddr> },
+    /// Two network namespaces that are made for the run, and a veth pair between them.
+    Lab,
+    /// Two of this host's ports, with a cable or a device under test between them.
+    Loop { out: String, input: String },
+    /// Two servers, of which the first is the near end.
+    Between(Box<[Remote; 2]>),
+}
 
 pub struct Testbed {
     target: Target,
@@ -30,7 +45,7 @@ pub struct Testbed {
     separation: Option<Separation>,
 }
 
-type Agents = ([AgentLink; 2], [Approach; 2]);
+type Connections = ([AgentLink; 2], [Approach; 2]);
 
 impl Testbed {
     pub fn new(target: Target, options: HostOptions) -> Self {
@@ -59,7 +74,7 @@ impl Testbed {
         self.sessions.drain(..).for_each(|session| drop(session.join()));
     }
 
-    pub fn connect(&mut self, observer: &mut dyn Observer) -> Result<(Ends, [Side; 2])> {
+    pub fn connect(&mut self, observer: &mut dyn Observer) -> Result<(Agents, [Side; 2])> {
         let (options, sessions) = (&self.options, &mut self.sessions);
         let ((links, approaches), names) = match &self.target {
             Target::Lab => (lab(options, sessions)?, [None, None]),
@@ -80,25 +95,25 @@ impl Testbed {
                 )
             }
         };
-        let mut ends = Ends::new(links, names);
+        let mut agents = Agents::new(links.map(Some), names);
         // Each end must know whether the other may reset its link, so the near one hears twice.
         let mut may_reset = false;
         for end in [End::Near, End::Far, End::Near] {
-            ends.send(end, Request::hello(may_reset))?;
-            may_reset |= ends.reply(end, observer, |event| {
+            agents.send(end, Request::hello(may_reset))?;
+            may_reset |= agents.reply(end, observer, |event| {
                 if let Event::Hello { may_reset, .. } = event { Some(may_reset) } else { None }
             })?;
         }
-        ends.patience = Patience::between_trials(may_reset);
-        ends.set_patience(ends.patience);
+        agents.patience = Patience::between_trials(may_reset);
+        agents.set_patience(agents.patience);
         let ticket = random()?;
         End::BOTH
             .into_iter()
             .zip(approaches)
-            .try_for_each(|(end, approach)| ends.send(end, Request::Meet { approach, ticket }))?;
+            .try_for_each(|(end, approach)| agents.send(end, Request::Meet { approach, ticket }))?;
         let sides =
-            ends.replies_to_call(observer, |event| if let Event::Met(side) = event { Some(side) } else { None })?;
-        Ok((ends, sides))
+            agents.replies_to_call(observer, |event| if let Event::Met(side) = event { Some(side) } else { None })?;
+        Ok((agents, sides))
     }
 }
 
@@ -114,7 +129,7 @@ fn local_agent(
     listen: Option<SocketAddr>,
     sessions: &mut Vec<JoinHandle<()>>,
 ) -> Result<AgentLink> {
-    let agent = Agent::new(options, listen.as_slice(), Duties::default())?;
+    let agent = Agent::new(options, listen.as_slice(), ServerOptions::default())?;
     listen.map_or(Ok(()), |local| server::accept_streams(local, Arc::downgrade(&agent)))?;
     let (link, agents_link) = AgentLink::pair();
     sessions.push(spawn("session", move || agent.serve(agents_link))?);
@@ -134,7 +149,7 @@ fn share_out(options: &HostOptions, names: [&str; 2]) -> [HostOptions; 2] {
 
 /// Both ends may use all the CPUs, with a queue for each. They start from opposite ends of the list, so they share a
 /// CPU only when a flow is spread, or there are several.
-fn lab(options: &HostOptions, sessions: &mut Vec<JoinHandle<()>>) -> Result<Agents> {
+fn lab(options: &HostOptions, sessions: &mut Vec<JoinHandle<()>>) -> Result<Connections> {
     require_capabilities("--lab", &[Capability::SysAdmin, Capability::NetAdmin])?;
     let create = || Namespace::create().cannot("make a network namespace");
     let namespaces = [create()?, create()?];
@@ -165,7 +180,7 @@ fn two_ports(
     separation: Option<&Separation>,
     options: &HostOptions,
     sessions: &mut Vec<JoinHandle<()>>,
-) -> Result<Agents> {
+) -> Result<Connections> {
     let [near, far] = share_out(options, names);
     let Some(separation) = separation else {
         let macs = looped::check_ports(names)?;

@@ -1,24 +1,28 @@
 //! Settles `--spread auto` and `--capture auto` before a trial's timing starts, by warm-up trials where need be.
 
+use wirepace_core::findings::{Error, Note, Notice};
 use wirepace_core::results::outcome::TrialOutcome;
 use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::spread::{Choice, Decision, Options, Search, is_light, warm_up_flow, worker_load};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, MOST_SUBFLOWS, MOST_SUBFLOWS_IN_TRIAL, Mode, TrialSpec};
-use wirepace_core::{Failure, Result, show};
+use wirepace_core::{Failure, Result};
 
-use super::ends::{End, interrupted};
-use super::{Coordinator, Observer, load};
+use super::agents::interrupted;
+use super::links::End;
+use super::load;
+use super::observer::Observer;
+use super::trials::Coordinator;
 
 /// Passes on only the notes, since a warm-up is no measurement.
 struct NotesOnly<'a>(&'a mut dyn Observer);
 
 impl Observer for NotesOnly<'_> {
-    fn record(&mut self, record: Record) {
-        if matches!(record, Record::Note { .. }) {
-            self.0.record(record);
-        }
+    fn record(&mut self, _: Record) {}
+
+    fn note(&mut self, note: Notice) {
+        self.0.note(note);
     }
 
     fn trace(&mut self, _: usize, _: &[TraceRow]) {}
@@ -60,8 +64,7 @@ impl Coordinator {
     pub(super) fn settle_auto(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialSpec> {
         if let Some(end) = End::BOTH.into_iter().find(|end| self.sides[*end as usize].cpus.is_none()) {
             if spec.flows.iter().any(|flow| flow.subflows() > 1) {
-                let message = self.ends.at(end, "the server is too old to spread a flow".into());
-                return Err(Failure::new(message).hint("upgrade it, or leave out --spread"));
+                return Err(Failure::of(Error::CannotSpread {}).at(self.agents.name(end).unwrap_or("this host")));
             }
             return Ok(spec.clone());
         }
@@ -96,12 +99,11 @@ impl Coordinator {
         };
         self.warm_ups.add(&spec.flows, choice);
         if choice.subflows > 1 {
-            let (subflows, load) = (choice.subflows, show::percent(first_load.unwrap_or_default()));
-            let text = format!("spread over {subflows} sub-flows, since one needs {load} of a core for this rate");
-            observer.record(Record::Note { text });
+            let load_with_one = first_load.unwrap_or_default();
+            observer.note(Note::AutoSpread { subflows: choice.subflows, load_with_one }.into());
         }
         if choice.heads {
-            observer.record(Record::Note { text: "only heads are captured: whole frames can't reach the rate".into() });
+            observer.note(Note::HeadsForRate {}.into());
         }
         Ok(choice)
     }
@@ -115,7 +117,7 @@ impl Coordinator {
         let (choice, round_trip_ns) = (Choice { subflows, heads: false }, self.round_trip_ns());
         let flows = spec.flows.iter().map(|flow| warm_up_flow(&apply(choice, flow), round_trip_ns)).collect();
         let ready = self.prepare(&TrialSpec { flows, trace: false, ..*spec }, observer)?;
-        let (outcome, result) = load::run(&mut self.ends, self.trials, ready, &mut NotesOnly(observer));
+        let (outcome, result) = load::run(&mut self.agents, self.trials, ready, &mut NotesOnly(observer));
         self.check(&result)?;
         if result.verdict == Verdict::Interrupted {
             return Err(interrupted());

@@ -19,7 +19,7 @@ use wirepace_datapath::internal::link_named;
 use wirepace_sys::link::Link;
 use wirepace_sys::{counters, ethtool};
 
-use crate::now;
+use wirepace_datapath::now;
 
 fn text(path: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())

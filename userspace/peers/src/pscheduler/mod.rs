@@ -34,12 +34,8 @@ pub fn can_run(test: &Value) -> Value {
     }
 }
 
-fn task(test: &Value) -> Result<Task> {
-    Task::parse(test).map_err(|reasons| Failure::input(reasons.join("; ")))
-}
-
 pub fn duration(test: &Value) -> Result<Value> {
-    Ok(json!({"duration": format!("PT{}S", task(test)?.whole_seconds())}))
+    Ok(json!({"duration": format!("PT{}S", Task::of_test(test)?.whole_seconds())}))
 }
 
 /// The second participant makes a key for this run alone. pScheduler hides names that begin with `_` from the public.

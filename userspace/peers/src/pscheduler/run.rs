@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use wirepace_core::findings::Error;
 use wirepace_core::results::record::Record;
 use wirepace_core::{Context, Failure, Result};
 
@@ -52,7 +53,7 @@ fn printed(output: &Output) -> String {
     String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
 }
 
-/// What a `wirepace` that failed said of it.
+/// The error message and hint of a `wirepace` that failed, which pScheduler shows to its user.
 fn complaint(output: &Output) -> Failure {
     let text = String::from_utf8_lossy(&output.stderr);
     let said = |prefix| text.lines().find_map(|line| line.strip_prefix(prefix).map(String::from));
@@ -70,20 +71,20 @@ impl<'a> Run<'a> {
         };
         let (start, end) =
             slot().ok_or_else(|| Failure::input("the schedule needs a start and a duration in ISO 8601"))?;
-        Ok(Self { site, task: super::task(&input["test"])?, start, end, server: &input["participant-data"][1] })
+        Ok(Self { site, task: Task::of_test(&input["test"])?, start, end, server: &input["participant-data"][1] })
     }
 
     /// Waits until `delay` after the start, and returns a command that ends with the slot even if this process is killed.
     fn command_after(&self, delay: SignedDuration) -> Result<Command> {
         while Timestamp::now().duration_since(self.start) < delay {
             if (self.site.is_interrupted)() {
-                return Err(Failure::new("interrupted before the start"));
+                return Err(Failure::of(Error::InterruptedBeforeLoad {}));
             }
             thread::sleep(Duration::from_millis(20));
         }
         let left = self.end.duration_since(Timestamp::now()).as_secs_f64();
         if left < 0.001 {
-            return Err(Failure::new("the run's slot is already over").hint("check this host's clock"));
+            return Err(Failure::of(Error::SlotOver {}));
         }
         let mut command = Command::new("timeout");
         command.args(["--foreground", "--kill-after=1", &format!("{left:.3}")]).arg(&self.site.binary);
@@ -130,7 +131,7 @@ impl<'a> Run<'a> {
         *diags = printed(&output);
         match output.status.code() {
             Some(0) => {}
-            Some(TIMED_OUT) => return Err(Failure::new("the test outlasted its slot").hint("give the test a link-rtt")),
+            Some(TIMED_OUT) => return Err(Failure::of(Error::SlotOutlasted {})),
             _ => return Err(complaint(&output)),
         }
         let text = fs::read_to_string(&file).cannot("read the result file")?;
@@ -154,9 +155,6 @@ impl<'a> Run<'a> {
         let mut addresses = (host.as_str(), port).to_socket_addrs().cannot(format!("find {host}"))?;
         addresses
             .find(|far| ip_version.is_none_or(|version| far.is_ipv4() == (version == 4)) && is_reached_rightly(far))
-            .ok_or_else(|| {
-                Failure::new(format!("there is no route to {host} from the test's source address, in its IP version"))
-                    .hint("name the address that this host's routes choose as the source")
-            })
+            .ok_or_else(|| Failure::of(Error::NoRouteFromSource { host: host.clone() }))
     }
 }

@@ -166,6 +166,11 @@ impl Reader {
 }
 
 impl Task {
+    /// As [`Self::parse`], with the reasons as one error.
+    pub(super) fn of_test(test: &Value) -> wirepace_core::Result<Self> {
+        Self::parse(test).map_err(|reasons| wirepace_core::Failure::input(reasons.join("; ")))
+    }
+
     /// `test` has `type` and `spec`. An error lists every reason why it can't be run.
     pub fn parse(test: &Value) -> Result<Self, Vec<String>> {
         let spec = test["spec"].as_object().cloned().ok_or_else(|| vec!["the test has no specification".into()])?;

@@ -7,4 +7,4 @@ mod sender;
 pub use reflector::Reflector;
 pub use sender::Sender;
 
-pub const PORT: u16 = 862;
+pub const PORT: u16 = crate::responder::STAMP_PORT;

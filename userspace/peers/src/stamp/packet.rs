@@ -2,7 +2,7 @@
 
 use wirepace_core::time::{SECOND, Stamp};
 
-use crate::{field, put};
+use crate::bytes::{field, put};
 
 pub const BASE_BYTES: usize = 44;
 /// TWAMP Light's packets lack STAMP's trailing zeros.

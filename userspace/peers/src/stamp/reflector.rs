@@ -3,8 +3,8 @@
 use wirepace_core::time::{SECOND, Stamp};
 
 use super::packet::{BASE_BYTES, ErrorEstimate, Header, LEAST_REPLY_BYTES, Reply, Timestamp};
-use crate::responder::{Request, Respond, Surroundings};
-use crate::{field, put};
+use crate::bytes::{field, put};
+use crate::responder::{Request, Respond, ResponderHost};
 
 /// No reply is in flight for longer.
 const RECENT_NS: u64 = 60 * SECOND as u64;
@@ -47,7 +47,7 @@ impl Default for Reflector {
 impl Respond for Reflector {
     const NAME: &str = "STAMP";
 
-    fn respond(&mut self, request: &Request<'_>, reply: &mut [u8], host: &mut impl Surroundings) -> Option<usize> {
+    fn respond(&mut self, request: &Request<'_>, reply: &mut [u8], host: &mut impl ResponderHost) -> Option<usize> {
         let (bytes, received) = (request.bytes, Timestamp::ntp(request.arrived_wall));
         let sender = Header::parse(bytes)?;
         if has_looped(bytes, received) {

@@ -1,6 +1,6 @@
 //! The structures that a client fetches after a test, in slices that have no header.
 
-use crate::{field, put};
+use crate::bytes::{field, put};
 
 pub const HISTOGRAM_BYTES: usize = 8064;
 pub const SPACING_HISTOGRAM: i32 = 0;

@@ -1,5 +1,6 @@
 //! The client's commands to a responder.
 
+use wirepace_core::findings::Error;
 use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::time::{SECOND, Stamp};
 use wirepace_core::{Failure, Result};
@@ -11,7 +12,7 @@ use super::blocks::{
     TEXT_BYTES, parse_input_errors, sum_of_counters,
 };
 use super::message::{COMMAND_BYTES, LEAST_ECHO_BYTES, Message, VERSION, code};
-use crate::field;
+use crate::bytes::field;
 use crate::peer::{Answer, Echo, Peer, TRIES};
 
 /// Small enough for any IPv6 path.
@@ -84,11 +85,14 @@ impl Peer<Client> {
         }
         let far_end = self.far_end();
         if reply.version != VERSION {
-            return Err(Failure::new(format!("{far_end} speaks version {}, not {VERSION}", reply.version))
-                .hint("run UDPmon 1.5 there, or `wirepace serve --protocol udpmon`"));
+            return Err(Failure::of(Error::UdpmonVersion {
+                far_end,
+                theirs: reply.version.into(),
+                ours: VERSION.into(),
+            }));
         }
         if reply.code == code::IN_USE {
-            return Err(Failure::new(format!("{far_end} is busy with another test")).hint("try again in a minute"));
+            return Err(Failure::of(Error::PeerBusy { far_end }));
         }
         Ok(())
     }

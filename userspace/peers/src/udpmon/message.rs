@@ -1,6 +1,6 @@
 //! The one C structure behind every command. Data and echo packets use its front.
 
-use crate::{field, put};
+use crate::bytes::{field, put};
 
 pub const COMMAND_BYTES: usize = 208;
 pub const VERSION: i32 = 7;

@@ -12,14 +12,14 @@ use super::blocks::{
 };
 use super::message::{ACKNOWLEDGEMENT_BYTES, COMMAND_BYTES, LEAST_ECHO_BYTES, Message, VERSION, code};
 use super::test::Test;
-use crate::put;
-use crate::responder::{Request, Respond, Surroundings};
+use crate::bytes::put;
+use crate::responder::{Request, Respond, ResponderHost};
 
 /// A client that has been silent for this long may be displaced.
 const ABANDONED_NS: i64 = 10 * SECOND;
 const NOT_TRUSTED: &str = "it asks for more than it sent, which only a host named with --allow may";
 
-struct Session {
+struct ActiveTest {
     client: SocketAddr,
     heard: Mono,
     drops_before: Option<u32>,
@@ -28,13 +28,13 @@ struct Session {
 
 /// One test at a time, so that the socket's drops are that test's.
 pub struct Udpmon {
-    session: Option<Session>,
+    active: Option<ActiveTest>,
     block: Vec<u8>,
 }
 
 impl Default for Udpmon {
     fn default() -> Self {
-        Self { session: None, block: vec![0; HOST_COUNTERS_BYTES] }
+        Self { active: None, block: vec![0; HOST_COUNTERS_BYTES] }
     }
 }
 
@@ -49,15 +49,15 @@ fn answer(request: &Request<'_>, message: Message, length: usize, reply: &mut [u
 }
 
 impl Udpmon {
-    fn reset(&mut self, request: &Request<'_>, message: &Message, host: &mut impl Surroundings) -> i32 {
-        let own = self.session.as_ref().filter(|session| session.client == request.source);
-        if own.is_none() && self.session.as_ref().is_some_and(|other| request.arrived - other.heard < ABANDONED_NS) {
+    fn reset(&mut self, request: &Request<'_>, message: &Message, host: &mut impl ResponderHost) -> i32 {
+        let own = self.active.as_ref().filter(|active| active.client == request.source);
+        if own.is_none() && self.active.as_ref().is_some_and(|other| request.arrived - other.heard < ABANDONED_NS) {
             return code::IN_USE;
         }
         let origin = own.filter(|_| message.code == code::RESTART).map_or(request.arrived, |own| own.test.origin);
         let test = Test::new(message, origin, request.trusted);
-        self.session =
-            Some(Session { client: request.source, heard: request.arrived, drops_before: host.drops(), test });
+        self.active =
+            Some(ActiveTest { client: request.source, heard: request.arrived, drops_before: host.drops(), test });
         code::OK
     }
 
@@ -66,9 +66,9 @@ impl Udpmon {
         request: &Request<'_>,
         message: &Message,
         reply: &mut [u8],
-        host: &mut impl Surroundings,
+        host: &mut impl ResponderHost,
     ) -> Option<usize> {
-        let session = self.session.as_ref().filter(|session| session.client == request.source)?;
+        let active = self.active.as_ref().filter(|active| active.client == request.source)?;
         let (mut start, asked) = (usize::try_from(message.index).ok()?, usize::try_from(message.reply_bytes).ok()?);
         let is_cut = asked >= COMMAND_BYTES && !request.trusted;
         let block = &mut self.block;
@@ -76,13 +76,13 @@ impl Udpmon {
         let whole: &[u8] = match message.code {
             // An empty histogram misleads less than scraps of one. Every client asks, so this is no cause to complain.
             code::GET_HISTOGRAM => {
-                let histogram = session.test.histograms.get(usize::try_from(message.low_limit).ok()?);
+                let histogram = active.test.histograms.get(usize::try_from(message.low_limit).ok()?);
                 histogram.filter(|_| !is_cut).inspect(|histogram| histogram.write(block));
                 &block[..HISTOGRAM_BYTES]
             }
             // Clients subtract these drops from the loss in the network. They lie early in their slice, so outlast a cut.
             code::GET_HOST_COUNTERS => {
-                let drops = host.drops()?.wrapping_sub(session.drops_before?);
+                let drops = host.drops()?.wrapping_sub(active.drops_before?);
                 put(block, INPUT_ERRORS_AT, &i64::from(drops).to_le_bytes());
                 block
             }
@@ -95,7 +95,7 @@ impl Udpmon {
             code::GET_TRACE => {
                 start = start.checked_mul(8)?;
                 // Zeros would read as lost packets.
-                session.test.trace.as_deref().or_else(|| {
+                active.test.trace.as_deref().or_else(|| {
                     host.complain("a trace is kept only for a host named with --allow, and only up to 64 MiB");
                     None
                 })?
@@ -112,11 +112,11 @@ impl Udpmon {
 impl Respond for Udpmon {
     const NAME: &str = "UDPmon";
 
-    fn respond(&mut self, request: &Request<'_>, reply: &mut [u8], host: &mut impl Surroundings) -> Option<usize> {
+    fn respond(&mut self, request: &Request<'_>, reply: &mut [u8], host: &mut impl ResponderHost) -> Option<usize> {
         let (message, bytes) = (Message::parse(request.bytes)?, request.bytes.len());
-        let mut own = self.session.as_mut().filter(|session| session.client == request.source);
-        if let Some(session) = &mut own {
-            session.heard = request.arrived;
+        let mut own = self.active.as_mut().filter(|active| active.client == request.source);
+        if let Some(active) = &mut own {
+            active.heard = request.arrived;
         }
         let allowed = |length: usize| if request.trusted { length } else { length.min(bytes) };
         match message.code {
@@ -131,7 +131,7 @@ impl Respond for Udpmon {
                 if allowed(asked) < asked {
                     host.complain(NOT_TRUSTED);
                 }
-                let responder_time = own.map_or(0, |session| (request.arrived - session.test.origin) / MICROSECOND);
+                let responder_time = own.map_or(0, |active| (request.arrived - active.test.origin) / MICROSECOND);
                 answer(request, Message { code: code::ECHO_REPLY, responder_time, ..message }, allowed(asked), reply)
             }
             _ if bytes != COMMAND_BYTES => None,
@@ -140,7 +140,7 @@ impl Respond for Udpmon {
                 answer(request, Message { code, ..message }, bytes, reply)
             }
             code::END => {
-                self.session.take_if(|session| session.client == request.source);
+                self.active.take_if(|active| active.client == request.source);
                 answer(request, Message { code: code::OK, ..message }, bytes, reply)
             }
             code::GET_COUNTERS => {

@@ -2,16 +2,18 @@
 
 use std::io;
 
+use wirepace_core::findings::{Error, Reason, Warning};
 use wirepace_core::measure::tally::Counts;
 use wirepace_core::packet::probe::{PROBE_BYTES, Probe};
 use wirepace_core::results::outcome::{Drained, FlowOutcome, Sent};
 use wirepace_core::results::record::{Interval, Record};
 use wirepace_core::results::result::{ClockBasis, TrialResult};
-use wirepace_core::results::verdict::{Ending, Verdict};
+use wirepace_core::results::verdict::{Ending, Judgement, Verdict};
 use wirepace_core::time::{SECOND, Stamp};
 use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
-use wirepace_core::{Context, Failure, Result, show};
+use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::internal::{DropCounters, Payload, send_from_this_thread};
+use wirepace_datapath::send::sending_failure;
 use wirepace_datapath::{Nic, now};
 use wirepace_engine::coordinator::Observer;
 
@@ -35,8 +37,7 @@ impl Payload for DataPackets {
 }
 
 fn too_long() -> Failure {
-    Failure::input(format!("UDPmon counts at most {} packets in a test", show::count(MOST_PACKETS)))
-        .hint("shorten --time or --count, or run `wirepace serve` at the far end")
+    Failure::of(Error::UdpmonCountTooHigh { most_packets: MOST_PACKETS })
 }
 
 fn check_length(spec: &FlowSpec) -> Result<()> {
@@ -66,10 +67,8 @@ impl Peer<Client> {
         self.receive(stopped + wait_ns.min(usual_wait_ns), &Undisturbed, |_, _, _| None::<()>)?;
         let ending = if observer.is_interrupted() { Ending::Interrupted } else { Ending::Completed };
 
-        let arrivals = Arrivals::deduce(&self.counters()?, flow.sent.packets).ok_or_else(|| {
-            Failure::new(format!("the counts of {} don't fit the packets that were sent", self.far_end()))
-                .hint("another client may be using it; try again")
-        })?;
+        let arrivals = Arrivals::deduce(&self.counters()?, flow.sent.packets)
+            .ok_or_else(|| Failure::of(Error::PeerCountsDisagree { far_end: self.far_end() }))?;
         let Arrivals { distinct, reordered, duplicates, span_ns, .. } = arrivals;
         let lost = flow.sent.packets - distinct;
         let (first_arrival, last_arrival) = (distinct > 0).then_some((Stamp(0), Stamp(span_ns))).unzip();
@@ -94,7 +93,10 @@ impl Peer<Client> {
         let mut interval = Interval::new(self.trials, spec, flow.wire_bits(), [0, whole_ns], &flow.tally);
         let here = own_drops.sending(flow.sent.dropped)?.hosts;
         let mut result = judge(flow, ending, here, drops);
-        result.warnings.extend(caveats(&arrivals));
+        result.add_notice(Warning::TotalsOnly {});
+        if reordered > 0 {
+            result.add_notice(Warning::ReorderedOrDuplicated { packets: reordered });
+        }
         for flow in &mut result.flows {
             (flow.loss_periods, flow.replicated_rate) = (loss_periods, None);
             (interval.loss_periods, interval.wire_bps) = (flow.loss_periods, flow.receiver.wire_bps);
@@ -110,9 +112,7 @@ impl Peer<Client> {
             Ok(sent) if sent.packets > MOST_PACKETS => Err(too_long()),
             Ok(sent) => Ok(sent),
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Err(self.refusal()),
-            Err(error) => Err(error)
-                .cannot(format!("send to {}", self.address))
-                .map_err(|why| why.hint("check the link and the route")),
+            Err(error) => Err(sending_failure(&error).at(self.address)),
         }
     }
 }
@@ -122,7 +122,7 @@ fn judge(mut flow: FlowOutcome, ending: Ending, here: u64, drops: Option<FarDrop
     let FarDrops { own, udp, nic } = drops.unwrap_or_default();
     let shared = udp.saturating_add(nic.unwrap_or(0));
     flow.drained = Some(Drained::new(own, ClockBasis::UNKNOWN));
-    let mut outcome = outcome_of(flow, ending, Vec::new());
+    let mut outcome = outcome_of(flow, ending);
     outcome.forward.shared.hosts = shared.saturating_add(here);
     let mut result = outcome.result();
     if drops.is_none() {
@@ -132,26 +132,10 @@ fn judge(mut flow: FlowOutcome, ending: Ending, here: u64, drops: Option<FarDrop
         && result.verdict != Verdict::Interrupted
     {
         // UDPmon's responder has a small buffer, so it is much the likeliest to have dropped them.
-        result.verdict = Verdict::ReceiverLimited;
-        result.reason = format!("The receiving host dropped {}.", show::counted(shared, "UDP packet"));
+        result.set_judgement(Judgement::new(Verdict::ReceiverLimited, Reason::ResponderDropped { packets: shared }));
     }
     if nic.is_none() && result.flows.iter().any(|flow| flow.lost.path > 0) {
-        result
-            .warnings
-            .push("The responder doesn't tell what its NIC dropped, so the path's loss includes that.".into());
+        result.add_notice(Warning::FarNicDropsUnknown {});
     }
     result
-}
-
-fn caveats(arrivals: &Arrivals) -> Vec<String> {
-    let mut warnings =
-        vec!["UDPmon's responder reports only totals, so delay, jitter and spacing were not measured.".into()];
-    if arrivals.reordered > 0 {
-        warnings.push(format!(
-            "It counts late packets and duplicates alike. If the {} shown as reordered were duplicates, as many more \
-             were lost.",
-            show::counted(arrivals.reordered, "packet")
-        ));
-    }
-    warnings
 }

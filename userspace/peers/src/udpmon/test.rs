@@ -4,7 +4,7 @@ use wirepace_core::time::Mono;
 
 use super::blocks::{Histogram, LOSS_BINS, LOSS_HISTOGRAM, SPACING_HISTOGRAM};
 use super::message::{Message, TICK_NS, code};
-use crate::put;
+use crate::bytes::put;
 
 /// Two million packets' worth.
 const LARGEST_TRACE_BYTES: usize = 64 << 20;

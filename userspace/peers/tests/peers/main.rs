@@ -7,7 +7,7 @@ mod stamp;
 mod udpmon;
 
 use wirepace_core::time::{Mono, SECOND, Stamp};
-use wirepace_peers::responder::{BUFFER_BYTES, Request, Respond, Surroundings};
+use wirepace_peers::responder::{BUFFER_BYTES, Request, Respond, ResponderHost};
 
 /// 2025-01-01 00:00:00 UTC.
 const NEW_YEAR: i64 = 1_735_689_600 * SECOND;
@@ -48,7 +48,7 @@ impl Scene {
     }
 }
 
-impl Surroundings for Scene {
+impl ResponderHost for Scene {
     fn wall(&self) -> Stamp {
         Stamp(NEW_YEAR + self.now_ns)
     }

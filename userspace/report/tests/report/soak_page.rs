@@ -29,16 +29,9 @@ fn interval(flow: &str, second: i64, length_s: i64, lost: u64) -> Record {
 
 fn loss(flow: &str, second: i64) -> Record {
     Record::Event(Event {
-        flow: flow.into(),
-        kind: EventKind::Loss,
-        utc: String::new(),
-        utc_ns: START_NS + second * SECOND,
-        duration_ns: 72_000,
         packets: Some(1),
-        summarises: None,
         delay_before_ns: Some(7_000_000),
-        step_ns: None,
-        detail: None,
+        ..Event::new(flow, EventKind::Loss, START_NS + second * SECOND, 72_000)
     })
 }
 

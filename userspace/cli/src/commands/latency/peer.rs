@@ -6,7 +6,7 @@ use wirepace_core::experiment::{Common, Experiment, Step};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::Direction;
-use wirepace_core::{Failure, Result};
+use wirepace_core::Result;
 use wirepace_peers::peer::{Echo, Peer};
 use wirepace_peers::{stamp, udpmon};
 
@@ -49,7 +49,7 @@ fn run<E: Echo + Default>(arguments: &Arguments, usual_port: u16, console: &mut 
             let trial = peer.round_trips(&flow, wait_ns, console)?;
             match trial.verdict {
                 Verdict::Interrupted => break,
-                Verdict::Failed => return Err(Failure::new(trial.reason)),
+                Verdict::Failed => return trial.failure().map_or(Ok(()), Err),
                 _ => experiment.absorb(&trial),
             }
         }

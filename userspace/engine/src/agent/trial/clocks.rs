@@ -1,15 +1,15 @@
 //! Keeps a trial's receivers on their senders' clocks, and says how far that can be trusted.
 
+use wirepace_core::findings::Warning;
 use wirepace_core::measure::clock::{ClockSource, Steering};
 use wirepace_core::results::result::ClockBasis;
-use wirepace_core::show;
 use wirepace_core::time::{ClockMap, Mono, SECOND};
 use wirepace_core::trial::{Timestamp, TimestampChoice};
 use wirepace_datapath::PortSet;
 
 use super::receivers::{Receivers, ReceivingLeg};
 use crate::agent::context::Context;
-use crate::agent::meeting::Meeting;
+use crate::agent::peer_path::PeerPath;
 use crate::agent::timebase::{Timebase, host_clock, wall_step_ns};
 use crate::control::message::HostClock;
 
@@ -50,7 +50,7 @@ impl Clocks {
     pub fn steer(&mut self, receivers: &mut Receivers, context: &mut Context<'_>, now: Mono) {
         self.next_steer = now + Steering::PERIOD_NS;
         if let Some(timebase) = &mut self.timebase {
-            timebase.steer(&context.meeting.side_channel.fit());
+            timebase.steer(&context.path.side_channel.fit(), now);
         }
         context.ports.steer_nic_clocks();
         for ReceivingLeg { leg, route, inbound, .. } in receivers.legs.values_mut() {
@@ -62,10 +62,10 @@ impl Clocks {
     }
 
     /// The basis of all delays that a receiver has measured up to `now`.
-    pub fn basis(&mut self, receiving: &ReceivingLeg, meeting: &Meeting, ports: &mut PortSet, now: Mono) -> ClockBasis {
+    pub fn basis(&mut self, receiving: &ReceivingLeg, path: &PeerPath, ports: &mut PortSet, now: Mono) -> ClockBasis {
         let end = receiving.inbound.totals().and_then(|totals| totals.last_arrival).unwrap_or(now);
         let mut basis = match self.timebase.as_mut().filter(|_| !receiving.leg.spec.pattern.is_echo()) {
-            Some(timebase) => timebase.basis(&meeting.side_channel.fit(), end),
+            Some(timebase) => timebase.basis(&path.side_channel.fit(), end, &host_clock()),
             None => ClockBasis { clock: ClockSource::Shared, error_bound: Some(self.own.read_error_ns) },
         };
         if receiving.timestamp() == Timestamp::Hardware {
@@ -75,19 +75,16 @@ impl Clocks {
         basis
     }
 
-    pub fn peer_steps_ns(&self, meeting: &Meeting) -> Vec<i64> {
-        self.timebase.as_ref().map_or(Vec::new(), |timebase| timebase.steps_ns(&meeting.side_channel.fit()).into())
+    pub fn peer_steps_ns(&self, path: &PeerPath) -> Vec<i64> {
+        self.timebase.as_ref().map_or(Vec::new(), |timebase| timebase.steps_ns(&path.side_channel.fit()).into())
     }
 
     /// What happened to the clocks during the trial.
-    pub fn warnings(&self, meeting: &Meeting) -> Vec<String> {
-        let mut warnings =
-            self.timebase.as_ref().map_or(Vec::new(), |timebase| timebase.warnings(&meeting.side_channel.fit()));
-        if let Some(step_ns) = wall_step_ns(&self.own) {
-            let step = show::ns(step_ns as f64);
-            warnings
-                .push(format!("The wall clock was stepped by {step} during the trial; packets' times ignore that."));
-        }
+    pub fn warnings(&self, path: &PeerPath) -> Vec<Warning> {
+        let present = host_clock();
+        let of_timebase = |timebase: &Timebase| timebase.warnings(&path.side_channel.fit(), &present);
+        let mut warnings = self.timebase.as_ref().map(of_timebase).unwrap_or_default();
+        warnings.extend(wall_step_ns(&self.own, &present).map(|step_ns| Warning::WallClockStepped { step_ns }));
         warnings
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use wirepace_core::Result;
 use wirepace_core::results::result::Usage;
-use wirepace_core::time::SECOND;
+use wirepace_core::time::{Mono, SECOND};
 use wirepace_datapath::Nic;
 use wirepace_datapath::internal::{DropCounters, EffortSample, Worker};
 
 use crate::agent::context::Context;
-use crate::control::message::{HostAccount, RoleAccount};
+use crate::control::message::{HostTotals, RoleTotals};
 
 /// The counters of the host as a sender, or as a receiver.
 pub struct RoleCounters {
@@ -49,8 +49,8 @@ impl HostCounters {
     }
 
     /// A soak's stint is armed well before its time, and the wait must not dilute its shares of the CPU.
-    pub fn begin_load(&mut self) {
-        for role in self.roles().filter(|role| role.effort.age_ns() > SECOND) {
+    pub fn begin_load(&mut self, now: Mono) {
+        for role in self.roles().filter(|role| role.effort.age_ns(now) > SECOND) {
             role.effort = role.sample_effort();
         }
     }
@@ -65,17 +65,19 @@ impl HostCounters {
     }
 
     /// `known_send_drops` are already on their flows' own ledgers.
-    pub fn finish(&self, known_send_drops: u64, context: &Context<'_>) -> Result<HostAccount> {
+    pub fn finish(&self, known_send_drops: u64, context: &Context<'_>) -> Result<HostTotals> {
         for role in self.sending.iter().chain(&self.receiving) {
-            role.drops.link_change()?.map_or(Ok(()), |text| context.warn(text))?;
+            if let Some(warning) = role.drops.link_change()? {
+                context.link.notify(warning)?;
+            }
         }
-        let mut account = HostAccount::default();
+        let mut totals = HostTotals::default();
         if let Some(RoleCounters { drops, usage, .. }) = &self.sending {
-            account.sending = RoleAccount { usage: *usage, drops: drops.sending(known_send_drops)? };
+            totals.sending = RoleTotals { usage: *usage, drops: drops.sending(known_send_drops)? };
         }
         if let Some(RoleCounters { drops, usage, .. }) = &self.receiving {
-            account.receiving = RoleAccount { usage: *usage, drops: drops.receiving()? };
+            totals.receiving = RoleTotals { usage: *usage, drops: drops.receiving()? };
         }
-        Ok(account)
+        Ok(totals)
     }
 }

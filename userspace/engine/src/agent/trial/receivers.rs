@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use wirepace_core::findings::{Error, Notice, Warning};
 use wirepace_core::results::outcome::{Drained, Fates};
 use wirepace_core::results::record::Interval;
 use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::spread::{IntervalMerger, IntervalReport};
 use wirepace_core::trial::{Capture, Timestamp, TimestampChoice};
-use wirepace_core::{Failure, Result, show};
+use wirepace_core::{Failure, Result};
 use wirepace_datapath::internal::{DropCounters, Worker, moderation_warning};
 use wirepace_datapath::{Inbound, InboundReport, Nic, ReceiveOptions, Route};
 
@@ -68,17 +69,17 @@ impl ReceivingLeg {
             return Ok(());
         }
         let (nic, spec, mode) = (&self.route.ingress, &self.leg.spec, self.inbound.setup().mode);
-        let unstamped = format!("{} gave the packets no hardware timestamps in {mode} mode", nic.port.name);
+        let (interface, mode) = (nic.port.name.clone(), mode.to_string());
         match spec.settings.timestamp {
-            Some(TimestampChoice::Hardware) => {
-                return Err(Failure::new(unstamped).hint("try --rx-engine kernel, or --timestamps auto"));
-            }
+            Some(TimestampChoice::Hardware) => return Err(Failure::of(Error::PacketsUnstamped { interface, mode })),
             None if context.ports.nic_clock(nic).is_some() => {
-                context.warn(format!("{unstamped}, so {} timestamps are used.", self.timestamp()))?;
+                let timestamp = self.timestamp().to_string();
+                context.warn_of_flow(&self.leg, Warning::NoHardwareTimestamps { interface, mode, timestamp })?;
             }
             _ => {}
         }
-        moderation_warning(nic, spec.pattern.peak_gap_ns().unwrap_or(0.0)).map_or(Ok(()), |text| context.warn(text))
+        let moderation = moderation_warning(nic, spec.pattern.peak_gap_ns().unwrap_or(0.0));
+        moderation.map_or(Ok(()), |warning| context.warn_of_flow(&self.leg, warning))
     }
 
     /// Books the leg's drops, warns of what its measurement lacks, and sends its totals.
@@ -92,21 +93,15 @@ impl ReceivingLeg {
         self.phase = Phase::Reported;
         let totals = self.inbound.totals().unwrap_or_default();
         let missed = self.inbound.missed(&self.route)?;
-        let name = &self.leg.spec.name;
+        let warn = |warning| context.warn_of_flow(&self.leg, warning);
         if totals.unstamped > 0 {
-            let (packets, source) = (show::counted(totals.unstamped, "packet"), self.timestamp());
-            context.warn(format!("{packets} of {name} had no {source} timestamp, and got a later one in software."))?;
+            warn(Warning::UnstampedPackets { packets: totals.unstamped, timestamp: self.timestamp().to_string() })?;
         }
         if let Some(rows) = totals.trace_cut_at {
-            let rows = show::counted(rows, "row");
-            context.warn(format!("The trace of {name} could not keep up, and ends after {rows}."))?;
+            warn(Warning::TraceTruncated { rows })?;
         }
-        if let heads @ 1.. = self.inbound.heads_from_other_queues(&missed) {
-            let packets = show::counted(heads, "packet");
-            let verified = if self.leg.spec.settings.verify { " and verified" } else { "" };
-            context.warn(format!(
-                "{packets} of {name} arrived on another queue, so only their heads were measured{verified}."
-            ))?;
+        if let packets @ 1.. = self.inbound.heads_from_other_queues(&missed) {
+            warn(Warning::OtherQueue { packets, verify: self.leg.spec.settings.verify })?;
         }
         let dropped = drops.add_received(totals.delivered, &missed);
         let drained =
@@ -138,7 +133,7 @@ impl Receivers {
         (leg, route): (Leg, Route),
         options: ReceiveOptions,
     ) -> Result<(u32, EndSetup)> {
-        let inbound = context.ports.receive(&route, &leg.spec, options, &notifier(context.link))?;
+        let inbound = context.ports.receive(&route, &leg.spec, options, &notifier(context.link, &leg))?;
         let prepared = (inbound.token(), inbound.setup().clone());
         let subflow = self.legs.values().filter(|earlier| earlier.leg.flow == leg.flow).count();
         let first_leg = self.flows.get(&leg.flow).map_or(number, |flow| flow.first_leg);
@@ -161,24 +156,21 @@ impl Receivers {
         self.legs.values().try_for_each(|receiving| receiving.check_timestamps(context))?;
         let busy_poll = context.agent.datapath.options().busy_poll;
         if busy_poll && self.legs.values().any(|receiving| !receiving.inbound.can_busy_poll()) {
-            let text = "--busy-poll has no driver to poll in this mode, so packets are received by interrupt.";
-            context.warn(text.into())?;
+            context.link.notify(Warning::BusyPollUnused {})?;
         }
-        self.flows.keys().filter_map(|flow| self.one_queue_warning(*flow)).try_for_each(|text| context.warn(text))
+        self.flows
+            .keys()
+            .filter_map(|flow| self.one_queue_warning(*flow))
+            .try_for_each(|notice| context.link.notify(notice))
     }
 
-    fn one_queue_warning(&self, flow: usize) -> Option<String> {
+    fn one_queue_warning(&self, flow: usize) -> Option<Notice> {
         let subflows: Vec<_> = self.legs.values().filter(|receiving| receiving.leg.flow == flow).collect();
         let used = subflows.iter().map(|receiving| receiving.inbound.queue()).collect::<Option<BTreeSet<_>>>()?;
-        let first = subflows.first()?;
-        let (flow, nic) = (&first.leg.spec.name, &first.route.ingress);
-        let (name, queues) = (&nic.port.name, nic.queues().0);
-        (subflows.len() > 1 && used.len() == 1 && queues > 1).then(|| {
-            format!(
-                "All sub-flows of {flow} arrive on one of the {queues} queues of {name}. If it doesn't hash UDP ports, \
-                 `ethtool -N {name} rx-flow-hash udp4 sdfn` makes it."
-            )
-        })
+        let ReceivingLeg { leg, route, .. } = subflows.first()?;
+        let (queues, _) = route.ingress.queues();
+        let warning = Warning::SubflowsOnOneQueue { interface: route.ingress.port.name.clone(), queues };
+        (subflows.len() > 1 && used.len() == 1 && queues > 1).then(|| Notice::from(warning).of_flow(&leg.spec.name))
     }
 
     /// Passes on what the workers have reported. Returns the legs that have just become ready for `report`.
@@ -223,8 +215,8 @@ fn pass_on_interval(
     let (IntervalReport { range_ns, tally, stretch }, spec) = (interval, &receiving.leg.spec);
     // A round trip is no one-way delay, and a warm-up is no measurement.
     let is_one_way_test = !spec.pattern.is_echo() && !spec.settings.warm_up;
-    if let Some(witness) = context.agent.witness.as_ref().filter(|_| is_one_way_test) {
-        witness(&Interval::new(0, spec, receiving.wire_bits(), range_ns, &tally), receiving.route.peer.ip());
+    if let Some(on_interval) = context.agent.on_interval.as_ref().filter(|_| is_one_way_test) {
+        on_interval(&Interval::new(0, spec, receiving.wire_bits(), range_ns, &tally), receiving.route.peer.ip());
     }
     context.link.send(Event::Interval { leg, range_ns, tally: Box::new(tally), stretch })
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use wirepace_core::Result;
+use wirepace_core::findings::Warning;
 use wirepace_core::results::result::{EndSetup, per_second};
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::Pattern;
-use wirepace_core::{Result, show};
 use wirepace_datapath::internal::Worker;
 use wirepace_datapath::{Nic, Outbound, Route, SendOptions};
 
@@ -47,7 +48,7 @@ impl Senders {
         token: u32,
         options: SendOptions,
     ) -> Result<EndSetup> {
-        let outbound = context.ports.send(&route, &leg.spec, token, options, &notifier(context.link))?;
+        let outbound = context.ports.send(&route, &leg.spec, token, options, &notifier(context.link, &leg))?;
         let setup = outbound.setup().clone();
         self.legs.insert(number, SendingLeg { leg, route, outbound });
         Ok(setup)
@@ -70,15 +71,12 @@ impl Senders {
     }
 
     /// A warning if more is asked of the port than its link carries.
-    pub fn overload(&self) -> Option<String> {
+    pub fn overload(&self) -> Option<Warning> {
         let bps = |sending: &SendingLeg| Some(sending.wire_bits() * 1e9 / sending.leg.spec.pattern.mean_gap_ns()?);
-        let asked: f64 = self.legs.values().filter_map(bps).sum();
+        let asked_bps: f64 = self.legs.values().filter_map(bps).sum();
         let nic = self.nic()?;
-        let speed = nic.real_speed_bps().filter(|speed| asked > speed * 1.0001)?;
-        let (asked, name, speed) = (show::bps(asked), &nic.port.name, show::bps(speed));
-        Some(format!(
-            "{asked} was asked of {name}, which runs at {speed}; the excess queues in the sender and adds to delay."
-        ))
+        let speed_bps = nic.real_speed_bps().filter(|speed_bps| asked_bps > speed_bps * 1.0001)?;
+        Some(Warning::RateOverLinkSpeed { interface: nic.port.name.clone(), asked_bps, speed_bps })
     }
 
     pub fn start_replies(&mut self, at: Mono) {

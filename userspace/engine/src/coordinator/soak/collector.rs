@@ -1,19 +1,24 @@
 //! A connection for collecting from one agent, made again whenever it breaks.
 
+use wirepace_core::findings::Error;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::{Failure, Result};
 use wirepace_sys::clock;
 
-use super::Route;
 use crate::control::AgentLink;
 use crate::control::message::{Event, Request};
 use crate::control::stint::{Collect, Collected};
-use crate::coordinator::{Observer, Remote};
-use crate::{duration, now};
+use crate::coordinator::observer::Observer;
+use crate::coordinator::remote::Remote;
+use wirepace_datapath::internal::duration;
+use wirepace_datapath::now;
 
 const RETRY_NS: i64 = SECOND;
 /// A link that is silent closes sooner. This is for a slow one with a large reply.
 const LONGEST_REPLY_NS: i64 = 120 * SECOND;
+
+/// A flow's sender and receiver.
+pub type Route = [Remote; 2];
 
 pub enum Answer {
     Collected(Box<Collected>),
@@ -23,7 +28,7 @@ pub enum Answer {
 }
 
 pub struct Collector<'a> {
-    pub remote: &'a Remote,
+    remote: &'a Remote,
     link: std::result::Result<AgentLink, (Mono, Failure)>,
     /// What turns the agent's times into this host's.
     pub offset_ns: i64,
@@ -41,7 +46,7 @@ pub fn check_access(routes: &[Route], observer: &mut dyn Observer) -> Result<()>
 
 impl<'a> Collector<'a> {
     pub fn new(remote: &'a Remote) -> Self {
-        Self { remote, link: Err((Mono::default(), Failure::new("not yet connected"))), offset_ns: 0 }
+        Self { remote, link: Err((Mono::default(), Failure::of(Error::NotYetConnected {}))), offset_ns: 0 }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -49,7 +54,7 @@ impl<'a> Collector<'a> {
     }
 
     pub fn ask(&mut self, request: Collect, observer: &mut dyn Observer) -> Answer {
-        let exchange = match std::mem::replace(&mut self.link, Err((now(), Failure::new("")))) {
+        let exchange = match std::mem::replace(&mut self.link, Err((now(), Failure::of(Error::NotYetConnected {})))) {
             Err((retry, why)) if now() < retry => Err((retry, why)),
             link => link
                 .or_else(|_| self.connect(observer))
@@ -84,7 +89,7 @@ impl<'a> Collector<'a> {
                     _ => {}
                 }
             }
-            Err(Failure::new("the agent has not answered for 120 s"))
+            Err(Failure::of(Error::AgentSilent { waited_s: (LONGEST_REPLY_NS / SECOND) as u64 }))
         };
         let collected = reply().map_err(|why| why.at(&self.remote.name))?;
         if let Some(collected) = &collected {

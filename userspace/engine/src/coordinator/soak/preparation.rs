@@ -1,21 +1,27 @@
 //! Sets a soak's flows up as far as the first packet of load, and says what stands in their way.
 
+use wirepace_core::findings::{Error, Notice};
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::plan::{Plan, PlannedFlow};
 use wirepace_core::results::record::FlowStart;
-use wirepace_core::soak::check::{CheckResult, CheckedFlow, overloads};
+use wirepace_core::soak::check::{CheckResult, CheckedFlow, overloaded_ports};
 use wirepace_core::trial::{Direction, FlowSpec, Limit, TrialSpec};
 use wirepace_core::{Failure, Result};
 
-use super::{Route, Voice, in_parallel};
+use super::collector::Route;
+use super::threads::{FlowObserver, in_parallel};
 use crate::agent::HostOptions;
 use crate::control::message::{Event, Request};
 use crate::control::stint::Entrust;
-use crate::coordinator::ends::{End, interrupted};
-use crate::coordinator::{Coordinator, Observer, Remote, Target};
+use crate::coordinator::agents::interrupted;
+use crate::coordinator::links::End;
+use crate::coordinator::observer::Observer;
+use crate::coordinator::remote::Remote;
+use crate::coordinator::testbed::Target;
+use crate::coordinator::trials::Coordinator;
 
 #[derive(Clone, Copy)]
-pub(super) enum Purpose<'a> {
+pub enum Purpose<'a> {
     /// Only to see that it can run, so with no warm-up.
     Check,
     FirstRun,
@@ -23,12 +29,18 @@ pub(super) enum Purpose<'a> {
     Repeat(&'a FlowSpec),
 }
 
+/// How a flow has been set up.
+#[derive(Clone)]
+pub struct FlowSetup {
+    pub start: FlowStart,
+    pub encapsulation: Encapsulation,
+    pub warnings: Vec<Notice>,
+}
+
 /// A flow whose agents are armed. Dropping it lets them go.
 pub struct Prepared {
     coordinator: Coordinator,
-    pub start: FlowStart,
-    pub encapsulation: Encapsulation,
-    pub warnings: Vec<String>,
+    pub setup: FlowSetup,
 }
 
 impl Prepared {
@@ -36,32 +48,38 @@ impl Prepared {
         (flow, route): (&PlannedFlow, &Route),
         purpose: Purpose<'_>,
         [duration_ns, interval_ns]: [i64; 2],
-        voice: &mut Voice<'_>,
+        observer: &mut FlowObserver<'_>,
     ) -> Result<Self> {
         let mut coordinator =
-            Coordinator::open(Target::Between(Box::new(route.clone())), HostOptions::default(), None, voice)?;
-        let path = coordinator.path(Direction::Forward, voice)?;
+            Coordinator::open(Target::Between(Box::new(route.clone())), HostOptions::default(), None, observer)?;
+        let path = coordinator.path(Direction::Forward, observer)?;
         let trial = |spec| TrialSpec { interval_ns, ..TrialSpec::of(spec) };
         let ready = match purpose {
             Purpose::Repeat(spec) => {
-                coordinator.prepare(&trial(FlowSpec { limit: Limit::TimeNs(duration_ns), ..spec.clone() }), voice)?
+                coordinator.prepare(&trial(FlowSpec { limit: Limit::TimeNs(duration_ns), ..spec.clone() }), observer)?
             }
-            Purpose::Check => coordinator.prepare(&trial(flow.spec(&path, duration_ns)?), voice)?,
-            Purpose::FirstRun => coordinator.make_ready(&trial(flow.spec(&path, duration_ns)?), voice)?,
+            Purpose::Check => coordinator.prepare(&trial(flow.spec(&path, duration_ns)?), observer)?,
+            Purpose::FirstRun => coordinator.make_ready(&trial(flow.spec(&path, duration_ns)?), observer)?,
         };
-        let start = ready.starts().pop().ok_or_else(|| Failure::new("an agent left a flow unprepared"))?;
-        let (encapsulation, warnings) = (path.encapsulation, std::mem::take(&mut coordinator.ends.warnings));
-        Ok(Self { start, coordinator, encapsulation, warnings })
+        let start = ready
+            .starts()
+            .pop()
+            .ok_or_else(|| Failure::of(Error::Internal { what: "an agent left a flow unprepared".into() }))?;
+        // The plan has its own name for the flow.
+        let unnamed = |warning| Notice { flows: Vec::new(), ..warning };
+        let warnings = coordinator.agents.warnings.drain(..).map(unnamed).collect();
+        Ok(Self { coordinator, setup: FlowSetup { start, encapsulation: path.encapsulation, warnings } })
     }
 
     pub(super) fn entrust(mut self, order: &Entrust, observer: &mut dyn Observer) -> Result<()> {
-        let ends = &mut self.coordinator.ends;
-        [End::Far, End::Near].into_iter().try_for_each(|end| ends.send(end, Request::Entrust(order.clone())))?;
-        ends.replies(observer, |event| matches!(event, Event::Done).then_some(())).map(drop)
+        let agents = &mut self.coordinator.agents;
+        [End::Far, End::Near].into_iter().try_for_each(|end| agents.send(end, Request::Entrust(order.clone())))?;
+        agents.replies(observer, |event| matches!(event, Event::Done).then_some(())).map(drop)
     }
 
     fn wire_bps(&self) -> f64 {
-        self.start.spec.pattern.mean_gap_ns().map_or(0.0, |gap_ns| (self.start.wire_bits * 1e9 / gap_ns).round())
+        let start = &self.setup.start;
+        start.spec.pattern.mean_gap_ns().map_or(0.0, |gap_ns| (start.wire_bits * 1e9 / gap_ns).round())
     }
 }
 
@@ -71,10 +89,10 @@ pub(super) fn all(
     purpose: Purpose<'_>,
     observer: &mut dyn Observer,
 ) -> Result<(Vec<Option<Prepared>>, CheckResult)> {
-    let prepare = |number: usize, route: &Route, mut voice: Voice<'_>| {
+    let prepare = |number: usize, route: &Route, mut observer: FlowObserver<'_>| {
         // A host that is down may come back, and a name that is wrong won't.
         let is_down = |remote: &Remote| remote.addresses().is_ok() && remote.dial().is_err();
-        Prepared::new((&plan.flows[number], route), purpose, [plan.slot_ns(), plan.interval_ns], &mut voice)
+        Prepared::new((&plan.flows[number], route), purpose, [plan.slot_ns(), plan.interval_ns], &mut observer)
             .map_err(|why| (why, route.iter().any(is_down)))
     };
     let outcomes = in_parallel(plan, routes.iter().collect(), prepare, |_| {}, observer)?;
@@ -82,23 +100,27 @@ pub(super) fn all(
         return Err(interrupted());
     }
     let ready = || outcomes.iter().zip(routes).filter_map(|(outcome, route)| Some((outcome.as_ref().ok()?, route)));
-    let mut warnings = overloads(ready().map(|(prepared, route)| {
+    let overloads = overloaded_ports(ready().map(|(prepared, route)| {
         let [sender, receiver] = &prepared.coordinator.sides;
         let ports = [(&sender.egress, &route[0]), (&receiver.ingress, &route[1])];
         (prepared.wire_bps(), ports.map(|(port, host)| (format!("{} of {}", port.name, host.name), port.speed_bps)))
     }));
-    let own = |(prepared, _): (&Prepared, _)| {
-        prepared.warnings.iter().map(|text| format!("{}: {text}", prepared.start.spec.name)).collect::<Vec<_>>()
-    };
-    warnings.extend(ready().flat_map(own));
+    let mut notices: Vec<_> = overloads.into_iter().map(Notice::from).collect();
+    for FlowSetup { start, warnings, .. } in ready().map(|(prepared, _)| &prepared.setup) {
+        for warning in warnings.iter().map(|warning| warning.clone().of_flow(&start.spec.name)) {
+            if !notices.iter_mut().any(|known| known.merge(&warning)) {
+                notices.push(warning);
+            }
+        }
+    }
+    let warnings = notices.iter().map(Notice::sentence).collect();
     let checked = |(flow, outcome): (&PlannedFlow, &std::result::Result<Prepared, (Failure, bool)>)| CheckedFlow {
         name: flow.name.clone(),
         wire_bps: outcome.as_ref().ok().map(Prepared::wire_bps),
-        start: outcome.as_ref().ok().map(|prepared| prepared.start.clone()),
+        start: outcome.as_ref().ok().map(|prepared| prepared.setup.start.clone()),
         error: outcome.as_ref().err().map(|(why, _)| why.clone()),
         unreachable: matches!(outcome, Err((_, true))),
     };
-    let findings =
-        CheckResult { flows: plan.flows.iter().zip(&outcomes).map(checked).collect(), warnings, notices: Vec::new() };
+    let findings = CheckResult { flows: plan.flows.iter().zip(&outcomes).map(checked).collect(), warnings, notices };
     Ok((outcomes.into_iter().map(std::result::Result::ok).collect(), findings))
 }

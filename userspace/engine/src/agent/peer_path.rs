@@ -1,8 +1,9 @@
-//! A session's connection with the other agent, and the way that each leg takes to it.
+//! A session's path to the other agent, and each leg's route along it.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use wirepace_core::findings::{Error, Note};
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
@@ -12,12 +13,12 @@ use wirepace_datapath::{Nic, Route};
 use wirepace_sys::privileges::Capability;
 use wirepace_sys::{packet_socket, udp};
 
-use super::Agent;
 use super::rendezvous::{Association, Call};
-use super::side_channel::{SideChannel, Wire};
+use super::shared::Agent;
+use super::side_channel::{ProbeSocket, SideChannel};
 use crate::control::CoordinatorLink;
-use crate::control::message::{Approach, Event, Interface, Request, Side, Ticket};
-use crate::now;
+use crate::control::message::{Approach, Interface, Request, Side, Ticket};
+use wirepace_datapath::now;
 
 /// A link that was reset can take 30 s to carry packets again.
 const LONGEST_WAIT_NS: i64 = 40 * SECOND;
@@ -49,12 +50,12 @@ fn describe(nic: &Nic) -> Interface {
 struct Waiting<'a> {
     link: &'a CoordinatorLink,
     since: Mono,
-    note: Option<String>,
+    note: Option<Note>,
 }
 
 impl<'a> Waiting<'a> {
-    fn new(link: &'a CoordinatorLink, what: Option<String>) -> Self {
-        Self { link, since: now(), note: what.map(|what| format!("waiting up to 40 s for {what}")) }
+    fn new(link: &'a CoordinatorLink, note: Option<Note>) -> Self {
+        Self { link, since: now(), note }
     }
 
     /// Returns whether the coordinator has said `Confirm`.
@@ -64,7 +65,7 @@ impl<'a> Waiting<'a> {
             return Err(failure());
         }
         if let Some(note) = self.note.take_if(|_| waited_ns > QUIET_WAIT_NS) {
-            self.link.send(Event::Note(note))?;
+            self.link.notify(note)?;
         }
         match self.link.receive(STEP)? {
             Some(Request::Confirm) => Ok(true),
@@ -75,7 +76,7 @@ impl<'a> Waiting<'a> {
 }
 
 pub fn out_of_turn() -> Failure {
-    Failure::new("the coordinator spoke out of turn")
+    Failure::of(Error::Internal { what: "the coordinator spoke out of turn".into() })
 }
 
 /// Waits for a moment, unless the coordinator has gone.
@@ -85,19 +86,16 @@ pub fn pause(link: &CoordinatorLink) -> Result<()> {
 
 fn call(link: &CoordinatorLink, listener: SocketAddr, tickets: &[Ticket]) -> Result<Vec<Association>> {
     let mut calls = tickets.iter().map(|ticket| Call::new(listener, *ticket)).collect::<Result<Vec<_>>>()?;
-    let mut waiting = Waiting::new(link, Some(format!("UDP to get through to {listener} and back")));
-    let unanswered = || {
-        Failure::new(format!("UDP does not get through to {listener} and back, though TCP does")).hint(format!(
-            "open UDP port {} in the firewalls, both ways, and check that the link is up",
-            listener.port()
-        ))
-    };
+    let mut waiting =
+        Waiting::new(link, Some(Note::WaitingForUdp { listener: listener.to_string(), limit_ns: LONGEST_WAIT_NS }));
+    let unanswered = || Failure::of(Error::UdpBlocked { listener: listener.to_string(), port: listener.port() });
     let mut inbox = udp::Inbox::new(4, 64);
     let (mut next_try, mut pause_ns) = (now(), 5 * MILLISECOND);
     loop {
         let repeat = now() >= next_try;
         if repeat {
-            (next_try, pause_ns) = (now() + pause_ns, (pause_ns * 3 / 2).min(250 * MILLISECOND));
+            next_try = now() + pause_ns;
+            pause_ns = (pause_ns * 3 / 2).min(250 * MILLISECOND);
         }
         calls.iter_mut().for_each(|call| call.step(&mut inbox, repeat));
         if waiting.step(LONGEST_WAIT_NS, unanswered)? {
@@ -107,15 +105,18 @@ fn call(link: &CoordinatorLink, listener: SocketAddr, tickets: &[Ticket]) -> Res
 }
 
 fn listen(agent: &Agent, link: &CoordinatorLink, tickets: &[Ticket]) -> Result<Vec<Association>> {
-    let doorman = agent.doorman.as_ref().ok_or_else(|| Failure::new("this agent takes no calls"))?;
-    let expected = tickets.iter().map(|ticket| doorman.expect(*ticket)).collect::<Result<Vec<_>>>()?;
+    let udp_listener = agent
+        .udp_listener
+        .as_ref()
+        .ok_or_else(|| Failure::of(Error::Internal { what: "this agent takes no calls".into() }))?;
+    let expected = tickets.iter().map(|ticket| udp_listener.expect(*ticket)).collect::<Result<Vec<_>>>()?;
     let mut waiting = Waiting::new(link, None);
     let mut admit = |expected: &super::rendezvous::Expected| loop {
         if let Ok(association) = expected.admitted.try_recv() {
             return association;
         }
         // The caller gives up first, and knows more.
-        waiting.step(LONGEST_WAIT_NS + 5 * SECOND, || Failure::new("no UDP came from the caller"))?;
+        waiting.step(LONGEST_WAIT_NS + 5 * SECOND, || Failure::of(Error::NoUdpFromCaller {}))?;
     };
     let check = |association: Association| agent.budget.check_peer(association.peer.ip()).map(|()| association);
     expected.iter().map(|expected| admit(expected).and_then(check)).collect()
@@ -129,9 +130,9 @@ fn find_routes(agent: &Agent, link: &CoordinatorLink, approach: &Approach, ticke
         }
         Approach::Listen => listen(agent, link, tickets)?,
         Approach::Direct { port, .. }
-            if !agent.datapath.options().interfaces.contains(port) || agent.doorman.is_some() =>
+            if !agent.datapath.options().interfaces.contains(port) || agent.udp_listener.is_some() =>
         {
-            return Err(Failure::new(format!("{port} is not for direct use")));
+            return Err(Failure::of(Error::NotForDirectUse { interface: port.clone() }));
         }
         Approach::Direct { port, peer_mac, is_near } => {
             return (0..tickets.len()).map(|leg| direct_route(port, *peer_mac, *is_near, leg)).collect();
@@ -141,24 +142,23 @@ fn find_routes(agent: &Agent, link: &CoordinatorLink, approach: &Approach, ticke
     associations.into_iter().map(route).collect()
 }
 
-pub struct Meeting {
+pub struct PeerPath {
     approach: Approach,
     pub side_channel: SideChannel,
     pub side: Side,
 }
 
-impl Meeting {
+impl PeerPath {
     pub fn open(agent: &Agent, link: &CoordinatorLink, approach: Approach, ticket: Ticket) -> Result<Self> {
         let route = find_routes(agent, link, &approach, &[ticket])?.pop().ok_or_else(out_of_turn)?;
         if let (Approach::Call(_), [named]) = (&approach, &agent.datapath.options().interfaces[..])
             && !agent.datapath.is_named(&route.egress)
         {
-            return Err(Failure::new(format!(
-                "the route to {} leaves by {}, not {named}",
-                route.peer.ip(),
-                route.egress.link.name
-            ))
-            .hint(format!("give --data-address an address of the server that is reached by {named}")));
+            let (peer, interface) = (route.peer.ip().to_string(), route.egress.link.name);
+            let failure = Failure::of(Error::RouteLeavesElsewhere { peer, interface, named: named.clone() });
+            return Err(
+                failure.hint(format!("give --data-address an address of the server that is reached by {named}"))
+            );
         }
         let side = Side {
             ipv6: route.peer.is_ipv6(),
@@ -166,13 +166,13 @@ impl Meeting {
             ingress: describe(&route.ingress),
             cpus: Some(agent.datapath.cpus_for(&route.egress)?.len() as u32),
         };
-        let wire = match route.socket {
-            Some(socket) => Wire { socket, to: None, padding: 0 },
+        let probes = match route.socket {
+            Some(socket) => ProbeSocket { socket, to: None, padding: 0 },
             None => {
                 require_capabilities("--loop", &[Capability::NetRaw])?;
                 let port = route.egress.link.index;
                 let socket = packet_socket::open(port).cannot("open a packet socket")?;
-                Wire {
+                ProbeSocket {
                     socket,
                     to: Some(packet_socket::address(port, route.next_hop_mac()?)),
                     padding: Encapsulation::default().ip_overhead() as usize,
@@ -180,7 +180,7 @@ impl Meeting {
             }
         };
         let token = u32::from_be_bytes([ticket[0], ticket[1], ticket[2], ticket[3]]);
-        Ok(Self { approach, side_channel: SideChannel::start(wire, token)?, side })
+        Ok(Self { approach, side_channel: SideChannel::start(probes, token)?, side })
     }
 
     /// Where to call, if this end is the caller.
@@ -199,12 +199,10 @@ impl Meeting {
     /// Waits until the clocks have been compared this often.
     pub fn await_exchanges(&self, link: &CoordinatorLink, exchanges: usize) -> Result<()> {
         let port = &self.side.egress.name;
-        let mut waiting = Waiting::new(link, Some(format!("probes from {port} to be answered")));
+        let mut waiting =
+            Waiting::new(link, Some(Note::WaitingForProbes { interface: port.clone(), limit_ns: LONGEST_WAIT_NS }));
         while self.side_channel.fit().exchanges() < exchanges {
-            waiting.step(LONGEST_WAIT_NS, || {
-                Failure::new(format!("probes from {port} get no answer"))
-                    .hint("check the cable, and that the path carries packets both ways")
-            })?;
+            waiting.step(LONGEST_WAIT_NS, || Failure::of(Error::ProbesUnanswered { interface: port.clone() }))?;
         }
         Ok(())
     }

@@ -1,0 +1,76 @@
+//! What all sessions and stints of one host share.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crossbeam_channel::Sender;
+use wirepace_core::findings::Error;
+use wirepace_core::results::record::Interval;
+use wirepace_core::{Failure, Result};
+use wirepace_datapath::internal::lock;
+use wirepace_datapath::{Datapath, HostOptions, now};
+
+use super::limits::{Budget, Limits};
+use super::rendezvous::UdpListener;
+use super::stint::Stints;
+use crate::control::message::Ticket;
+
+/// What only an agent that is a server has.
+#[derive(Default)]
+pub struct ServerOptions {
+    pub limits: Limits,
+    /// Is called with each interval of a one-way flow that the agent receives, and with its sender's address.
+    pub witness: Option<IntervalHook>,
+}
+
+pub type IntervalHook = Box<dyn Fn(&Interval, IpAddr) + Send + Sync>;
+
+pub struct Agent {
+    pub(crate) datapath: Arc<Datapath>,
+    pub(crate) budget: Arc<Budget>,
+    pub(super) udp_listener: Option<UdpListener>,
+    /// The TCP streams that sessions are waiting for.
+    pub(super) awaited_streams: Mutex<HashMap<Ticket, Sender<TcpStream>>>,
+    pub(super) stints: Stints,
+    pub(super) on_interval: Option<IntervalHook>,
+    stopping: AtomicBool,
+}
+
+impl Agent {
+    /// It belongs to the calling thread's network namespace, and so must its sessions. Callers can reach it on the
+    /// UDP addresses in `listen`.
+    pub fn new(options: HostOptions, listen: &[SocketAddr], server: ServerOptions) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            datapath: Datapath::new(options)?,
+            budget: Budget::new(server.limits),
+            udp_listener: (!listen.is_empty()).then(|| UdpListener::start(listen)).transpose()?,
+            awaited_streams: Mutex::default(),
+            stints: Stints::default(),
+            on_interval: server.witness,
+            stopping: AtomicBool::new(false),
+        }))
+    }
+
+    pub(crate) fn admit_stream(&self, ticket: &Ticket, stream: TcpStream) -> Result<()> {
+        let session = lock(&self.awaited_streams).remove(ticket);
+        match session.map(|session| session.try_send(stream)) {
+            Some(Ok(())) => Ok(()),
+            _ => Err(Failure::of(Error::Internal { what: "no test expects this stream".into() })),
+        }
+    }
+
+    pub fn release_what_is_idle(&self) {
+        self.stints.forget_expired(now());
+        self.datapath.release_idle_ports();
+    }
+
+    pub fn ask_sessions_to_stop(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+}

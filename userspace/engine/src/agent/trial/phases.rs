@@ -1,0 +1,292 @@
+//! A trial's phases, from its legs' sockets to their final totals.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use wirepace_core::findings::Error;
+use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::outcome::Sent;
+use wirepace_core::results::result::{ClockBasis, EndSetup};
+use wirepace_core::time::{MILLISECOND, Mono, SECOND};
+use wirepace_core::trial::{ClockChoice, Pattern};
+use wirepace_core::{Failure, Result};
+use wirepace_datapath::receive::{Echo, SharedOrigin};
+use wirepace_datapath::send::Trigger;
+use wirepace_datapath::{PortSet, ReceiveOptions, Route, SendOptions};
+
+use super::clocks::Clocks;
+use super::counters::{HostCounters, RoleCounters};
+use super::receivers::Receivers;
+use super::senders::Senders;
+use crate::agent::context::Context;
+use crate::agent::limits::Reservation;
+use crate::agent::peer_path::{PeerPath, out_of_turn};
+use crate::agent::stint::FlowFacts;
+use crate::agent::timebase::Timebase;
+use crate::control::message::{HostClock, HostTotals, Leg};
+
+/// Time for the last path checks to clear and for the workers to wake.
+const START_LEAD_NS: i64 = 10 * MILLISECOND;
+/// Shared by a trial's receivers: 32 MiB.
+const TRACE_ROWS: usize = 1 << 20;
+/// Requests that can wait for their replies to be sent.
+const WAITING_REQUESTS: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// Legs are being prepared and checked.
+    SettingUp,
+    /// The counters have been read, and the load awaits its order to start.
+    Armed,
+    Running {
+        next_progress: Mono,
+    },
+    /// Every sender has finished, and the receivers wait for the last packets.
+    Draining,
+}
+
+pub struct Trial {
+    phase: Phase,
+    pub clocks: Clocks,
+    /// The legs that have yet to be prepared, by number.
+    unprepared: BTreeMap<usize, (Leg, Route)>,
+    leg_count: usize,
+    senders: Senders,
+    receivers: Receivers,
+    /// By flow: what sets off the sender that is paired with a receiver here.
+    triggers: BTreeMap<usize, Trigger>,
+    interval_ns: i64,
+    /// `None` until the trial is armed.
+    counters: Option<HostCounters>,
+    /// Legs whose senders, here or at the peer, have yet to finish.
+    unfinished: usize,
+    reservation: Reservation,
+}
+
+fn reserve(context: &Context<'_>, legs: &[Leg]) -> Result<Reservation> {
+    let PeerPath { side, side_channel, .. } = context.path;
+    let bps = |Leg { spec, .. }: &Leg| {
+        let bits = Encapsulation { ipv6: side.ipv6, vlan: side.egress.vlan }.wire_bits(spec.payload_bytes);
+        // A round trip's packets go one at a time, and the rate that they really reach is watched.
+        let round_trip_ns = spec.pattern.is_echo().then(|| side_channel.round_trip_ns().max(1) as f64);
+        Some(bits * 1e9 / round_trip_ns.or(spec.pattern.peak_gap_ns())?)
+    };
+    let time_ns = legs.iter().filter_map(|leg| leg.spec.duration_ns()).max();
+    context.agent.budget.reserve(legs.iter().map(bps).sum(), time_ns)
+}
+
+impl Trial {
+    /// Reserves the trial's share of the host, and finds each leg's route.
+    pub fn connect(context: &Context<'_>, legs: Vec<Leg>) -> Result<Self> {
+        let reservation = reserve(context, &legs)?;
+        let tickets: Vec<_> = legs.iter().map(|leg| leg.ticket).collect();
+        let routes = context.path.find_routes(context.agent, context.link, &tickets)?;
+        let (senders, receivers, triggers) = Default::default();
+        Ok(Self {
+            phase: Phase::SettingUp,
+            clocks: Clocks::new(),
+            leg_count: legs.len(),
+            unfinished: legs.len(),
+            unprepared: legs.into_iter().zip(routes).enumerate().collect(),
+            senders,
+            receivers,
+            triggers,
+            interval_ns: SECOND,
+            counters: None,
+            reservation,
+        })
+    }
+
+    /// Returns each leg's number, token and set-up.
+    pub fn prepare_receivers(
+        &mut self,
+        context: &mut Context<'_>,
+        (peer, choice): (HostClock, Option<ClockChoice>),
+        interval_ns: i64,
+        trace: bool,
+        now: Mono,
+    ) -> Result<Vec<(usize, u32, EndSetup)>> {
+        self.interval_ns = interval_ns;
+        let ours: Vec<_> = self.unprepared.extract_if(.., |_, (leg, _)| !context.sends(leg)).collect();
+        if ours.iter().any(|(_, (leg, _))| !leg.spec.pattern.is_echo()) {
+            let clocks = [self.clocks.own.clone(), peer];
+            self.clocks.timebase = Some(Timebase::choose(context.path, context.link, clocks, choice)?);
+        }
+        let round_trip_ns = context.path.side_channel.round_trip_ns();
+        let trace_rows = trace.then(|| TRACE_ROWS / ours.len().max(1));
+        context.ports.restart_nic_clocks();
+
+        let mut origins = BTreeMap::<usize, SharedOrigin>::new();
+        let mut prepared = Vec::new();
+        for (number, (leg, route)) in ours {
+            let echo = self.pair_for_echo(&leg, round_trip_ns);
+            let origin = origins.entry(leg.flow).or_default().clone();
+            let options =
+                ReceiveOptions { interval_ns, round_trip_ns, trace_rows, echo, origin, flows: self.leg_count };
+            let (token, setup) = self.receivers.add(context, number, (leg, route), options)?;
+            prepared.push((number, token, setup));
+        }
+        self.clocks.steer(&mut self.receivers, context, now);
+        Ok(prepared)
+    }
+
+    /// Joins a round trip's receiver to the sender of the same flow, which is prepared later.
+    fn pair_for_echo(&mut self, leg: &Leg, round_trip_ns: i64) -> Echo {
+        let (echo, trigger) = match leg.spec.pattern {
+            Pattern::Request => {
+                let (requests, to_answer) = rtrb::RingBuffer::new(WAITING_REQUESTS);
+                (Echo::Reflect(requests), Trigger::Requests(to_answer))
+            }
+            Pattern::Reply => {
+                let answered = Arc::<AtomicU64>::default();
+                let patience_ns = leg.spec.settings.wait_ns.unwrap_or(SECOND + round_trip_ns);
+                (Echo::Notify(answered.clone()), Trigger::Answered(answered, patience_ns))
+            }
+            _ => return Echo::None,
+        };
+        self.triggers.insert(leg.flow, trigger);
+        echo
+    }
+
+    pub fn prepare_senders(
+        &mut self,
+        context: &mut Context<'_>,
+        tokens: &[(usize, u32)],
+    ) -> Result<Vec<(usize, u32, EndSetup)>> {
+        let mut prepared = Vec::new();
+        for &(number, token) in tokens {
+            let (leg, route) =
+                self.unprepared.remove(&number).filter(|(leg, _)| context.sends(leg)).ok_or_else(out_of_turn)?;
+            let trigger = if leg.spec.pattern.is_echo() {
+                self.triggers.remove(&leg.flow).ok_or_else(out_of_turn)?
+            } else {
+                Trigger::Schedule
+            };
+            let options = SendOptions { clock: self.clocks.own_map(), trigger, flows: self.leg_count };
+            prepared.push((number, token, self.senders.add(context, number, (leg, route), token, options)?));
+        }
+        Ok(prepared)
+    }
+
+    pub fn check(&mut self, legs: &[usize], by_socket: bool) {
+        self.senders.check(legs, by_socket);
+    }
+
+    /// Rules out, for the session's later trials, the mode that this end of the leg has.
+    pub fn refuse(&self, ports: &mut PortSet, leg: usize, reason: String) {
+        let why = Failure::of(Error::ModeCarriesNoProbe { cause: reason });
+        if let Some(sending) = self.senders.legs.get(&leg) {
+            ports.refuse_sending(&sending.route.egress, sending.outbound.setup().mode, why);
+        } else if let Some(receiving) = self.receivers.legs.get(&leg) {
+            ports.refuse_receiving(&receiving.route.ingress, receiving.inbound.setup().mode, why);
+        }
+    }
+
+    pub fn arm(&mut self, context: &mut Context<'_>, peer_cpus: Vec<usize>, now: Mono) -> Result<()> {
+        self.receivers.check_setup(context)?;
+        if let Some(warning) = self.senders.overload() {
+            context.link.notify(warning)?;
+        }
+        context.path.side_channel.set_period(Some(self.clocks.probe_period_ns()));
+        let sending = self.senders.nic().map(|nic| RoleCounters::start(nic, self.senders.workers())).transpose()?;
+        let receiving =
+            self.receivers.nic().map(|nic| RoleCounters::start(nic, self.receivers.workers())).transpose()?;
+        self.counters = Some(HostCounters { sending, receiving, peer_cpus });
+        self.phase = Phase::Armed;
+        self.clocks.steer(&mut self.receivers, context, now);
+        // The first request may come before the order to start, and must not wait for it.
+        self.senders.start_replies(now);
+        Ok(())
+    }
+
+    pub fn start(&mut self, now: Mono) -> Result<()> {
+        self.counters.as_mut().ok_or_else(out_of_turn)?.begin_load(now);
+        self.receivers.legs.values_mut().for_each(|receiving| receiving.inbound.start());
+        self.reservation.start(now);
+        self.senders.start(now + START_LEAD_NS);
+        if self.phase == Phase::Armed {
+            self.phase = Phase::Running { next_progress: now + START_LEAD_NS + self.progress_period_ns() };
+        }
+        Ok(())
+    }
+
+    fn progress_period_ns(&self) -> i64 {
+        self.interval_ns.min(SECOND)
+    }
+
+    pub fn stop(&mut self) {
+        self.senders.stop();
+    }
+
+    /// The peer's sender of this leg has finished, or with no totals, has vanished.
+    pub fn drain(&mut self, leg: usize, sent: Option<Sent>) -> Result<()> {
+        let is_armed = self.phase != Phase::SettingUp;
+        let receiving = self.receivers.legs.get_mut(&leg).filter(|_| is_armed).ok_or_else(out_of_turn)?;
+        receiving.inbound.drain(sent);
+        self.senders.stop_replies_of(receiving.leg.flow);
+        self.count_finished(1);
+        Ok(())
+    }
+
+    fn count_finished(&mut self, senders: usize) {
+        self.unfinished = self.unfinished.saturating_sub(senders);
+        if self.unfinished == 0 && self.is_under_load() {
+            self.phase = Phase::Draining;
+            self.counters.iter_mut().for_each(HostCounters::end_load);
+        }
+    }
+
+    /// `None` unless the trial has just one flow, and all its legs are prepared.
+    pub fn only_flow(&self) -> Option<FlowFacts> {
+        let sent = self.senders.legs.values().map(|sending| (&sending.leg, sending.wire_bits(), true));
+        let received = self.receivers.legs.values().map(|receiving| (&receiving.leg, receiving.wire_bits(), false));
+        let legs: Vec<_> = sent.chain(received).collect();
+        let &(first, wire_bits, is_sent_here) = legs.first().filter(|_| self.unprepared.is_empty())?;
+        let is_one_flow = legs.iter().all(|(leg, _, is_sent)| leg.flow == first.flow && *is_sent == is_sent_here);
+        is_one_flow.then(|| FlowFacts { spec: first.spec.clone(), wire_bits, subflows: legs.len(), is_sent_here })
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running { .. })
+    }
+
+    pub fn is_under_load(&self) -> bool {
+        matches!(self.phase, Phase::Armed | Phase::Running { .. })
+    }
+
+    /// Passes on what the workers have reported, and keeps the trial within the server's limits.
+    pub fn tick(&mut self, context: &mut Context<'_>, now: Mono) -> Result<()> {
+        self.clocks.steer_if_due(&mut self.receivers, context, now);
+        self.reservation.raise_to(self.senders.round_trip_bps())?;
+        if self.is_under_load() {
+            self.reservation.check_time(now)?;
+        }
+        let progress_is_due = matches!(self.phase, Phase::Running { next_progress } if now >= next_progress);
+        if progress_is_due {
+            self.phase = Phase::Running { next_progress: now + self.progress_period_ns() };
+        }
+        let finished = self.senders.poll(context, progress_is_due)?;
+        self.count_finished(finished);
+        for number in self.receivers.poll(context)? {
+            let basis = self.basis(number, context.path, context.ports, now);
+            let counters = self.counters.as_mut().and_then(|counters| counters.receiving.as_mut());
+            if let Some((receiving, counters)) = self.receivers.legs.get_mut(&number).zip(counters) {
+                receiving.report(number, basis, &mut counters.drops, context)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The basis of all delays that a leg's receiver has measured so far.
+    pub fn basis(&mut self, leg: usize, path: &PeerPath, ports: &mut PortSet, now: Mono) -> ClockBasis {
+        let receiving = self.receivers.legs.get(&leg);
+        receiving.map_or(ClockBasis::UNKNOWN, |receiving| self.clocks.basis(receiving, path, ports, now))
+    }
+
+    pub fn finish(self, context: &Context<'_>) -> Result<HostTotals> {
+        let counters = self.counters.as_ref().ok_or_else(out_of_turn)?;
+        self.clocks.warnings(context.path).into_iter().try_for_each(|warning| context.link.notify(warning))?;
+        counters.finish(self.senders.known_drops(), context)
+    }
+}

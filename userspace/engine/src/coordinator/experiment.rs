@@ -1,0 +1,85 @@
+//! Runs the trials that an experiment asks for.
+
+use std::thread;
+use std::time::Duration;
+
+use wirepace_core::Result;
+use wirepace_core::experiment::{Experiment, Step};
+use wirepace_core::findings::Notice;
+use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::results::verdict::Verdict;
+use wirepace_core::trial::TrialSpec;
+use wirepace_datapath::internal::duration;
+use wirepace_datapath::now;
+
+use super::observer::Observer;
+use super::trials::Coordinator;
+
+/// Passes a trial's trace to the experiment, and all else to the observer.
+struct TraceToExperiment<'a, E> {
+    observer: &'a mut dyn Observer,
+    experiment: &'a mut E,
+}
+
+impl<E: Experiment> Observer for TraceToExperiment<'_, E> {
+    fn record(&mut self, record: Record) {
+        self.observer.record(record);
+    }
+
+    fn trace(&mut self, _flow: usize, rows: &[TraceRow]) {
+        self.experiment.trace(rows);
+    }
+
+    fn note(&mut self, note: Notice) {
+        self.observer.note(note);
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.observer.is_interrupted()
+    }
+}
+
+fn rest(ns: i64, observer: &dyn Observer) {
+    let until = now() + ns;
+    while now() < until && !observer.is_interrupted() {
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+impl Coordinator {
+    /// Runs an experiment to its end, or until the observer is interrupted. Even after an error, the experiment's
+    /// summary covers the trials that were finished.
+    pub fn run_experiment(&mut self, experiment: &mut impl Experiment, observer: &mut dyn Observer) -> Result<()> {
+        while let Some(step) = experiment.next().filter(|_| !observer.is_interrupted()) {
+            observer.expect_time_left(duration(experiment.time_left_ns()));
+            let outcome = match step {
+                Step::Udp(flow) => self.run(&TrialSpec::of(flow), observer),
+                Step::Traced(flow) => {
+                    let spec = TrialSpec { trace: true, ..TrialSpec::of(flow) };
+                    self.run(&spec, &mut TraceToExperiment { observer, experiment })
+                }
+                Step::Tcp(spec) => self.run_tcp(&spec, observer),
+                Step::Rest { ns } => {
+                    rest(ns, observer);
+                    continue;
+                }
+            };
+            match outcome {
+                Ok(trial) if matches!(trial.verdict, Verdict::Interrupted | Verdict::Failed) => {
+                    return self.check(&trial);
+                }
+                Ok(trial) => {
+                    experiment.absorb(&trial);
+                    self.check(&trial)?;
+                }
+                Err(why) => {
+                    let can_go_on = !observer.is_interrupted() && self.recover(observer);
+                    if !(can_go_on && experiment.do_without(&why)) {
+                        return Err(why);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! A thread for each flow of a soak, and the one stream of records from them all.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use crossbeam_channel::{RecvTimeoutError, Sender};
+use wirepace_core::findings::{Error, Notice};
+use wirepace_core::plan::{Plan, PlannedFlow};
+use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::{Failure, Result};
+use wirepace_sys::clock;
+
+use crate::coordinator::observer::Observer;
+
+/// A flow that can't start would otherwise say the same every few seconds, for days.
+const MOST_NOTES_BETWEEN_STINTS: usize = 32;
+
+/// A flow's way to the soak's observer, from the flow's own thread.
+pub struct FlowObserver<'a> {
+    flow: &'a str,
+    /// It has no buffer, so once `None` has been taken, the record before it has been written.
+    records: Sender<Option<Record>>,
+    stop: &'a AtomicBool,
+    /// When to give up the set-up in hand. Nothing else is interrupted, since stopping a flow needs a connection.
+    pub setup_until_ns: Option<i64>,
+    noted: Vec<Notice>,
+}
+
+impl<'a> FlowObserver<'a> {
+    pub fn new(flow: &'a str, records: Sender<Option<Record>>, stop: &'a AtomicBool) -> Self {
+        Self { flow, records, stop, setup_until_ns: Some(i64::MAX), noted: Vec::new() }
+    }
+
+    pub fn store(&self, record: Record) {
+        // The main thread listens until every flow's has ended.
+        let _ = self.records.send(Some(record));
+    }
+
+    /// Returns once the records so far have been written.
+    pub fn flush(&self) {
+        let _ = self.records.send(None);
+    }
+
+    /// Lets notes that have been given be given again.
+    pub fn forget_notes(&mut self) {
+        self.noted.clear();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+}
+
+impl Observer for FlowObserver<'_> {
+    /// A soak stores its stints, and not the trials that set them up.
+    fn record(&mut self, _: Record) {}
+
+    fn trace(&mut self, _: usize, _: &[TraceRow]) {}
+
+    fn note(&mut self, note: Notice) {
+        if self.noted.contains(&note) || self.noted.len() >= MOST_NOTES_BETWEEN_STINTS {
+            return;
+        }
+        self.noted.push(note.clone());
+        for record in Record::of_note(note.of_flow(self.flow)) {
+            self.store(record);
+        }
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.setup_until_ns.is_some_and(|until_ns| self.is_stopped() || clock::wall() > until_ns)
+    }
+}
+
+/// Does `work` for all of the plan's flows at once, and passes their records on.
+pub fn in_parallel<I: Send, T: Send>(
+    plan: &Plan,
+    inputs: Vec<I>,
+    work: impl Fn(usize, I, FlowObserver<'_>) -> T + Sync,
+    mut fold: impl FnMut(&Record),
+    observer: &mut dyn Observer,
+) -> Result<Vec<T>> {
+    let (stop, (records, inbox)) = (AtomicBool::new(false), crossbeam_channel::bounded(0));
+    thread::scope(|scope| {
+        let start = |(number, (input, flow)): (usize, (I, &PlannedFlow))| {
+            let (work, stop, records, name) = (&work, &stop, records.clone(), flow.name.clone());
+            let run = move || work(number, input, FlowObserver::new(&name, records, stop));
+            thread::Builder::new()
+                .name("flow".into())
+                .spawn_scoped(scope, run)
+                .inspect_err(|_| stop.store(true, Ordering::Relaxed))
+        };
+        let threads: Vec<_> = inputs.into_iter().zip(&plan.flows).enumerate().map(start).collect();
+        drop(records);
+        loop {
+            stop.fetch_or(observer.is_interrupted(), Ordering::Relaxed);
+            match inbox.recv_timeout(Duration::from_millis(50)) {
+                Ok(Some(record)) => {
+                    fold(&record);
+                    observer.record(record);
+                }
+                Ok(None) | Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        let outcome = |thread: std::io::Result<thread::ScopedJoinHandle<'_, T>>| thread.ok()?.join().ok();
+        threads.into_iter().map(outcome).collect::<Option<_>>().ok_or_else(|| Failure::of(Error::FlowThreadFailed {}))
+    })
+}
