@@ -92,15 +92,19 @@ pub fn testpmd(link: &Link, cores: Cores, frame_bytes: u32, seconds: u64) -> Res
     let threads = link.receiver.cpus(Cores::One).iter().chain(end.cpus(cores));
     let lcores: Vec<_> = threads.enumerate().map(|(lcore, cpu)| format!("{lcore}@{cpu}")).collect();
     let queues = end.cpus(cores).len();
+    // Its driver counts only combined channels, of which veth has none, so each queue is a port of its own.
+    let port = |queue| format!("--vdev net_af_xdp{queue},iface={},busy_budget=0,start_queue={queue}", end.port);
+    let ports: Vec<_> = (0..queues).map(port).collect();
+    let peers: Vec<_> = (0..queues).map(|port| format!("--eth-peer {port},{mac}")).collect();
     let mut testpmd = end.host.spawn(&format!(
         "RUNTIME_DIRECTORY={} exec dpdk-testpmd --lcores {} --no-huge -m 512 --no-pci --no-shconf --no-telemetry \
-         --vdev net_af_xdp0,iface={},busy_budget=0,queue_count={queues} -- --forward-mode txonly --txpkts {} \
-         --tx-ip {A},{B} --tx-udp {PORT},{PORT} --eth-peer 0,{mac} --total-num-mbufs 32768 --stats-period 60 \
-         --nb-cores {queues} --rxq {queues} --txq {queues}",
+         {} -- --forward-mode txonly --txpkts {} --tx-ip {A},{B} --tx-udp {PORT},{PORT} {} \
+         --total-num-mbufs 32768 --stats-period 60 --nb-cores {queues}",
         scratch.path(""),
         lcores.join(","),
-        end.port,
+        ports.join(" "),
         frame_bytes - 4,
+        peers.join(" "),
     ));
     wait_until("testpmd sends", || !testpmd.is_running() || testpmd.printed().contains("txonly packet forwarding"));
     ensure!(testpmd.is_running(), "{}", testpmd.printed());

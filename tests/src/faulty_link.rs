@@ -14,7 +14,6 @@ use wirepace_sys::udp;
 use crate::host::Host;
 
 const ALL_PROTOCOLS: u16 = 3;
-const TCP: u8 = 6;
 const DATA: u8 = 0;
 const ECHO: u8 = 3;
 
@@ -35,8 +34,6 @@ pub struct Faults {
     /// For every frame, both ways.
     pub delay: Duration,
     pub delay_per_byte: Duration,
-    /// For TCP over IPv4.
-    pub control_delay: Duration,
     /// Larger IP packets vanish without a word.
     pub mtu: Option<usize>,
     /// How many UDP frames vanish before any gets through.
@@ -71,9 +68,6 @@ impl Harm {
         let mut delay = faults.delay + faults.delay_per_byte * frame.len() as u32;
         if faults.mtu.is_some_and(|mtu| frame.len() > mtu + 14) {
             return (Vec::new(), delay);
-        }
-        if frame.get(12..14) == Some(&[0x08, 0x00]) && frame.get(23) == Some(&TCP) {
-            delay += faults.control_delay;
         }
         let Some(probe) = udp_payload_at(&frame).and_then(|at| frame.get(at..at + 18)) else {
             return (vec![frame], delay);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use wirepace_tests::{ENGINES, Faults, Rig, Scratch, expect, number};
 
-use crate::BRIEF;
+use crate::{BRIEF, LEAST_DELAY_SLACK_NS, assert_least_delay};
 
 const ELSEWHEN: &str = "unshare --time --fork --kill-child --monotonic 1000";
 
@@ -22,7 +22,7 @@ fn a_server_in_a_time_namespace_reads_right() {
     {
         let flow = rig.run(&options).flow();
         expect(&flow, json!({"delay_ns.clock": "shared"}));
-        assert!((5e6..100e6).contains(&number(&flow, "delay_ns.min")), "{flow}");
+        assert_least_delay(number(&flow, "delay_ns.min"), 5e6);
     }
 }
 
@@ -40,7 +40,9 @@ fn between_hosts_the_offset_is_estimated_and_the_truth_is_within_the_bound() {
         let flow = rig.run(&format!("{options} {BRIEF} --clock estimated")).flow();
         expect(&flow, json!({"delay_ns.clock": "estimated", "receiver.packets": 100}));
         let (least, bound) = (number(&flow, "delay_ns.min"), number(&flow, "delay_ns.error_bound"));
-        assert!(least + bound >= 5e6 && least < 100e6 && bound > 0.0, "{flow}");
+        assert!(least + bound >= 5e6 && least - bound < 5e6 + LEAST_DELAY_SLACK_NS, "{flow}");
+        // The link doesn't delay the clocks' probes, so a bound as wide as the delay would be no test of it.
+        assert!(bound > 0.0 && bound < 2.5e6, "{flow}");
     }
     assert_ne!(rig.run(&format!("--engine kernel {BRIEF}")).flow()["delay_ns"]["clock"], "shared");
 }

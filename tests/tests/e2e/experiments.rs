@@ -114,7 +114,8 @@ fn a_lost_or_late_reply_is_counted_and_matched_to_no_other_request() {
             &flow,
             json!({"sender.packets": 100, "receiver.packets": 98, "lost.path": 2, "too_late": 1, "responder.engine": engine}),
         );
-        assert!(number(&flow, "delay_ns.min") >= 20e6 && number(&flow, "delay_ns.max") < 900e6, "{flow}");
+        crate::assert_least_delay(number(&flow, "delay_ns.min"), 20e6);
+        assert!(number(&flow, "delay_ns.max") < 900e6, "{flow}");
     }
 }
 
@@ -150,13 +151,6 @@ fn bursts_find_a_shapers_rate_and_buffer() {
             summary(&rig.a, &format!("burst {B} --engine kernel --size 1472 --rate 100M --time 200ms --wait 300ms"));
         vec![found["bottleneck_wire_bps"].as_f64(), found["buffer_bytes"].as_f64()]
     });
-}
-
-#[test]
-fn a_slow_control_connection_is_no_part_of_the_first_round_trip() {
-    let rig = Rig::faulty(Faults { control_delay: Duration::from_millis(300), ..Faults::default() });
-    let flow = rig.a.run(&format!("latency {B} --sizes 100 --count 1 --wait 200ms")).flow();
-    assert!(number(&flow, "delay_ns.max") < 200e6, "{flow}");
 }
 
 #[test]

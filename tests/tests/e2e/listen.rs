@@ -60,7 +60,7 @@ fn expect_faults(flow: &Value) {
     expect(flow, json!({"sender.packets": 300, "receiver.packets": 296, "lost.path": 4, "loss_periods": 2}));
     expect(flow, json!({"reordered": 1, "reorder_extent_max": 3, "duplicates": 1, "source.restarts": 0}));
     expect(flow, json!({"delay_ns": null, "ipdv_ns": null, "jitter_rfc3550_ns": null, "spacing_ns.count": 295}));
-    assert!(number(flow, "spacing_ns.p50") >= 100_000.0);
+    assert!((100e3..5e6).contains(&number(flow, "spacing_ns.p50")), "{flow}");
 }
 
 #[test]

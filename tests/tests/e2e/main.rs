@@ -26,3 +26,14 @@ mod vdif;
 /// A second's worth of jumbo frames that any machine and the faulty link keep up with.
 const SLOW: &str = "--size 8972 --rate 1000pps --count 600";
 const BRIEF: &str = "--rate 1000pps --count 100";
+
+/// The most that the hosts and the faulty link add to the quickest of many packets.
+const LEAST_DELAY_SLACK_NS: f64 = 1.5e6;
+
+#[track_caller]
+fn assert_least_delay(measured_ns: f64, injected_ns: f64) {
+    assert!(
+        (injected_ns..injected_ns + LEAST_DELAY_SLACK_NS).contains(&measured_ns),
+        "{measured_ns} for {injected_ns}"
+    );
+}

@@ -119,3 +119,20 @@ fn a_mode_that_carries_no_probe_is_stepped_down_from_unless_named() {
     expect(&flow, json!({"receiver.packets": 100, "sender.engine": "kernel", "sender.passed_over.1.mode": "copy"}));
     rig.run(&format!("--tx-engine xdp --rx-engine kernel {BRIEF}")).assert_refused(3, &["no full-size probe left"]);
 }
+
+#[test]
+fn packets_that_a_router_rejects_one_after_another_are_lost_on_the_path() {
+    let rig = Rig::routed();
+    rig.middle.sh("echo 0 > /proc/sys/net/ipv4/icmp_ratemask");
+    for (size, icmp) in
+        [(501, "net-unreachable"), (502, "host-unreachable"), (503, "admin-prohibited"), (504, "port-unreachable")]
+    {
+        // The second quarter of the load, whose kind is 0 in the probe's fifth byte.
+        let rule = format!("udp length {} @th,96,8 0 numgen inc mod 200 50-99 reject with icmp {icmp}", size + 8);
+        rig.middle.sh(&format!(
+            "nft 'add table ip t; add chain ip t c {{ type filter hook forward priority 0; }}; add rule ip t c {rule}'"
+        ));
+        let flow = rig.run(&format!("--engine kernel --size {size} --rate 1000pps --count 200 --wait 100ms")).flow();
+        expect(&flow, json!({"sender.packets": 200, "receiver.packets": 150, "lost.path": 50, "lost.sender": 0}));
+    }
+}

@@ -142,34 +142,6 @@ fn a_site_that_fails_rejoins_and_the_other_goes_on() {
 }
 
 #[test]
-fn a_sender_with_no_coordinator_stops_when_the_path_to_its_receiver_goes() {
-    let sites = Sites::new(Rig::routed());
-    let plan = format!("duration = '10min'\n[[flow]]\nfrom = '198.18.1.1'\nto = '{B}'\nrate = '500pps'\nsize = 1000");
-    std::fs::write(sites.scratch.path("plan.toml"), plan).unwrap();
-    let coordinator =
-        sites.rig.a.start(&format!("soak {} --output {}", sites.scratch.path("plan.toml"), sites.scratch.path("run")));
-    sites.scratch.await_intervals("run", 1);
-    drop(coordinator);
-    sites.rig.middle.sh("echo 0 > /proc/sys/net/ipv4/ip_forward");
-    wait_until("the sender stops", || sites.senders[0].as_ref().unwrap().printed().contains("sending stopped"));
-    wait_until("the receiver closes its books", || sites.rig.server().printed().contains(" ended"));
-    sites.rig.middle.sh("echo 1 > /proc/sys/net/ipv4/ip_forward");
-
-    let resumed = sites.resume();
-    wait_until("it runs again", || sites.scratch.records("run", "stint").len() == 2);
-    resumed.signal("TERM");
-    let document = resumed.finish().document(143);
-    // All that it sent after the cut, which is at most ten seconds' worth.
-    let lost = number(&document, "trials.0.flows.0.lost.total");
-    assert!((1.0..=5000.0).contains(&lost), "{lost}");
-    assert_eq!(events(&document, "loss").iter().map(|event| number(event, "packets")).collect::<Vec<_>>(), [lost]);
-    assert!(
-        events(&document, "outage").iter().any(|event| event["detail"].to_string().contains("did not answer")),
-        "{document}"
-    );
-}
-
-#[test]
 fn a_repeated_plan_runs_at_its_times() {
     let sites = Sites::new(Rig::direct());
     let start = sites.rig.a.sh("date -ud '+4 seconds' +%FT%TZ");

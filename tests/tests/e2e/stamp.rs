@@ -31,7 +31,7 @@ fn delay_loss_and_a_small_hop_are_measured_to_a_reflector() {
     for (index, lost) in [0, 2, 0].into_iter().enumerate() {
         let flow = &document["trials"][index]["flows"][0];
         expect(flow, json!({"sender.packets": 20, "lost.unattributed": lost, "lost.path": 0, "loss_periods": lost}));
-        assert!(number(flow, "delay_ns.min") >= 4e6, "{flow}");
+        crate::assert_least_delay(number(flow, "delay_ns.min"), 4e6);
     }
     assert_eq!(scratch.records("r", "interval").iter().map(|interval| number(interval, "received")).sum::<f64>(), 58.0);
     rig.a.run(&format!("latency {B6} --protocol stamp --size 1453")).assert_refused(3, &["--size 1452"]);

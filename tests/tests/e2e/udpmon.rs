@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use wirepace_tests::{A, B, B6, Faults, Host, Rig, Scratch, expect, number, wait_until};
 
+use crate::assert_least_delay;
 use crate::stamp::{answering, drop_a_tenth};
 
 #[test]
@@ -39,22 +40,13 @@ fn the_responders_own_drops_are_not_the_paths() {
 }
 
 #[test]
-fn this_hosts_queue_and_blockage_are_not_the_paths() {
+fn this_hosts_queue_is_not_the_path() {
     let rig = answering(Rig::direct(), "--protocol udpmon");
     // It drops from the head, so the sender is told nothing.
     rig.a.sh("tc qdisc add dev va root handle 1: tbf rate 5mbit burst 20000 limit 50000
               tc qdisc add dev va parent 1: pfifo_head_drop limit 10");
     let flow = rig.run("--protocol udpmon --size 1000 --rate 50M --count 500").flow();
     assert!(number(&flow, "lost.total") > 0.0 && flow["lost"]["path"] == 0, "{flow}");
-
-    rig.a.sh("tc qdisc del dev va root");
-    let sent = || rig.b.link("vb").unwrap().counters.received;
-    let (before, mut client) =
-        (sent(), rig.a.start(&format!("run {B} --protocol udpmon --size 1000 --rate 1000pps --time 3s --wait 3s")));
-    wait_until("the stream has begun", || sent() > before + 200);
-    rig.a.sh(&format!("ip route add unreachable {B}/32; sleep 3; ip route del unreachable {B}/32"));
-    assert!(client.is_running());
-    expect(&client.finish().trial(), json!({"verdict": "sender-limited", "flows.0.lost.path": 0}));
 }
 
 #[test]
@@ -66,7 +58,7 @@ fn larger_replies_are_for_the_allow_list() {
     rig.restart_server("", &format!("--protocol udpmon --udpmon-port 15000 --allow {A}"));
     let point = &rig.a.run(&latency).document(0)["summary"]["points"][1];
     expect(point, json!({"request_bytes": 64, "reply_bytes": 8972, "requests": 10, "lost": 0}));
-    assert!(number(point, "round_trip_ns.min") >= 4e6);
+    assert_least_delay(number(point, "round_trip_ns.min"), 4e6);
 }
 
 #[test]

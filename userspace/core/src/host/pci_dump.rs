@@ -5,7 +5,7 @@
 use super::pci::{Device, Role};
 use super::pci_text::{self, Decoded};
 use super::pci_title::is_hex;
-use crate::{Failure, Result};
+use crate::findings::{Failure, Result};
 
 pub const MOST_DEVICES: usize = 4096;
 const ROW_BYTES: usize = 16;

@@ -235,10 +235,14 @@ impl Meter {
         );
         let counts = &mut self.block.counts;
         match seen {
-            Seen::TooLate => return counts.too_late += 1,
+            Seen::TooLate => {
+                counts.too_late += 1;
+                return;
+            }
             Seen::Duplicate { first_repeat } => {
                 counts.duplicates += 1;
-                return counts.replicated += u64::from(first_repeat);
+                counts.replicated += u64::from(first_repeat);
+                return;
             }
             Seen::InOrder { before } => self.pair(before, delay),
             Seen::Reordered { extent, neighbours } if packet.intact => {

@@ -134,7 +134,9 @@ impl Batch<'_> {
             self.parser.times[run.length % BUDGET as usize] = times;
             run.length += 1;
         } else {
-            *run = self.begin_run(run.length, frame, sink);
+            // The call needs the frame in memory. A copy made here keeps those stores off the usual path.
+            let copy = frame;
+            *run = self.begin_run(run.length, &copy, sink);
         }
     }
 
@@ -154,7 +156,7 @@ impl Batch<'_> {
 
     #[cold]
     #[inline(never)]
-    fn begin_run<'a>(&mut self, length: usize, frame: impl Frame<'a>, sink: &mut impl DatagramSink) -> Run {
+    fn begin_run<'a>(&mut self, length: usize, &frame: &impl Frame<'a>, sink: &mut impl DatagramSink) -> Run {
         self.end_run(length, sink);
         let Some((note, datagram)) = parse(frame, &mut self.parser.gathered) else { return Run::NONE };
         self.latest = datagram.at;

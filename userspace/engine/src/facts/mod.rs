@@ -1,5 +1,6 @@
 //! Reads what this host and its NICs are like. Nothing here changes anything.
 
+mod file;
 mod nic;
 mod pci;
 mod system;
@@ -7,9 +8,6 @@ mod system;
 pub(crate) use nic::of as nic;
 pub(crate) use pci::keep_readable as keep_pci_readable;
 pub use system::system;
-
-use std::fs;
-use std::path::Path;
 
 use wirepace_core::host;
 use wirepace_core::host::counters::{Counters, CpuTime};
@@ -20,10 +18,6 @@ use wirepace_sys::link::Link;
 use wirepace_sys::{counters, ethtool};
 
 use wirepace_datapath::now;
-
-fn text(path: impl AsRef<Path>) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
-}
 
 /// The named interface's port. With no name, every physical Ethernet port, or every virtual one if there is none.
 pub fn nics(name: Option<&str>) -> Result<Vec<host::Nic>> {

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use wirepace_core::host::pci::{Device, Pcie};
 
-use super::text;
+use super::file::text;
 
 /// All that an unprivileged read of the configuration space gives.
 const HEADER_BYTES: usize = 64;

@@ -8,7 +8,7 @@ use wirepace_core::host::{SleepState, System};
 use wirepace_sys::privileges::{self, Capability};
 use wirepace_sys::{clock, counters};
 
-use super::text;
+use super::file::text;
 
 fn folders(path: impl Into<PathBuf>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(path.into()).into_iter().flatten().flatten().map(|entry| entry.path())

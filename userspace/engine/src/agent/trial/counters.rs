@@ -81,3 +81,24 @@ impl HostCounters {
         Ok(totals)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wirepace_datapath::now;
+
+    use super::*;
+
+    #[test]
+    fn the_wait_between_arming_a_stint_and_its_start_is_no_part_of_its_cpu_shares() -> Result<()> {
+        let sending = Some(RoleCounters::start(&Nic::named("lo")?, Vec::new())?);
+        let mut counters = HostCounters { sending, receiving: None, peer_cpus: Vec::new() };
+        let armed = now();
+        let mut counts_from_arming = |start: Mono| {
+            counters.begin_load(start);
+            counters.roles().all(|role| role.effort.age_ns(armed) > 0)
+        };
+        assert!(counts_from_arming(armed), "a trial that starts at once");
+        assert!(!counts_from_arming(armed + 45 * SECOND));
+        Ok(())
+    }
+}

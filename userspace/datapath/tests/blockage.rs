@@ -1,0 +1,72 @@
+//! The sending loop on an engine that takes nothing for a while, in virtual time. UDPmon's packets go by it too.
+
+#![allow(clippy::unwrap_used)]
+
+use std::io;
+
+use wirepace_core::findings::ErrorCode;
+use wirepace_core::packet::probe::Kind;
+use wirepace_core::packet::vdif::Framer;
+use wirepace_core::results::outcome::Sent;
+use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND, Stamp};
+use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
+use wirepace_datapath::Wake;
+use wirepace_datapath::send::{Order, Report, Sender, Transmit, Trigger, sending_failure};
+use wirepace_sys::xsk::Flushed;
+
+/// It takes nothing from the first second until this time.
+struct Blocked(Stamp);
+
+impl Transmit for Blocked {
+    fn send(&mut self, _: Kind, _: u64, packets: usize, sent: Stamp) -> io::Result<usize> {
+        Ok(if (Stamp(SECOND)..self.0).contains(&sent) { 0 } else { packets })
+    }
+
+    fn send_vdif(&mut self, _: Framer, kind: Kind, first: u64, packets: usize, sent: Stamp) -> io::Result<usize> {
+        self.send(kind, first, packets, sent)
+    }
+
+    fn flush(&mut self) -> io::Result<Flushed> {
+        Ok(Flushed { dropped: 0, drained: true })
+    }
+
+    fn progress(&self) -> u32 {
+        0
+    }
+
+    fn abandon(&mut self) -> u64 {
+        0
+    }
+}
+
+/// Sends 1000 packets a second. Returns the totals, the error, and the time taken in milliseconds.
+fn send(limit: Limit, blocked_s: i64) -> (Sent, Option<ErrorCode>, i64) {
+    let spec = FlowSpec::new(Direction::Forward, 1000, Pattern::Paced { gap_ns: 1e6 }, limit, FlowSettings::default());
+    let (mut sender, mut handle) = Sender::new(spec, ClockMap::IDENTITY, Trigger::Schedule);
+    assert!(handle.orders.push(Order::Start(Mono(0))).is_ok());
+    let mut engine = Blocked(Stamp((1 + blocked_s) * SECOND));
+    for millisecond in 0..1_000_000 {
+        sender.poll(&mut engine, || Mono(millisecond * MILLISECOND), &mut Wake::default());
+        while let Ok(report) = handle.reports.pop() {
+            if let Report::Finished(sent, error) = report {
+                return (sent, error.and_then(|error| sending_failure(&error).error_code()), millisecond);
+            }
+        }
+    }
+    panic!("the sender never finished")
+}
+
+#[test]
+fn a_flow_of_so_many_packets_waits_35_s_for_its_interface() {
+    let (sent, error, _) = send(Limit::Count(3000), 34);
+    assert_eq!((sent.packets, sent.dropped, sent.lateness.stalls, error), (3000, 0, 1, None));
+
+    let (sent, error, took_ms) = send(Limit::Count(3000), 36);
+    assert_eq!((sent.packets, error, took_ms), (1000, Some(ErrorCode::LinkDown), 36_000));
+}
+
+#[test]
+fn a_timed_flow_ends_on_time_and_books_its_blockage_as_a_stall() {
+    let (sent, error, took_ms) = send(Limit::TimeNs(3 * SECOND), 100);
+    assert_eq!((sent.packets, sent.dropped, sent.lateness.stalls, error, took_ms / 100), (1000, 0, 1, None, 30));
+}
