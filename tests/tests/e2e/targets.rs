@@ -102,3 +102,21 @@ fn the_engines_example_runs_a_trial() {
     let arrived = printed.lines().last().and_then(|line| line.split(' ').nth(1)?.parse::<u64>().ok());
     assert!(arrived.is_some_and(|packets| (1..=2000).contains(&packets)), "{printed}");
 }
+
+#[test]
+fn a_verified_comparison_of_two_ports_makes_the_rows_of_the_drivers_table() {
+    let (host, scratch) = (looped(), Scratch::default());
+    let [verified, unverified] = ["verified", "unverified"].map(|name| scratch.path(name));
+    let compare = "compare --loop out,in --repeats 1 --rate 1000pps --count 20";
+    host.run(&format!("{compare} --verify --sizes 64,1472,8972 --output {verified}")).document(0);
+    let table = host.sh(&format!("\"$WIREPACE\" report {verified} --format drivers"));
+    let rows: Vec<Vec<_>> = table.lines().skip(2).map(|line| line.split('|').map(str::trim).collect()).collect();
+    let firsts: Vec<_> = rows.iter().map(|cells| [1, 4, 5, 6].map(|column| cells[column])).collect();
+    // veth has no zero-copy, and every other mode.
+    assert_eq!(firsts, ["64", "1472", "8972"].map(|size| ["veth", "9000", size, "no"]), "{table}");
+    assert!(rows.iter().flat_map(|cells| &cells[7..12]).all(|cell| cell.ends_with("bit/s")), "{table}");
+
+    host.run(&format!("{compare} --engine xdp --sizes 64 --output {unverified}")).document(0);
+    let refused = host.run(&format!("report {unverified} --format drivers --output {}", scratch.path("rows")));
+    refused.assert_refused(2, &["not verified", "--verify"]);
+}

@@ -75,7 +75,10 @@ pub fn boot_id() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned())
 }
 
-/// The most that the wall clock can be from UTC, if something synchronises it.
+/// The bound of a clock that is synchronised by a daemon which states none. The kernel's own limit for `maxerror`.
+pub const UNSTATED_BOUND_NS: i64 = 16_000_000_000;
+
+/// The most that the wall clock can be from UTC, if something synchronises it. It may be [`UNSTATED_BOUND_NS`].
 pub fn synchronised_within_ns() -> Option<i64> {
     [by_kernel(), by_chrony()].into_iter().flatten().min()
 }
@@ -85,8 +88,20 @@ fn by_kernel() -> Option<i64> {
     // SAFETY: with `modes` zero, adjtimex only fills in `state`.
     let status = unsafe { libc::adjtimex(&mut state) };
     let synchronised = status >= 0 && status != libc::TIME_ERROR && state.status & libc::STA_UNSYNC == 0;
+    synchronised.then(|| kernel_bound_ns(state.maxerror, state.esterror))
+}
+
+/// linuxptp and systemd-timesyncd set `maxerror` to 0 whatever the error, and the kernel's `second_overflow` then adds
+/// 500 us each second. Such a figure is only the time since the daemon's last update.
+fn kernel_bound_ns(max_error_us: i64, estimated_error_us: i64) -> i64 {
+    const GROWTH_US: i64 = 500;
+    // A daemon that does state a bound gives an estimate within it. An earlier daemon may have left one behind.
+    let has_estimate = (1..=max_error_us).contains(&estimated_error_us) && max_error_us > 2 * GROWTH_US;
+    if max_error_us % GROWTH_US == 0 && !has_estimate {
+        return UNSTATED_BOUND_NS;
+    }
     // The kernel keeps whole microseconds.
-    synchronised.then(|| (state.maxerror + 1) * 1000)
+    (max_error_us + 1) * 1000
 }
 
 fn by_chrony() -> Option<i64> {
@@ -109,6 +124,16 @@ fn chrony_bound_ns(tracking: &str) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_maxerror_that_was_only_set_to_zero_is_no_bound() {
+        // `esterror` is 16 s from boot, 0 from systemd-timesyncd, or what an earlier daemon left.
+        for (max_error_us, estimated_error_us) in [(0, 16_000_000), (500, 16_000_000), (32_000, 0), (0, 40), (500, 40)]
+        {
+            assert_eq!(kernel_bound_ns(max_error_us, estimated_error_us), UNSTATED_BOUND_NS);
+        }
+        assert_eq!([kernel_bound_ns(7_926, 300), kernel_bound_ns(8_000, 300)], [7_927_000, 8_001_000]);
+    }
 
     #[test]
     fn the_bound_of_the_example_in_chronys_manual() {

@@ -17,6 +17,7 @@ use wirepace_core::results::document::Document;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_report::compare::comparison;
 use wirepace_report::export::csv::{CsvTable, CsvWriter};
+use wirepace_report::export::driver_rows;
 use wirepace_report::export::hlog::{Entries, Log};
 use wirepace_report::page::{self, Detail, Run};
 use wirepace_report::store::file::Reserved;
@@ -41,7 +42,9 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let mut draft = BufWriter::new(tempfile::spooled_tempfile(MOST_BYTES_IN_MEMORY));
     let sources = sources::named(&inputs)?;
     let runs = match format {
-        Format::Text | Format::Json => sources.iter().map(|source| source.read(console, |_| Ok(()))).collect(),
+        Format::Text | Format::Json | Format::Drivers => {
+            sources.iter().map(|source| source.read(console, |_| Ok(()))).collect()
+        }
         Format::Html => write_page(&sources, console, &mut draft),
         Format::Csv => {
             write_csv(&sources, arguments.table.map_or(CsvTable::Trials, CsvTable::from), console, &mut draft)
@@ -52,6 +55,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     match (format, runs.as_slice()) {
         (Format::Text, [one]) => writeln!(draft, "{}", run::lines(one).join("\n")),
         (Format::Text, several) => writeln!(draft, "{}", comparison::lines(several).join("\n")),
+        (Format::Drivers, runs) => writeln!(draft, "{}", drivers_table(&sources, runs)?.join("\n")),
         (Format::Json, _) if file.is_some() => writeln!(draft, "{:#}", document(&runs, console)),
         _ => Ok(()),
     }
@@ -79,6 +83,14 @@ fn document(runs: &[&Stored], console: &Console) -> Value {
     let mut own = json!(Document { header: console.header().clone(), ..Document::default() });
     own["summary"] = comparison::summary(runs);
     own
+}
+
+fn drivers_table(sources: &[Source], runs: &[&Stored]) -> Result<Vec<String>> {
+    let mut lines = Vec::from(driver_rows::heading());
+    for (source, run) in sources.iter().zip(runs) {
+        lines.extend(driver_rows::rows(&run.document).map_err(|why| why.at(source.path.display()))?);
+    }
+    Ok(lines)
 }
 
 fn write_page(sources: &[Source], console: &mut Console, out: &mut impl Write) -> Result<Vec<Stored>> {

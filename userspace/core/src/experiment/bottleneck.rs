@@ -48,6 +48,16 @@ pub struct Diagnosis {
     pub evidence: Vec<String>,
     /// One thing to try.
     pub suggestion: String,
+    /// The rate asked for got through, so the limit is higher.
+    #[serde(default)]
+    pub no_limit_reached: bool,
+}
+
+impl Diagnosis {
+    /// `no_limit_reached`, or the form that release 0.1.0 stored that in.
+    pub fn reached_no_limit(&self) -> bool {
+        self.no_limit_reached || (self.bottleneck, self.confidence) == (Bottleneck::Unknown, Confidence::High)
+    }
 }
 
 fn diagnosis(
@@ -56,7 +66,13 @@ fn diagnosis(
     evidence: String,
     suggestion: impl Into<String>,
 ) -> Diagnosis {
-    Diagnosis { bottleneck, confidence, evidence: vec![evidence], suggestion: suggestion.into() }
+    Diagnosis {
+        bottleneck,
+        confidence,
+        evidence: vec![evidence],
+        suggestion: suggestion.into(),
+        no_limit_reached: false,
+    }
 }
 
 /// One end of the flow.
@@ -129,7 +145,7 @@ impl Endpoint<'_> {
             bottleneck,
             Confidence::High,
             evidence,
-            suggestion.unwrap_or_else(|| "Spread the load over more queues, with --flows.".into()),
+            suggestion.unwrap_or_else(|| "Spread the load over more queues, with --spread.".into()),
         ))
     }
 
@@ -191,7 +207,9 @@ impl Endpoint<'_> {
                 "Look for what stops or throttles the receiver's process.".into(),
             ),
         };
-        Diagnosis { bottleneck: Bottleneck::ReceiverCpu, confidence, evidence: vec![dropped, detail], suggestion }
+        let mut found = diagnosis(Bottleneck::ReceiverCpu, confidence, dropped, suggestion);
+        found.evidence.push(detail);
+        found
     }
 
     /// The sender went no faster, and nothing further on is to blame.
@@ -235,7 +253,7 @@ impl Endpoint<'_> {
         let suggestion = self
             .far_node()
             .or_else(|| self.fix(&["small-mtu"]))
-            .unwrap_or_else(|| "Send with more cores (--flows with --cpus), or larger frames.".into());
+            .unwrap_or_else(|| "Send with more cores (--spread with --cpus), or larger frames.".into());
         diagnosis(
             Bottleneck::SenderCpu,
             Confidence::High,
@@ -320,12 +338,9 @@ fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>)
             ..by_path("Packets arrived more slowly than they left, so a queue grew.".into())
         }
     } else if kept_up {
-        diagnosis(
-            Bottleneck::Unknown,
-            Confidence::High,
-            "The rate asked for got through, so no limit was reached.".into(),
-            "Ask for more, with --rate max.",
-        )
+        let evidence = "The rate asked for got through.".into();
+        let suggestion = "Ask for more: --rate max, or as much as the path's other users can spare.";
+        Diagnosis { no_limit_reached: true, ..diagnosis(Bottleneck::Unknown, Confidence::High, evidence, suggestion) }
     } else {
         sender.by_sender(flow, received_bps)
     })

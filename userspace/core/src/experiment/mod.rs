@@ -9,6 +9,7 @@ pub mod profile;
 pub mod search;
 pub mod sweep;
 pub mod tcp;
+mod wider_spread;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

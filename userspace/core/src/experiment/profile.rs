@@ -1,15 +1,18 @@
-//! What limits a transfer: a short series over sizes and both directions, and one traced trial for its timing.
+//! What limits a transfer: a short series over sizes and both directions, one traced trial for its timing, and then
+//! a wider spread wherever a host was the limit.
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::line::fit;
-use super::{Common, Experiment, Step};
+use super::{Common, Experiment, Step, wider_spread};
 use crate::experiment::bottleneck::{Bottleneck, Diagnosis, SLIGHT_LOSS, ceilings, diagnose};
-use crate::findings::Result;
+use crate::findings::{Failure, Result};
 use crate::measure::pauses::{Pauses, Timing};
 use crate::results::record::TraceRow;
-use crate::results::result::TrialResult;
+use crate::results::result::{FlowResult, TrialResult};
 use crate::show;
 use crate::trial::{Direction, FlowSpec, Limit};
 use crate::units::Rate;
@@ -56,6 +59,8 @@ pub struct Profile {
     done: usize,
     timing: Timing,
     points: Vec<Point>,
+    /// By the number of a flow that repeats another with a wider spread: that one's point and result.
+    repeats: BTreeMap<usize, (usize, FlowResult)>,
 }
 
 const TRACED: usize = 1;
@@ -74,7 +79,22 @@ impl Profile {
         // Pauses show in the order of one sub-flow's packets.
         flows.iter_mut().skip(TRACED).take(1).for_each(|flow| flow.settings.spread = None);
         let [common, _] = ways;
-        Ok(Self { common, flows, done: 0, timing: Timing::default(), points: Vec::new() })
+        Ok(Self { common, flows, done: 0, timing: Timing::default(), points: Vec::new(), repeats: BTreeMap::new() })
+    }
+
+    /// Plans a repeat of the latest point, if the card was blamed for it, or a CPU for the main one.
+    fn plan_wider_spread(&mut self, mut spec: FlowSpec, flow: &FlowResult) {
+        let point = self.points.len() - 1;
+        let is_in_doubt = match self.points[point].diagnosis.bottleneck {
+            Bottleneck::Pcie | Bottleneck::Nic => true,
+            Bottleneck::SenderCpu | Bottleneck::ReceiverCpu => point == 0,
+            Bottleneck::Link | Bottleneck::Path | Bottleneck::Unknown => false,
+        };
+        spec.settings.spread = wider_spread::next_spread(flow);
+        if is_in_doubt && spec.settings.spread.is_some() && spec.validate().is_ok() {
+            self.repeats.insert(self.flows.len(), (point, flow.clone()));
+            self.flows.push(spec);
+        }
     }
 
     fn cost(&self, direction: Direction) -> Option<Cost> {
@@ -124,12 +144,15 @@ impl Experiment for Profile {
     }
 
     fn absorb(&mut self, trial: &TrialResult) {
+        let number = self.done;
         self.done += 1;
-        let (Some(spec), Some(flow)) =
-            (self.flows.get(self.done - 1).filter(|_| self.done - 1 != TRACED), trial.flows.first())
-        else {
+        let (Some(spec), Some(flow)) = (self.flows.get(number).cloned(), trial.flows.first()) else { return };
+        if let Some((point, narrow)) = self.repeats.get(&number) {
+            return wider_spread::revise(&mut self.points[*point].diagnosis, narrow, flow);
+        }
+        if number == TRACED {
             return;
-        };
+        }
         let unknown = Default::default();
         let mut hosts = [&trial.hosts.near, &trial.hosts.far].map(|host| host.as_ref().unwrap_or(&unknown));
         if spec.direction == Direction::Reverse {
@@ -149,6 +172,14 @@ impl Experiment for Profile {
             receiver_pcie_bps,
             diagnosis: diagnose(flow, hosts),
         });
+        self.plan_wider_spread(spec, flow);
+    }
+
+    fn do_without(&mut self, why: &Failure) -> bool {
+        let Some((point, _)) = self.repeats.get(&self.done) else { return false };
+        self.points[*point].diagnosis.evidence.push(format!("More queues could not be tried: {}.", why.message));
+        self.done += 1;
+        true
     }
 
     fn time_left_ns(&self) -> i64 {

@@ -100,6 +100,9 @@ catalog! {
         /// The clocks disagree by more than their daemons claim.
         ClocksDiverged {} = "clocks-diverged" => (
             "The clocks moved further apart than their synchronisation claims, so one-way delay has no bound.");
+        /// A host is synchronised, but doesn't say how well.
+        ClockBoundUnstated {} = "clock-bound-unstated" => (
+            "A host's time daemon states no error bound, as linuxptp doesn't, so one-way delay has none.");
         /// The receiver lost its time source.
         SynchronisationLost {} = "synchronisation-lost" => (
             "The receiver's clock is no longer synchronised, so one-way delay has no bound.");

@@ -39,6 +39,9 @@ pub struct System {
     pub deepest_sleep: Option<SleepState>,
     pub clock_source: Option<String>,
     pub synchronised_within_ns: Option<i64>,
+    /// A daemon synchronises the clock, but states no bound.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub synchronised_without_bound: bool,
     pub rmem_max_bytes: Option<u64>,
     pub wmem_max_bytes: Option<u64>,
     /// `None` if there is no limit on this process.

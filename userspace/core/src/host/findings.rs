@@ -191,7 +191,7 @@ pub fn of_system(system: &System) -> Vec<Finding> {
             "ulimit -l 262144, or run with sudo",
         );
     }
-    if system.synchronised_within_ns.is_none() {
+    if system.synchronised_within_ns.is_none() && !system.synchronised_without_bound {
         let cost = "One-way delay to another host is known only to within half the round trip.";
         add(
             Note,

@@ -1,16 +1,19 @@
 //! Findings and diagnoses for hosts that no test machine has.
 
-use wirepace_core::experiment::bottleneck::{Bottleneck, diagnose};
+use wirepace_core::experiment::bottleneck::{Bottleneck, Confidence, Diagnosis, ceilings, diagnose};
+use wirepace_core::experiment::profile::Profile;
+use wirepace_core::experiment::{Common, Experiment, Step};
 use wirepace_core::host::counters::{Counters, CpuTime};
 use wirepace_core::host::findings::{self, Severity};
 use wirepace_core::host::pci::{Device, Pcie, Role};
 use wirepace_core::host::pcie_model::tlp_bps;
 use wirepace_core::host::{Facts, HostRecord, Interrupt, Nic, SleepState, System, UpTo};
 use wirepace_core::measure::ledger::Lost;
-use wirepace_core::results::result::{EndSetup, FlowResult};
+use wirepace_core::results::result::{EndSetup, FlowResult, SubflowResult};
 use wirepace_core::time::SECOND;
-use wirepace_core::trial::Mode;
 use wirepace_core::trial::pacer::Lateness;
+use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Mode};
+use wirepace_core::units::Rate;
 
 /// A card that can do 5 GT/s x8 with an MPS of 512, under a port that can too.
 fn slot(speed_gts: f64, width: u32, mps: u32) -> Vec<Device> {
@@ -126,7 +129,7 @@ fn each_constructed_limit_is_named_with_its_remedy() {
             Nic,
             "ethtool -G eth2 rx 4096",
         ),
-        (in_nic(7.0), healthy(), swamped, ReceiverCpu, "--flows"),
+        (in_nic(7.0), healthy(), swamped, ReceiverCpu, "--spread"),
         (held(6.0), counted("rx_flow_control_xoff"), healthy(), Path, "first switch"),
         (held(6.0), counted("rx_pause_ctrl_phy"), counted("tx_pause_ctrl_phy"), Nic, "inspect eth2"),
         (held(6.0), healthy(), healthy(), Nic, "shaper"),
@@ -157,6 +160,46 @@ fn each_constructed_limit_is_named_with_its_remedy() {
             "not {wanted} with '{remedy}': {found:?}"
         );
     }
+}
+
+/// Profiles jumbo frames at 10G into a receiver whose slot is 5 GT/s x`width`, and whose NIC drops what its `workers`,
+/// of `worker_gbps` each, don't take.
+fn profile_of_receiver(width: u32, workers: usize, worker_gbps: f64) -> Diagnosis {
+    let receiver = host(|host| host.facts.nic.pci = slot(5.0, width, 256));
+    let slot_gbps = ceilings(9018, [&healthy(), &receiver])[1].unwrap() / 1e9;
+    let way = |direction| Common { direction, settings: FlowSettings::default(), path: crate::link::path() };
+    let ways = [Direction::Forward, Direction::Reverse].map(way);
+    let mut profile = Profile::new(ways, &[8972], Rate::WireBps(1e10), Limit::TimeNs(SECOND)).unwrap();
+    while let Some(Step::Udp(spec) | Step::Traced(spec)) = profile.next() {
+        let busy = workers.min(spec.subflows() as usize);
+        let mut flow =
+            flow(10.0, (busy as f64 * worker_gbps).min(slot_gbps).min(10.0), |flow, lost| flow.lost.nic = lost);
+        flow.subflows = vec![SubflowResult { local_port: 0, sent: 0, received: 0, lost: 0 }; spec.subflows() as usize];
+        flow.receiver.setup.as_mut().unwrap().cpus = (0..busy).collect();
+        let mut trial = crate::link::CLEAN.run(&FlowSpec { limit: Limit::Count(100), ..spec });
+        trial.flows = vec![flow];
+        (trial.hosts.near, trial.hosts.far) = (Some(healthy()), Some(receiver.clone()));
+        profile.absorb(&trial);
+    }
+    profile.summary().diagnosis.unwrap()
+}
+
+#[test]
+fn spreading_tells_a_slow_worker_from_a_narrow_slot() {
+    let verdict = |found: Diagnosis| (found.bottleneck, found.confidence);
+    assert_eq!(verdict(profile_of_receiver(2, 4, 20.0)), (Bottleneck::Pcie, Confidence::High), "the slot alone");
+    assert_eq!(verdict(profile_of_receiver(8, 4, 4.0)).0, Bottleneck::ReceiverCpu, "the worker alone");
+    // The slot carries about 6.8 Gbit/s, so one worker's 6 looks like its ceiling.
+    let near_ceiling = profile_of_receiver(2, 4, 6.0);
+    assert!(near_ceiling.bottleneck == Bottleneck::ReceiverCpu && near_ceiling.suggestion.contains("--spread 2"));
+    assert_eq!(verdict(profile_of_receiver(2, 1, 6.0)), (Bottleneck::Pcie, Confidence::Medium), "no second worker");
+}
+
+#[test]
+fn a_rate_that_got_through_is_no_limit() {
+    let at_100m = flow(0.1, 0.1, |flow, _| flow.sender.requested_wire_bps = Some(1e8));
+    assert!(diagnose(&at_100m, [&healthy(), &healthy()]).no_limit_reached);
+    assert!(!diagnose(&flow(6.0, 6.0, |_, _| ()), [&healthy(), &healthy()]).reached_no_limit());
 }
 
 #[test]

@@ -112,7 +112,7 @@ impl Timebase {
                     .map(|(now, then)| (now - then).max(0));
                 worsened_ns.map_or(ClockBasis::UNKNOWN, |worsened_ns| ClockBasis {
                     clock: ClockSource::External,
-                    error_bound: Some(*bound_ns + worsened_ns + stepped_ns),
+                    error_bound: Some(*bound_ns + worsened_ns + stepped_ns).filter(|ns| *ns < clock::UNSTATED_BOUND_NS),
                 })
             }
             Relation::Claimed { source, bound_ns, .. } => ClockBasis { clock: *source, error_bound: Some(*bound_ns) },
@@ -134,6 +134,7 @@ impl Timebase {
             Relation::Claimed { source: ClockSource::External, .. } if present.synchronised_within_ns.is_none() => {
                 vec![Warning::SynchronisationLost {}]
             }
+            Relation::Claimed { bound_ns: clock::UNSTATED_BOUND_NS.., .. } => vec![Warning::ClockBoundUnstated {}],
             Relation::Claimed { .. } => Vec::new(),
         }
     }
@@ -207,6 +208,7 @@ mod tests {
         assert_eq!(chosen("a", far, 0, None, None), Ok(ClockSource::Estimated), "a cloned machine");
         assert_eq!(chosen("b", far, 0, tight, None), Ok(ClockSource::External));
         assert_eq!(chosen("b", far, 0, loose, None), Ok(ClockSource::Estimated));
+        assert_eq!(chosen("b", far, 0, Some(clock::UNSTATED_BOUND_NS), None), Ok(ClockSource::Estimated), "linuxptp");
         assert_eq!(
             chosen("b", far, 37_000 * MILLISECOND, tight, None),
             Ok(ClockSource::Estimated),
@@ -242,5 +244,14 @@ mod tests {
         assert_eq!(judge(host(WALL, Some(1500))), (Some(3500), vec![]), "the daemon's bound grew by 500 ns");
         assert_eq!(judge(host(WALL - 80_000, Some(1000))), (Some(83_000), vec![]), "the clock was stepped by 80 us");
         assert_eq!(judge(host(WALL, None)), (None, vec!["synchronisation-lost"]));
+
+        timebase.relation = Relation::Claimed {
+            source: ClockSource::External,
+            offset_ns: 0,
+            bound_ns: clock::UNSTATED_BOUND_NS + 1000,
+        };
+        let present = host(WALL, Some(1000));
+        assert_eq!(timebase.basis(&fit, Mono(0), &present).error_bound, None, "the sender's daemon states no bound");
+        assert_eq!(timebase.warnings(&fit, &present)[0].code(), "clock-bound-unstated");
     }
 }

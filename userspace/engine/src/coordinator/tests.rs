@@ -126,7 +126,10 @@ impl Links for Scripted {
             Request::PrepareReceivers { .. } => self.prepared(end, self.legs_from(end.other())),
             Request::PrepareSenders { .. } => self.prepared(end, self.legs_from(end)),
             Request::Check { legs, by_socket } => return self.check(end, legs, by_socket),
-            Request::Refuse { .. } if end == End::Far => return drop(self.far_modes.remove(0)),
+            Request::Refuse { .. } if end == End::Far => {
+                self.far_modes.remove(0);
+                return;
+            }
             Request::Arm { .. } | Request::Cancel => Event::Done,
             Request::Start => return self.start(end),
             Request::Drain { leg, .. } => Event::Drained { leg, drained: Drained::new(0, ClockBasis::UNKNOWN) },

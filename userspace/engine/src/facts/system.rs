@@ -29,6 +29,7 @@ pub fn system() -> System {
         Some(info.lines().find(|line| line.starts_with("model name"))?.split_once(':')?.1.trim().to_owned())
     };
     let is_limited = |bytes: &u64| *bytes != u64::MAX && !privileges::missing(&[Capability::IpcLock]).is_empty();
+    let clock_bound_ns = clock::synchronised_within_ns();
     System {
         name: text("/proc/sys/kernel/hostname"),
         kernel: text("/proc/sys/kernel/osrelease"),
@@ -44,7 +45,8 @@ pub fn system() -> System {
             .filter_map(sleep_state)
             .max_by_key(|state| state.exit_ns),
         clock_source: text("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
-        synchronised_within_ns: clock::synchronised_within_ns(),
+        synchronised_within_ns: clock_bound_ns.filter(|ns| *ns < clock::UNSTATED_BOUND_NS),
+        synchronised_without_bound: clock_bound_ns >= Some(clock::UNSTATED_BOUND_NS),
         rmem_max_bytes: number("/proc/sys/net/core/rmem_max"),
         wmem_max_bytes: number("/proc/sys/net/core/wmem_max"),
         locked_memory_bytes: privileges::locked_memory_limit().filter(is_limited),

@@ -87,7 +87,7 @@ fn of_experiment(findings: Summary) -> Vec<(String, Option<String>)> {
         Summary::Profile(summary) => summary.points.iter().for_each(|point| {
             let at = format!("{} B, {}", point.payload_bytes, point.direction);
             add(&format!("{at}: received rate"), point.wire_bps.map(bps));
-            add(&format!("{at}: limit"), Some(point.diagnosis.bottleneck.to_string()));
+            add(&format!("{at}: limit"), Some(crate::text::profile::limit(&point.diagnosis)));
         }),
     }
     rows

@@ -143,6 +143,9 @@ fn of_experiment(findings: &Summary) -> Option<String> {
         Summary::Compare(summary) => of_comparison(summary),
         Summary::Profile(summary) => {
             let (found, point) = summary.diagnosis.as_ref().zip(summary.points.first())?;
+            if found.reached_no_limit() {
+                return Some(format!("{} {}", super::profile::no_limit(point), found.suggestion));
+            }
             let rate = point.wire_bps.map(|rate| format!(", at {}", bps(rate))).unwrap_or_default();
             Some(format!(
                 "The {} limit for {}-byte payloads is “{}”{rate}, with {} confidence.",

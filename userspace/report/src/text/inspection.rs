@@ -184,9 +184,11 @@ fn host(system: &System) -> impl Iterator<Item = String> {
 pub(crate) fn host_rows(system: &System) -> Vec<(&'static str, String)> {
     let text = |value: &Option<String>| or_dash(value.clone(), |text| text);
     let bytes = |value: Option<u64>| or_dash(value, |bytes| show::bytes(bytes as f64));
-    let sync = system
-        .synchronised_within_ns
-        .map_or("not synchronised".into(), |within| format!("synchronised to within {}", ns(within)));
+    let sync = match system.synchronised_within_ns {
+        Some(within) => format!("synchronised to within {}", ns(within)),
+        None if system.synchronised_without_bound => "synchronised, with no stated bound".into(),
+        None => "not synchronised".into(),
+    };
     vec![
         ("kernel", text(&system.kernel)),
         ("CPUs", format!("{}, {}", or_dash(system.cpus, |cpus| cpus.to_string()), text(&system.cpu_model))),

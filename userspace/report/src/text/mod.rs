@@ -5,7 +5,7 @@ pub mod experiment;
 pub(crate) mod flow;
 pub mod histogram;
 pub mod inspection;
-mod profile;
+pub(crate) mod profile;
 pub mod progress;
 pub mod run;
 pub mod soak;

@@ -17,7 +17,7 @@ pub struct Arguments {
     /// Result files, or what --json printed; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// hlog is an HdrHistogram log of the delays [default: by the extension of --output, or text]
+    /// hlog is an HdrHistogram log of the delays; drivers is Markdown rows from `compare --verify` [default: by the extension of --output, or text]
     #[arg(long)]
     pub format: Option<Format>,
     /// What a CSV lists [default: trials], or an hlog [default: intervals]

@@ -12,6 +12,7 @@ pub enum Format {
     Hlog,
     #[value(alias = "htm")]
     Html,
+    Drivers,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
