@@ -80,3 +80,28 @@ fn two_clients_at_once_each_get_their_own_counts() {
     first.signal("INT");
     assert_partial(&first.finish().document(130), "interrupted");
 }
+
+#[test]
+fn a_hang_up_ends_the_run_unless_it_is_ignored() {
+    let (rig, scratch) = (Rig::direct(), Scratch::default());
+    let client = under_load(&rig, &scratch, "");
+    client.signal("HUP");
+    assert_partial(&client.finish().document(129), "interrupted");
+
+    let file = scratch.path("ignored");
+    let client = rig.a.spawn(&format!(
+        "exec nohup \"$WIREPACE\" run {B} --rate 1000pps --count 1500 --interval 50ms --json --output {file}"
+    ));
+    scratch.await_intervals("ignored", 2);
+    client.signal("HUP");
+    expect(&client.finish().flow(), json!({"receiver.packets": 1500}));
+}
+
+#[test]
+fn standard_output_that_cannot_be_written_is_a_failure() {
+    let host = wirepace_tests::Host::default();
+    for options in ["", "--json"] {
+        let printed = host.sh(&format!("\"$WIREPACE\" run --lab {BRIEF} {options} 2>&1 >/dev/full || echo status $?"));
+        assert!(printed.contains("cannot write to standard output") && printed.contains("status 3"), "{printed}");
+    }
+}

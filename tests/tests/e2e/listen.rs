@@ -282,3 +282,12 @@ fn what_cannot_be_measured_is_refused_with_a_remedy() {
     let _holder = rig.b.inside(|| UdpSocket::bind("0.0.0.0:2630").unwrap());
     rig.b.run(&format!("listen {B}")).assert_refused(3, &["another program"]);
 }
+
+#[test]
+fn a_source_that_falls_silent_meets_no_threshold_on_loss() {
+    let rig = rig(1);
+    let listener = listen(&rig, &format!("{B}:2630 --time 4s --max-loss 10%"));
+    send(&socket(&rig, "198.18.0.1:5000", "198.18.0.2:2630"), (0..100).map(vtp));
+    let document = listener.finish().document(1);
+    expect(&document, json!({"trials.0.flows.0.lost.total": 0, "summary.shortfalls.0.code": "excess-silence"}));
+}

@@ -121,3 +121,17 @@ fn it_needs_a_terminal_and_plain_lines_have_no_escapes() {
     let plain = host.sh("\"$WIREPACE\" run --lab --rate 1000pps --count 20 2>&1");
     assert!(plain.contains("20 packets") && !plain.contains('\u{1b}'), "{plain}");
 }
+
+#[test]
+fn a_run_whose_terminal_has_gone_ends_and_keeps_its_results() {
+    let (host, scratch) = (Host::default(), Scratch::default());
+    let command = format!(
+        "\"$WIREPACE\" run --lab --rate 100pps --time 10min --interval 100ms --live --output {}",
+        scratch.path("run")
+    );
+    let terminal = Terminal::running(&host, &command);
+    scratch.await_intervals("run", 2);
+    terminal.tmux("respawn-pane -k cat");
+    wait_until("the run has ended", || !scratch.records("run", "end").is_empty());
+    assert_eq!(scratch.records("run", "result")[0]["result"]["verdict"], "interrupted");
+}

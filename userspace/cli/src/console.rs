@@ -4,7 +4,7 @@ mod live;
 mod page;
 mod std_stream;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
@@ -28,7 +28,7 @@ use wirepace_report::text::progress::{self, Progress};
 use wirepace_trace::{TraceWriter, TracedFlow};
 
 use crate::bar::Bar;
-use crate::console::std_stream::StdStream;
+use crate::console::std_stream::{StdStream, output_failure, write_output};
 use crate::options::OutputOptions;
 use crate::signals;
 
@@ -251,13 +251,10 @@ impl Console {
 
         if self.json {
             let answer = self.answer.take().filter(|_| self.document.error.is_none());
-            // As in `put`.
-            let _ = writeln!(
-                io::BufWriter::new(io::stdout().lock()),
-                "{:#}",
-                answer.unwrap_or_else(|| json!(self.document))
-            );
+            let answer = answer.unwrap_or_else(|| json!(self.document));
+            write_output(|out| writeln!(out, "{answer:#}"));
         }
+        self.document.error = self.document.error.take().or_else(output_failure);
         if let Some(Failure { message, hint, .. }) = &self.document.error {
             let lines: Vec<_> = [format!("error: {message}")]
                 .into_iter()

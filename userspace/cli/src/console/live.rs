@@ -21,6 +21,9 @@ use crate::signals;
 use board::Board;
 
 const FRAME: Duration = Duration::from_millis(200);
+const KEY_PERIOD: Duration = Duration::from_millis(20);
+/// How long the drawing thread gets to give the terminal back.
+const LONGEST_RELEASE: Duration = Duration::from_secs(2);
 const MOST_LINES_HELD: usize = 5000;
 
 #[derive(Default)]
@@ -87,7 +90,11 @@ impl Live {
 impl Drop for Live {
     fn drop(&mut self) {
         self.shared.is_over.store(true, Ordering::Relaxed);
-        if let Some(Ok(Err(error))) = self.screen.take().map(JoinHandle::join) {
+        let asked = Instant::now();
+        while self.screen.as_ref().is_some_and(|screen| !screen.is_finished()) && asked.elapsed() < LONGEST_RELEASE {
+            thread::sleep(KEY_PERIOD);
+        }
+        if let Some(Ok(Err(error))) = self.screen.take_if(|screen| screen.is_finished()).map(JoinHandle::join) {
             StdStream::Err.put(&[format!("note: the live view ended early: {error}")]);
         }
         let Held { lines, dropped } = &*locked(&self.held);
@@ -96,6 +103,21 @@ impl Drop for Live {
         }
         lines.iter().for_each(|(stream, line)| stream.put(std::slice::from_ref(line)));
     }
+}
+
+/// Waits for up to a frame. crossterm's own wait spins for ever once the terminal has gone.
+fn await_key() -> io::Result<bool> {
+    let start = Instant::now();
+    while start.elapsed() < FRAME {
+        if !io::stdout().is_terminal() {
+            return Err(io::Error::other("the terminal has gone"));
+        }
+        if event::poll(Duration::ZERO)? {
+            return Ok(true);
+        }
+        thread::sleep(KEY_PERIOD);
+    }
+    Ok(false)
 }
 
 /// It ends at the first signal too, since a second one would end the process with the terminal still raw.
@@ -109,7 +131,7 @@ fn show_until_over(mut terminal: DefaultTerminal, shared: &Shared) -> io::Result
             chosen = chosen.min(board.rows().saturating_sub(1));
             draw::screen(frame, &board, chosen, has_colour);
         })?;
-        if !event::poll(FRAME)? {
+        if !await_key()? {
             continue;
         }
         let Event::Key(KeyEvent { code, modifiers, .. }) = event::read()? else { continue };

@@ -89,6 +89,9 @@ catalog! {
             "UDP does not get through to {listener} and back, though TCP does")
             hint("open UDP port {port} in the firewalls, both ways, and check that the link is up");
         NoUdpFromCaller {} = UdpBlocked => ("no UDP came from the caller");
+        DscpBlocked { dscp: u8, direction: String } = DscpBlocked => (
+            "the {direction} path drops packets with DSCP {dscp}, and carries the same packets with DSCP 0")
+            hint("ask the path's operator about that class, or use another --dscp");
         NoTcpFromCaller {} = TcpBlocked => ("the caller's TCP streams never came");
         ProbesUnanswered { interface: String } = NoAnswer => ("probes from {interface} get no answer")
             hint("check the cable, and that the path carries packets both ways");

@@ -44,6 +44,8 @@ named! {
         ServerRefused = "server-refused",
         /// TCP gets through and UDP doesn't.
         UdpBlocked = "udp-blocked",
+        /// The path drops packets with the DSCP asked for, and carries them without it.
+        DscpBlocked = "dscp-blocked",
         /// The test's TCP streams never connected.
         TcpBlocked = "tcp-blocked",
         /// Probes get no answer.

@@ -117,6 +117,9 @@ catalog! {
         /// Loss was over `--max-loss`.
         ExcessLoss { loss_ratio: f64, max_loss_ratio: f64 } = "excess-loss" => (
             "{} was lost or corrupt, more than {}", percent(loss_ratio), percent(max_loss_ratio));
+        /// A source was silent for more of the time than `--max-loss` allows.
+        SourceDied { silent_ns: i64, silent_share: f64 } = "excess-silence" => (
+            "nothing came in the last {}, which is {} of the time", ns(silent_ns), percent(silent_share));
         /// Delay was over `--max-delay`.
         ExcessDelay { delay_ns: i64, max_delay_ns: i64 } = "excess-delay" => (
             "the greatest delay was {}, more than {}", ns(delay_ns), ns(max_delay_ns));

@@ -7,7 +7,7 @@ use crate::measure::ledger::{Lost, OwnDrops, SharedDrops, attribute};
 use crate::measure::tally::Tally;
 use crate::packet::frame::Encapsulation;
 use crate::results::judge::receiver_drops;
-use crate::results::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, TrialResult};
+use crate::results::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, SourceFacts, TrialResult};
 use crate::results::verdict::{Ending, Judgement, Verdict};
 use crate::time::{SECOND, Stamp};
 
@@ -78,7 +78,7 @@ impl ListenOutcome {
         let size = PacketSize { payload_bytes, wire_bits: Some(self.encapsulation.mean_wire_bits(mean_payload_bytes)) };
         let mut flow = FlowResult::measured(&address.to_string(), tally, size, None, ClockBasis::UNKNOWN);
         flow.frame_bytes = payload_bytes.map(|bytes| self.encapsulation.frame_bytes(bytes).max(SHORTEST_FRAME as u32));
-        flow.source = Some(source.facts.clone());
+        flow.source = Some(SourceFacts { silent_ns: final_silence_ns(tally, self.closed), ..source.facts.clone() });
         flow.receiver.payload_bps = flow.receiver.packets_per_second.map(|pps| pps * 8.0 * mean_payload_bytes);
         flow.receiver.setup = Some(self.setup.clone());
         flow.receiver.queues = self.drops.queues.clone().filter(|_| self.sources.len() == 1);
@@ -148,6 +148,13 @@ fn unknown_loss(totals: &SourceTotals) -> Option<Reason> {
     }
 }
 
+/// `None` unless the source fell silent before the end.
+fn final_silence_ns(tally: &Tally, closed: Stamp) -> Option<i64> {
+    let longest_gap_ns = tally.histograms.spacing_ns.as_ref().map_or(0, |spacing| spacing.max);
+    let silent_ns = closed - tally.counts.last_arrival?;
+    (silent_ns > longest_gap_ns.saturating_mul(2).max(SECOND / 10)).then_some(silent_ns)
+}
+
 fn source_warnings(source: &SourceTotals, tally: &Tally, closed: Stamp) -> Vec<Warning> {
     let mut warnings = tally.counts.warnings();
     let mut warn_if_any = |count: u64, warning: fn(u64) -> Warning| {
@@ -166,10 +173,6 @@ fn source_warnings(source: &SourceTotals, tally: &Tally, closed: Stamp) -> Vec<W
     if source.payload_bytes.is_none() {
         warnings.push(Warning::MeanSizeUsed {});
     }
-    let longest_gap_ns = tally.histograms.spacing_ns.as_ref().map_or(0, |spacing| spacing.max);
-    let silent_ns = tally.counts.last_arrival.map_or(0, |last| closed - last);
-    if silent_ns > longest_gap_ns.saturating_mul(2).max(SECOND / 10) {
-        warnings.push(Warning::SourceSilent { silent_ns });
-    }
+    warnings.extend(final_silence_ns(tally, closed).map(|silent_ns| Warning::SourceSilent { silent_ns }));
     warnings
 }

@@ -229,6 +229,7 @@ impl Source {
         SourceTotals {
             address: self.address,
             facts: SourceFacts {
+                silent_ns: None,
                 // Threads restart together.
                 restarts: self.streams.iter().map(|stream| stream.numbering.restarts).max().unwrap_or(0),
                 uncounted: sum(|numbering| numbering.uncounted) + self.beyond_frame_rate,

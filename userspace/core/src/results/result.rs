@@ -428,4 +428,7 @@ pub struct SourceFacts {
     pub invalid_frames: Option<u64>,
     /// Each thread's frame rate, where frames are counted by their times.
     pub frames_per_second: Option<u32>,
+    /// The time from its last packet to the end, if that was far longer than any of its gaps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub silent_ns: Option<i64>,
 }

@@ -71,7 +71,10 @@ impl Thresholds {
         }
         let mut all = Vec::new();
         for flow in flows {
-            for shortfall in [self.excess_loss(flow), self.excess_delay(flow)].into_iter().flatten() {
+            for shortfall in [self.excess_loss(flow).or_else(|| self.excess_silence(flow)), self.excess_delay(flow)]
+                .into_iter()
+                .flatten()
+            {
                 let outcome = match shortfall {
                     Shortfall::DelayUnbounded {} | Shortfall::DelayWithinError { .. } => ThresholdOutcome::Inconclusive,
                     _ => ThresholdOutcome::Fail,
@@ -90,6 +93,15 @@ impl Thresholds {
         // 0.7% as a float is a hair under 7 in 1000.
         let is_over = loss_ratio > max_loss_ratio * (1.0 + 1e-12);
         is_over.then_some(Shortfall::ExcessLoss { loss_ratio, max_loss_ratio })
+    }
+
+    /// A source that fell silent lost all that it would have sent, which its numbers can't show.
+    fn excess_silence(&self, flow: &FlowResult) -> Option<Shortfall> {
+        let max_loss_ratio = self.max_loss?;
+        let silent_ns = flow.source.as_ref()?.silent_ns?;
+        let silent_share = silent_ns as f64 / (silent_ns as f64 + flow.receiver.span_ns.unwrap_or(0) as f64);
+        let delivered_share = (1.0 - silent_share) * (1.0 - flow.loss_ratio.unwrap_or(0.0));
+        (1.0 - delivered_share > max_loss_ratio).then_some(Shortfall::SourceDied { silent_ns, silent_share })
     }
 
     /// A pass must be certain, so the clocks' error counts against it.

@@ -105,11 +105,13 @@ pub fn prepare(
     round_trip_ns: i64,
     observer: &mut dyn Observer,
 ) -> Result<Vec<ReadyLeg>> {
+    let round_trip_ns = round_trip_ns.clamp(0, 10 * SECOND);
     // Each failed proof rules out one mode, and an end with none left says so.
     for _ in 0..16 {
         agents.warnings.clear();
         let (mut legs, same_kernel) = open_legs(agents, spec, clock, observer)?;
-        let Some((number, end)) = prove(agents, &mut legs, round_trip_ns.clamp(0, 10 * SECOND), observer)? else {
+        let Some(Unproven { leg: number, end, was_path_alive }) = prove(agents, &mut legs, round_trip_ns, observer)?
+        else {
             let cpus_of = |end: End| {
                 let cpus =
                     legs.iter().filter_map(|leg| if leg.from() == end { leg.sender.cpu } else { leg.receiver.cpu });
@@ -123,6 +125,17 @@ pub fn prepare(
         let sending = end == leg.from();
         let EndSetup { interface, mode, .. } = if sending { &leg.sender } else { &leg.receiver };
         let note = Note::ProbeNotCarried { interface: interface.clone(), mode: mode.to_string(), sending };
+        let dscp = leg.spec.settings.dscp;
+        if dscp != 0 && was_path_alive {
+            agents.done(|_| Request::Cancel, observer)?;
+            // The legs are the same but for their marks, so a refusal below still finds its mode.
+            let mut unmarked = spec.clone();
+            unmarked.flows.iter_mut().for_each(|flow| flow.settings.dscp = 0);
+            let (mut legs, _) = open_legs(agents, &unmarked, clock, observer)?;
+            if prove(agents, &mut legs, round_trip_ns, observer)?.is_none() {
+                return Err(Failure::of(Error::DscpBlocked { dscp, direction: leg.spec.direction.to_string() }));
+            }
+        }
         agents.send(end, Request::Refuse { leg: number, reason: note.to_string() })?;
         observer.note(agents.locate(end, note.into()));
         agents.done(|_| Request::Cancel, observer)?;
@@ -175,13 +188,22 @@ fn open_legs(
     Ok((ready, clocks[0].same_boot(&clocks[1])))
 }
 
-/// Sends path checks until every leg has carried one. Otherwise returns a leg that didn't, and the end to blame.
+/// A leg that carried no path check.
+struct Unproven {
+    leg: usize,
+    /// The end whose mode is to be ruled out.
+    end: End,
+    /// No check arrived by any means, while the two kernels' own probes did.
+    was_path_alive: bool,
+}
+
+/// Sends path checks until every leg has carried one, or one has shown that it won't.
 fn prove(
     agents: &mut Agents,
     legs: &mut [ReadyLeg],
     round_trip_ns: i64,
     observer: &mut dyn Observer,
-) -> Result<Option<(usize, End)>> {
+) -> Result<Option<Unproven>> {
     let mut unproven: BTreeSet<usize> = (0..legs.len()).collect();
     let (start, allowed_ns) = (agents.now(), PROOF_TIME_NS + 2 * round_trip_ns);
     let (mut pause_ns, mut alive_ns, mut noted) = (10 * MILLISECOND, 0, false);
@@ -190,7 +212,8 @@ fn prove(
             // Zero-copy is the likelier fault, where a sender has no socket to test the receiver with.
             let leg = &legs[first];
             let suspect_sender = leg.sender.mode == Mode::ZeroCopy && leg.receiver.mode != Mode::ZeroCopy;
-            return Ok(Some((first, if suspect_sender { leg.from() } else { leg.to() })));
+            let end = if suspect_sender { leg.from() } else { leg.to() };
+            return Ok(Some(Unproven { leg: first, end, was_path_alive: alive_ns > 2 * allowed_ns }));
         }
         agents
             .send_both(Request::Check { legs: unproven.iter().copied().collect(), by_socket: alive_ns > allowed_ns })?;
@@ -201,7 +224,7 @@ fn prove(
                 Some((End::Near, Event::CheckSent { path_alive })) => alive = path_alive,
                 Some((_, Event::Checked { leg, by_socket, capture, timestamp, cpu })) if unproven.remove(&leg) => {
                     if by_socket {
-                        return Ok(Some((leg, legs[leg].from())));
+                        return Ok(Some(Unproven { leg, end: legs[leg].from(), was_path_alive: false }));
                     }
                     let setup = &mut legs[leg].receiver;
                     setup.capture = Some(capture);

@@ -33,6 +33,8 @@ struct Faults {
     dark_until_ns: i64,
     /// The far end receives nothing in this mode.
     deaf_mode: Option<Mode>,
+    /// The path drops every packet whose DSCP is not 0.
+    drops_marked: bool,
     /// The far end answers no request.
     is_mute: bool,
     /// Events of the far end, so long after the load has started. `Aborted` is its last.
@@ -72,7 +74,10 @@ impl Scripted {
         let path_alive = self.now >= Mono(self.faults.dark_until_ns);
         self.say(end, 0, Event::CheckSent { path_alive });
         let is_deaf = end.other() == End::Far && self.faults.deaf_mode == Some(self.far_modes[0]);
-        for leg in self.legs_from(end).into_iter().filter(|leg| legs.contains(leg) && path_alive && !is_deaf) {
+        let is_dropped = self.faults.drops_marked && self.legs[0].spec.settings.dscp != 0;
+        for leg in
+            self.legs_from(end).into_iter().filter(|leg| legs.contains(leg) && path_alive && !is_deaf && !is_dropped)
+        {
             let checked = Event::Checked { leg, by_socket, capture: Capture::Full, timestamp: Timestamp::Xdp, cpu: 0 };
             self.say(end.other(), 0, checked);
         }
@@ -232,6 +237,17 @@ fn a_mode_that_carries_no_probe_is_refused_at_its_own_end() {
     let Run { result, notes, .. } = run(vec![paced("a")], faults);
     assert_eq!(result.unwrap().flows[0].receiver.setup.as_ref().unwrap().mode, Mode::Native);
     assert_eq!((codes(&notes), notes[0].host.as_deref()), (vec!["mode-passed-over"], Some("far.example.org")));
+}
+
+#[test]
+fn a_class_is_blamed_only_if_the_same_packets_pass_without_it() {
+    let mut marked = paced("a");
+    marked.settings.dscp = 46;
+    let Run { result, notes, .. } = run(vec![marked.clone()], Faults { drops_marked: true, ..Faults::default() });
+    assert!(result.is_err_and(|failure| failure.is(ErrorCode::DscpBlocked)) && notes.is_empty());
+
+    let result = run(vec![marked], Faults { deaf_mode: Some(Mode::ZeroCopy), ..Faults::default() }).result;
+    assert_eq!(result.unwrap().flows[0].receiver.setup.as_ref().unwrap().mode, Mode::Native);
 }
 
 #[test]
