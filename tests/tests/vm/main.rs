@@ -1,5 +1,5 @@
 //! Real drivers on emulated NICs. `cargo xtask vm-test` runs these in a guest that has two igb ports cabled together,
-//! and two virtio-net ones.
+//! and two pairs of virtio-net ones.
 
 #![allow(clippy::unwrap_used)]
 
@@ -10,6 +10,8 @@ use wirepace_tests::{A, B, Finished, Host, Process, Scratch, expect, number, wai
 
 const IGB: [&str; 2] = ["eth0", "eth1"];
 const VIRTIO: [&str; 2] = ["eth2", "eth3"];
+/// With 16 queues and hardware GRO.
+const LARGE_VIRTIO: [&str; 2] = ["eth4", "eth5"];
 /// What software emulation carries with ease.
 const GENTLE: &str = "--rate 500pps --count 300 --catch-up 0s";
 
@@ -136,7 +138,7 @@ fn carries_jumbo_frames(ports: [&'static str; 2], natively: bool) {
         if natively {
             assert_clean(&native.flow(), "batched", "native")
         } else {
-            native.assert_refused(3, &["refused native XDP", "MTU 9000"])
+            native.assert_refused(3, &["native XDP", "MTU 9000"])
         }
         assert_clean(&cable.run("--rx-engine kernel --verify").flow(), jumbo_sender(), "batched");
     });
@@ -408,5 +410,85 @@ fn igb_spread_flow() {
         let flow = cable.run("--spread 30 --verify").flow();
         expect(&flow, json!({"receiver.packets": 300, "corrupt": 0, "reordered": 0, "subflows.29.received": 10}));
         expect(&flow, json!({"sender.cpus": [0, 1], "receiver.cpus": [0, 1], "receiver.queues.1.queue": 1}));
+    });
+}
+
+#[test]
+fn cards_igb_with_8_queues_and_4096_descriptors() {
+    with_cable(IGB, 1500, |cable| {
+        cable.b.sh("ethtool -L eth1 combined 8; ethtool -G eth1 rx 4096; ethtool -N eth1 rx-flow-hash udp4 sdfn");
+        await_carrier(cable.b, IGB[1]);
+        let settings = || cable.b.sh("ethtool -k eth1; ethtool -g eth1; ethtool -l eth1");
+        let (before, mut server) = (settings(), cable.serve());
+        let plans = cable.b.run("inspect eth1").document(0)["summary"]["plans"].take();
+        let flows = [cable.run("--verify").flow(), cable.run("--verify").flow()];
+        let status = cable.b.sh(&format!("cat /proc/{}/status", server.id()));
+        assert!(server.is_running());
+        drop(server);
+        wait_until("the program has gone", || !cable.b.has_xdp(IGB[1]));
+        let after = settings();
+        cable.b.sh("ethtool -L eth1 combined 2; ethtool -G eth1 rx 256");
+
+        let (sender, receiver) = if has_zero_copy() { ("zero-copy", "zero-copy") } else { ("copy", "native") };
+        flows.iter().for_each(|flow| assert_clean(flow, sender, receiver));
+        expect(&plans[0], json!({"sender.mode": sender, "receiver.mode": receiver, "receiver.link_may_drop": true}));
+        expect(&plans[1], json!({"receiver.mode": "generic", "receiver.link_may_drop": false}));
+        assert!(number(&flows[0], "receiver.buffer_packets") > 4096.0, "{}", flows[0]);
+        let resident = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+        assert!(resident.unwrap().parse::<u32>().unwrap() < 256 << 10, "{status}");
+        assert_eq!(after, before);
+    });
+}
+
+#[test]
+fn cards_a_frozen_receiver_is_neither_the_nics_loss_nor_the_paths() {
+    for ports in [IGB, LARGE_VIRTIO] {
+        with_cable(ports, 1500, |cable| {
+            let (server, scratch) =
+                (cable.b.serve(&format!("--interface {} --ring 512", ports[1])), Scratch::default());
+            let options = format!("--rate 1000pps --count 3000 --interval 200ms --output {}", scratch.path("run"));
+            let client = cable.start(&options);
+            scratch.await_intervals("run", 1);
+            server.signal("STOP");
+            cable.b.sh("sleep 1.8");
+            server.signal("CONT");
+            let flow = client.finish().flow();
+            let mode = if has_zero_copy() { "zero-copy" } else { "native" };
+            expect(&flow, json!({"receiver.mode": mode, "lost.nic": 0, "lost.path": 0}));
+            // In zero-copy mode, QEMU may hold the packets until there are buffers again.
+            assert!(number(&flow, "lost.total") > 0.0 || number(&flow, "delay_ns.max") > 0.5e9, "{flow}");
+        });
+    }
+}
+
+#[test]
+fn cards_virtio_with_many_queues() {
+    with_cable(LARGE_VIRTIO, 1500, |cable| {
+        cable.a.sh("ethtool -L eth4 combined 12");
+        cable.b.sh("ethtool -L eth5 combined 12");
+        let _server = cable.serve();
+        let flow = cable.run("--spread 10 --verify").flow();
+        expect(&flow, json!({"receiver.packets": 300, "lost.total": 0, "corrupt": 0, "receiver.engine": "xdp"}));
+        assert!(flow["receiver"]["queues"].as_array().unwrap().len() > 2, "{flow}");
+    });
+}
+
+#[test]
+fn cards_generic_mode_leaves_hardware_gro_as_it_was() {
+    with_cable(LARGE_VIRTIO, 1500, |cable| {
+        let features = || cable.b.sh("ethtool -k eth5");
+        let before = features();
+        assert!(before.contains("rx-gro-hw: on"), "{before}");
+        let unnamed = cable.b.serve("");
+        cable.run("--xdp-mode generic").assert_refused(3, &["rx-gro-hw", "--interface eth5"]);
+        assert_eq!(features(), before);
+        drop(unnamed);
+
+        let named = cable.serve();
+        assert_clean(&cable.run("--xdp-mode generic").flow(), "copy", "generic");
+        assert!(features().contains("rx-gro-hw: off"));
+        named.signal("TERM");
+        named.finish();
+        assert_eq!(features(), before);
     });
 }

@@ -36,7 +36,9 @@ pub use worker::Wake;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::clock::WallClock;
-    pub use crate::nic::{DropCounters, Missed, choose_cpus, link_named, moderation_warning};
+    pub use crate::nic::{
+        Attribution, DropCounters, Missed, NicDrops, PortCounters, choose_cpus, link_named, moderation_warning,
+    };
     pub use crate::privileges::require_capabilities;
     pub use crate::socket::{Payload, send_from_this_thread};
     pub use crate::support::{duration, lock, random, spawn};

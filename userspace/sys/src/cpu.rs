@@ -60,3 +60,14 @@ pub fn interrupt_cpus(interrupt: u32) -> Option<String> {
     let read = |name| fs::read_to_string(format!("/proc/irq/{interrupt}/{name}")).ok();
     read("effective_affinity_list").or_else(|| read("smp_affinity_list"))
 }
+
+/// The name that its driver gave an interrupt.
+pub fn interrupt_name(interrupt: u32) -> Option<String> {
+    fs::read_to_string(format!("/sys/kernel/irq/{interrupt}/actions")).ok()
+}
+
+/// The CPUs that the host could have, and those that are online, in the kernel's list format.
+pub fn possible_and_online() -> Option<(String, String)> {
+    let read = |name| fs::read_to_string(format!("/sys/devices/system/cpu/{name}")).ok();
+    read("possible").zip(read("online"))
+}

@@ -82,6 +82,12 @@ pub fn queues(interface: &str) -> Option<(u32, u32)> {
     (receive > 0 && send > 0).then_some((receive, send))
 }
 
+/// The receive queues in use, which a driver without channels, such as sfc, still tells.
+pub fn receive_queues(interface: &str) -> Option<u32> {
+    let rings: uapi::ReceiveFlows = ask(interface)?;
+    u32::try_from(rings.data).ok().filter(|queues| *queues > 0)
+}
+
 /// The receive and the send ring: each one's size, and the most that it could be.
 pub fn rings(interface: &str) -> Option<[(u32, u32); 2]> {
     let rings: uapi::Rings = ask(interface)?;

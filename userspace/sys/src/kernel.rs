@@ -2,6 +2,12 @@
 
 use std::fs;
 
+/// What `uname -r` and `uname -v` print.
+pub fn release_and_build() -> Option<(String, String)> {
+    let read = |name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok();
+    read("osrelease").zip(read("version"))
+}
+
 /// Whether it has found a page freed in a bad state since it booted.
 pub fn has_seen_bad_page() -> bool {
     const TAINT_BAD_PAGE: u32 = 5;

@@ -19,6 +19,11 @@ use debian::{Debian, SERIES};
 
 /// After this long a guest is taken to have hung.
 const GUEST_TIME: &str = "15m";
+/// Only a tap gives virtio-net several queues and hardware GRO. These two are bridged in QEMU's own network namespace.
+const JOIN_TAPS: &str = "PATH=$PATH:/usr/sbin:/sbin
+ip link add name cable up type bridge
+for tap in tap4 tap5; do ip tuntap add $tap mode tap multi_queue; ip link set dev $tap master cable up; done
+exec \"$@\"";
 const RESULT_PREFIX: &str = "test result: ";
 
 #[derive(Default)]
@@ -31,8 +36,10 @@ struct Outcome {
 }
 
 fn qemu(kernel: &Path, initramfs: &Path, kernel_options: &str) -> Command {
-    let mut qemu = Command::new("timeout");
+    let mut qemu = Command::new("unshare");
+    qemu.args(["--map-root-user", "--net", "sh", "-ec", JOIN_TAPS, "sh"]);
     qemu.args([
+        "timeout",
         GUEST_TIME,
         "qemu-system-x86_64",
         "-M",
@@ -56,10 +63,14 @@ fn qemu(kernel: &Path, initramfs: &Path, kernel_options: &str) -> Command {
     ]);
     // Without these options virtio-net has no zero-copy.
     const VIRTIO: &str = "virtio-net-pci,disable-legacy=on,iommu_platform=on";
-    for (slot, device) in ["igb", "igb", VIRTIO, VIRTIO].into_iter().enumerate() {
+    for (slot, device) in ["igb", "igb", VIRTIO, VIRTIO, VIRTIO, VIRTIO].into_iter().enumerate() {
+        let (backend, queues) = match slot {
+            0..4 => (format!("hubport,id=n{slot},hubid={}", slot / 2), ""),
+            _ => (format!("tap,id=n{slot},ifname=tap{slot},script=no,downscript=no,queues=16"), ",mq=on,vectors=34"),
+        };
         qemu.args(["-device", &format!("pcie-root-port,id=r{slot},chassis={}", slot + 1)])
-            .args(["-netdev", &format!("hubport,id=n{slot},hubid={}", slot / 2)])
-            .args(["-device", &format!("{device},netdev=n{slot},bus=r{slot},romfile=")]);
+            .args(["-netdev", &backend])
+            .args(["-device", &format!("{device}{queues},netdev=n{slot},bus=r{slot},romfile=")]);
     }
     qemu
 }

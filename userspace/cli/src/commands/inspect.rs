@@ -44,7 +44,13 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
             .map_err(|why| why.at(path.display()))?;
         Ok(Inspection::of_dump(devices, arguments.line_rate))
     };
-    let of_host = || facts::nics(arguments.interface.as_deref()).map(|nics| Inspection::of_host(facts::system(), nics));
+    let of_host = || {
+        let mut found = Inspection::of_host(facts::system(), facts::nics(arguments.interface.as_deref())?);
+        if let Some(name) = &arguments.interface {
+            found.plans = facts::plans(name)?.into();
+        }
+        Ok(found)
+    };
     let found = arguments.pci_dump.as_deref().map_or_else(of_host, of_dump)?;
     console.print(&inspection::lines(&found));
     console.sum_up(&found)

@@ -160,6 +160,41 @@ catalog! {
         NoAfXdp {} = XdpUnsupported => ("this kernel has no AF_XDP") hint("use --engine kernel");
         NoZeroCopy { driver: String, interface: String, mtu: u32, error: String } = XdpUnsupported => (
             "{driver} has no zero-copy on {interface} at MTU {mtu}: {error}") hint("use --xdp-mode auto, or try MTU 1500");
+        ZeroCopyNotOffered { driver: String, interface: String, mtu: u32 } = XdpUnsupported => (
+            "{driver} has no zero-copy on {interface} at MTU {mtu}") hint("use --xdp-mode auto, or try MTU 1500");
+        NativeNotOffered { driver: String, interface: String } = XdpUnsupported => (
+            "{driver} offers no native XDP on {interface}")
+            hint("use --xdp-mode generic{}",
+                if driver == "ena" { "; or use at most half of its channels, with `ethtool -L`" } else { "" });
+        MtuStopsNative { driver: String, interface: String, mtu: u32, most_mtu: u32 } = XdpUnsupported => (
+            "{driver} has no native XDP on {interface} at MTU {mtu}")
+            hint("use --xdp-mode generic, or an MTU of at most {most_mtu}");
+        TooManyCpusForNative { driver: String, most_cpus: u32 } = XdpUnsupported => (
+            "{driver} has no native XDP on a host with more than {most_cpus} possible CPUs")
+            hint("use --xdp-mode generic, or boot with nr_cpus={most_cpus}");
+        OffloadStopsNative { driver: String, interface: String, offload: String } = PortHasSettings => (
+            "{driver} has no native XDP while {offload} is on") hint("sudo ethtool -K {interface} {offload} off");
+        OffloadWouldChange { interface: String, offload: String } = LinkWouldReset => (
+            "generic XDP would switch {offload} off and may reset the link of {interface}, which was not named")
+            hint("allow it with --interface {interface} on that host");
+        FillRingTooSmall { interface: String, least_buffers: u32 } = HostLimit => (
+            "--ring is too small to keep the NIC's ring of {interface} full in zero-copy mode")
+            hint("give --ring at least {least_buffers}");
+        ZeroCopyLocksTooMuch { interface: String, needed_kib: u64 } = HostLimit => (
+            "zero-copy on so many queues of {interface} would lock {needed_kib} KiB")
+            hint("allow it with --xdp-mode zero-copy, or use fewer queues or smaller NIC rings");
+        ChainedPassFault { driver: String, mtu: u32 } = DriverFault => (
+            "at MTU {mtu}, zero-copy on {driver} can crash a kernel that is not known to be mended")
+            hint("use Linux 7.3.7 or later, or an MTU of at most 3814");
+        TailroomFault { driver: String, mtu: u32 } = DriverFault => (
+            "at MTU {mtu}, zero-copy on {driver} may overwrite part of each frame, which --verify would call corrupt")
+            hint("use --xdp-mode native, or Linux 7.3.7 or later");
+        WakeUpFault { driver: String, interface: String } = DriverFault => (
+            "with this many CPUs, a zero-copy queue of {driver} that runs out of buffers can stand still for 2 s")
+            hint("use one queue: ethtool -L {interface} combined 1");
+        JumboFramesUnsafe { interface: String } = DriverFault => (
+            "other flows use zero-copy on {interface}, where the path check's jumbo frames could crash this kernel")
+            hint("wait for them to finish, or run them with --xdp-mode auto");
         VethHasNoZeroCopy {} = XdpUnsupported => ("veth has no zero-copy") hint("use --xdp-mode auto");
         SocketRefused { queue: u32, interface: String, error: String } = XdpUnsupported => (
             "cannot open an AF_XDP socket on queue {queue} of {interface}: {error}");

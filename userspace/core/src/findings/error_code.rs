@@ -84,6 +84,8 @@ named! {
         XdpInUse = "xdp-in-use",
         /// Attaching would reset a link that was not named.
         LinkWouldReset = "link-would-reset",
+        /// The mode would meet a known fault of the driver.
+        DriverFault = "driver-fault",
         /// The NIC doesn't stamp the packets.
         NoHardwareTimestamps = "no-hardware-timestamps",
         /// The clocks can't be trusted as asked.

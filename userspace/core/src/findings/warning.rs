@@ -17,6 +17,17 @@ catalog! {
         /// Packets waited in the sender's driver.
         DriverHeldPackets { held_ns: i64 } = "driver-held-packets" => (
             "The sender's driver left packets waiting for {}, which is part of their delay.", ns(held_ns));
+        /// Frames stood in the sender's own transmit queue.
+        TransmitBacklog { backlog_ns: i64 } = "transmit-backlog" => (
+            "A backlog of up to {} stood in the sender's own transmit queue; that part of the delay is not the path's.",
+            ns(backlog_ns));
+        /// The user chose a mode in which the driver has a known fault.
+        ChainedPassFault { driver: String, interface: String } = "driver-fault" => (
+            "This kernel's {driver} is not known to be mended: while zero-copy is in use, other jumbo frames that \
+             arrive on {interface} can be damaged, or crash the host.");
+        WakeUpFault { driver: String, interface: String } = "driver-fault" => (
+            "With this many CPUs, {driver} wakes the wrong queue: if the receiver falls behind, a queue of \
+             {interface} can stand still for 2 s.");
         /// The flows ask for more than a port's speed.
         RateOverLinkSpeed { interface: String, asked_bps: f64, speed_bps: f64 } = "port-overloaded" => (
             "{} was asked of {interface}, which runs at {}; the excess queues in the sender and adds to delay.",

@@ -107,8 +107,10 @@ pub fn of_nic(nic: &Nic) -> Vec<Finding> {
         let cost = "A slow receiver or switch port then slows the sender without loss, which hides where the limit is.";
         add(Note, "pause", "Pause frames are enabled.".into(), cost, format!("sudo ethtool -A {name} rx off tx off"));
     }
+    // The X550 and bnxt stamp every packet, but give XDP none of the stamps.
+    let has_stamps = nic.stamps_every_packet && nic.xdp.is_none_or(|xdp| xdp.timestamps);
     if let Some(coalescing) =
-        nic.coalescing.filter(|coalescing| (coalescing.adaptive || coalescing.rx_us > 0) && !nic.stamps_every_packet)
+        nic.coalescing.filter(|coalescing| (coalescing.adaptive || coalescing.rx_us > 0) && !has_stamps)
     {
         let (evidence, switch) = match coalescing.adaptive {
             true => ("Interrupt moderation is adaptive.".into(), "adaptive-rx off "),
@@ -118,7 +120,7 @@ pub fn of_nic(nic: &Nic) -> Vec<Finding> {
             Note,
             "moderation",
             evidence,
-            "It shows as jitter, since the NIC can't stamp every packet.",
+            "It shows as jitter, since AF_XDP gets no timestamps from the NIC.",
             format!("sudo ethtool -C {name} {switch}rx-usecs 0"),
         );
     }

@@ -9,6 +9,7 @@ use super::findings::{self, worst_first};
 use super::pci::Device;
 use super::pci_findings;
 use super::pcie_model::{Ceiling, Slot};
+use super::port_plan::PortPlan;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct SlotCeilings {
@@ -23,6 +24,8 @@ pub struct Inspection {
     pub devices: Vec<Device>,
     pub ceilings: Vec<SlotCeilings>,
     pub interfaces: Vec<Nic>,
+    /// How `auto` would use each interface, if it is named and if it is not.
+    pub plans: Vec<PortPlan>,
     pub host: Option<System>,
 }
 
@@ -45,6 +48,7 @@ impl Inspection {
                 .collect(),
             ceilings: interfaces.iter().filter_map(|nic| ceilings(&nic.pci, nic.line_bps())).collect(),
             interfaces: interfaces.clone(),
+            plans: Vec::new(),
             host: Some(system),
         }
     }
@@ -61,6 +65,7 @@ impl Inspection {
             ceilings: nics.iter().filter_map(|chain| ceilings(chain, line_bps)).collect(),
             devices,
             interfaces: Vec::new(),
+            plans: Vec::new(),
             host: None,
         }
     }

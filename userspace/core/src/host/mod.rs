@@ -1,20 +1,27 @@
 //! What a host is like, what its counters did, and what follows from that.
 
 pub mod counters;
+#[doc(hidden)]
+pub mod driver;
 mod facts;
 mod finding;
 pub mod findings;
 pub mod inspection;
+mod kernel_version;
 pub mod pci;
 pub mod pci_dump;
 pub mod pci_findings;
 mod pci_text;
 mod pci_title;
 pub mod pcie_model;
+#[doc(hidden)]
+pub mod placement;
+pub mod port_plan;
 mod tlp;
 
 pub use counters::Named;
 pub use facts::{Coalescing, Facts, HostRecord, Hosts, Interrupt, Nic, Pause, SleepState, System, UpTo, XdpAbilities};
+pub use kernel_version::KernelVersion;
 
 #[doc(hidden)]
 pub use crate::compat::in_host::*;

@@ -90,6 +90,12 @@ impl Datapath {
         lock(&self.interface(nic).port).stand_aside(nic, notify);
     }
 
+    /// Call it before full-size packets are sent to this host's stack. Fails if other flows make that unsafe.
+    pub fn make_jumbo_frames_safe(&self, nic: &Nic) -> Result<()> {
+        let interface = lock(&self.interfaces).get(&nic.port.index).map(|(interface, _)| interface.clone());
+        interface.map_or(Ok(()), |interface| lock(&interface.port).make_jumbo_frames_safe(nic))
+    }
+
     /// Has the worker on `cpu` poll a task beside its flows. Only Wirepace's own crates use it.
     #[doc(hidden)]
     pub fn add_task(&self, cpu: usize, task: impl Task + 'static) -> Result<()> {

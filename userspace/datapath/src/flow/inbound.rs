@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use wirepace_core::findings::{Note, Notice, Warning};
+use wirepace_core::host::port_plan::Demand;
 use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe};
 use wirepace_core::results::outcome::Sent;
 use wirepace_core::results::record::TraceRow;
@@ -129,6 +130,7 @@ impl PortSet {
         };
         let (Opening { opened, capture, capacity }, mut setup) =
             self.in_first_mode(Some(nic), Role::Receiving, modes, open)?;
+        self.renew_nic_clock(nic, notify)?;
         setup.capture = Some(capture);
         setup.timestamp = Some(if setup.engine == Engine::Xdp { Timestamp::Xdp } else { Timestamp::Kernel });
         setup.buffer_packets = Some(capacity as u64);
@@ -168,7 +170,9 @@ impl PortSet {
     ) -> Result<Opening> {
         let nic = &route.ingress;
         let cpus = self.cpus(nic, spec.pattern.is_echo())?;
-        let (interface, need) = (self.interface(nic), self.need(nic, mode, &cpus, flows));
+        let (insists, verifies) = (spec.settings.receiver.xdp_mode.is_some(), spec.settings.verify);
+        let demand = Demand { insists, verifies, flows, ..Demand::default() };
+        let (interface, need) = (self.interface(nic), self.need(nic, mode, &cpus, demand));
         let mut port = lock(&interface.port);
         self.enable(&mut port, &need, need.binds_for_heads(), notify)?;
 
@@ -348,6 +352,9 @@ impl Inbound {
         if let Some(rule) = &self.rule {
             missed.count_xdp(&rule.packets()?, self.totals.unwrap_or_default().delivered);
             missed.at_socket += self.count_left_in_socket(route);
+        }
+        if let Some(queue) = &self.queue {
+            missed.empty_refills = queue.empty_refills()?;
         }
         Ok(missed)
     }

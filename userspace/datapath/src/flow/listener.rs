@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 use wirepace_core::findings::{Error, Note, Notice};
+use wirepace_core::host::port_plan::Demand;
 use wirepace_core::listen::ListenSpec;
 use wirepace_core::results::result::EndSetup;
 use wirepace_core::trial::{Capture, Engine, Limit, Mode, Timestamp};
@@ -209,14 +210,16 @@ impl PortSet {
         })?;
         let cpus: Vec<_> = workers.iter().map(|worker| worker.cpu).collect();
         let queues = nic.queues().0;
-        let need = self.need(nic, mode, &cpus, queues as usize);
+        let demand = Demand { insists: spec.receiver.xdp_mode.is_some(), flows: queues as usize, ..Demand::default() };
+        let mut need = self.need(nic, mode, &cpus, demand);
+        need.demand.senders = 0;
         let takes_heads = fits_head(spec) && !need.binds_for_heads();
         if workers.len() > 1 && !takes_heads {
             return Err(one_worker_only("for whole frames, so that a source is measured whole on any queue"));
         }
         // The socket comes first, so that a port in use is found before any link is reset.
         let sockets = open_sockets(spec, Some(nic), Engine::Xdp, 1)?.into_iter().map(|(socket, _)| socket).collect();
-        check_usable(&need)?;
+        check_usable(&need, notify)?;
         let attached = Attached::new(&need, mode != Mode::Generic, notify)?;
 
         let mut inputs: Vec<_> = workers.iter().map(|_| XdpInput::default()).collect();

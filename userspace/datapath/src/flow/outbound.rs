@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use wirepace_core::findings::{Error, Notice};
+use wirepace_core::findings::{Error, Notice, Warning};
+use wirepace_core::host::port_plan::Demand;
 use wirepace_core::packet::frame::{FrameTemplate, SENT_TTL};
 use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe, pattern};
 use wirepace_core::packet::vdif::{self, Framer};
@@ -16,7 +17,7 @@ use wirepace_sys::udp;
 use super::port_set::{Notify, PortSet, Role};
 use super::route::Route;
 use crate::clock::now;
-use crate::send::{Handle, Order, Report, Sender, Trigger, sending_failure};
+use crate::send::{Backlog, BacklogGauge, Handle, Order, Report, Sender, Trigger, sending_failure};
 use crate::socket::{Probes, SendTask, SocketOutput};
 use crate::support::lock;
 use crate::worker::{Lease, Worker};
@@ -28,11 +29,13 @@ pub struct SendOptions {
     pub trigger: Trigger,
     /// How many flows are being set up together on the interface, which share its memory.
     pub flows: usize,
+    /// The wire rate of all paced flows that leave by the port, if this is not the only one.
+    pub port_bps: Option<f64>,
 }
 
 impl Default for SendOptions {
     fn default() -> Self {
-        Self { clock: ClockMap::default(), trigger: Trigger::Schedule, flows: 1 }
+        Self { clock: ClockMap::default(), trigger: Trigger::Schedule, flows: 1, port_bps: None }
     }
 }
 
@@ -47,6 +50,7 @@ pub struct Outbound {
     handle: Handle,
     worker: Lease,
     queue: Option<QueueUse>,
+    backlog: Option<BacklogGauge>,
     setup: EndSetup,
     spec: FlowSpec,
     token: u32,
@@ -89,7 +93,11 @@ impl PortSet {
         let open = |ports: &mut Self, mode| ports.open_output(route, spec, token, mode, options.flows, notify);
         let (output, mut setup) = self.in_first_mode(Some(&route.egress), Role::Sending, modes, open)?;
 
-        let (sender, handle) = Sender::new(spec.clone(), options.clock, options.trigger);
+        let (mut sender, handle) = Sender::new(spec.clone(), options.clock, options.trigger);
+        let wire_bits = route.encapsulation(&route.egress).wire_bits(spec.payload_bytes);
+        let speed_bps = route.egress.real_speed_bps().filter(|_| setup.engine == Engine::Xdp);
+        let backlog = speed_bps
+            .map(|speed_bps| sender.watch_backlog(Backlog::new(spec.pattern, wire_bits, speed_bps, options.port_bps)));
         let (worker, queue) = match output {
             Output::Queue(queue, frames) => {
                 lock(&self.interface(&route.egress).port).add_sender(&queue, sender, frames);
@@ -107,6 +115,7 @@ impl PortSet {
             handle,
             worker,
             queue,
+            backlog,
             setup,
             spec: spec.clone(),
             token,
@@ -130,7 +139,9 @@ impl PortSet {
                 SocketOutput::new(route.copy_socket()?, mode, Probes, token, spec).cannot("set up a socket")?;
             return Ok(Output::Socket(self.datapath.pool.lease(&cpus)?, output));
         }
-        let (interface, need) = (self.interface(&route.egress), self.need(&route.egress, mode, &cpus, flows));
+        let demand =
+            Demand { sends: true, insists: spec.settings.sender.xdp_mode.is_some(), flows, ..Demand::default() };
+        let (interface, need) = (self.interface(&route.egress), self.need(&route.egress, mode, &cpus, demand));
         let mut port = lock(&interface.port);
         self.enable(&mut port, &need, true, notify)?;
         let addressing = route.addressing(spec.settings.dscp)?;
@@ -188,6 +199,11 @@ impl Outbound {
     /// The totals as of the last `poll`.
     pub fn sent(&self) -> Sent {
         self.sent
+    }
+
+    /// A warning, if frames have stood in this host's transmit queue for long enough to show in their delay.
+    pub fn backlog_warning(&self) -> Option<Warning> {
+        self.backlog.as_ref()?.warning()
     }
 
     pub fn is_finished(&self) -> bool {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use wirepace_core::findings::{Error, Notice, Warning};
+use wirepace_core::host::placement::USUAL_WORKERS;
+use wirepace_core::host::port_plan::Demand;
 use wirepace_core::results::result::{EndSetup, PassedOver};
 use wirepace_core::time::ClockMap;
 use wirepace_core::trial::{Mode, TimestampChoice};
@@ -14,7 +16,7 @@ use wirepace_sys::nic_clock::Stamping;
 use super::host::{Datapath, Interface};
 use crate::nic::{Nic, NicTime};
 use crate::support::lock;
-use crate::xdp::{Need, Port};
+use crate::xdp::{Need, Port, check_usable};
 
 /// Hears of notes and warnings while a flow is set up.
 pub(super) type Notify<'a> = &'a dyn Fn(Notice);
@@ -102,22 +104,21 @@ impl PortSet {
         Ok(cpus)
     }
 
-    pub(super) fn need(&self, nic: &Nic, mode: Mode, cpus: &[usize], flows: usize) -> Need {
+    /// `demand` is the flow's part. What the user chose for the host is added to it.
+    pub(super) fn need(&self, nic: &Nic, mode: Mode, cpus: &[usize], demand: Demand) -> Need {
         let options = self.datapath.options();
-        let may_reset = self.datapath.is_named(nic);
-        Need {
-            nic: nic.clone(),
-            mode,
-            may_reset,
-            busy_poll: options.busy_poll,
-            ring: options.ring,
-            cpus: cpus.into(),
-            flows,
-        }
+        let senders = options.cpus.as_ref().map_or(USUAL_WORKERS, Vec::len);
+        let demand = Demand { is_named: self.datapath.is_named(nic), ring: options.ring, senders, ..demand };
+        Need { nic: nic.clone(), mode, facts: nic.facts(), demand, busy_poll: options.busy_poll, cpus: cpus.into() }
     }
 
     /// Brings the port into the mode. With `binds`, that includes a socket.
     pub(super) fn enable(&mut self, port: &mut Port, need: &Need, binds: bool, notify: Notify<'_>) -> Result<()> {
+        // Leaving generic mode would switch these on again, so the plan must count them as on.
+        let mut need = need.clone();
+        need.facts.coalescing_offloads.extend_from_slice(port.offloads_switched_off());
+        let need = &need;
+        check_usable(need, notify)?;
         let mut enabled = port.attach(need, notify);
         if binds {
             enabled = enabled.and_then(|()| port.bind_any(need).map(drop));
@@ -175,6 +176,15 @@ impl PortSet {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Opens the NIC's clock again if attaching or detaching has replaced it, as `ixgbe_setup_tc` does.
+    pub(super) fn renew_nic_clock(&mut self, nic: &Nic, notify: Notify<'_>) -> Result<()> {
+        if self.nic_times.get(&nic.port.index).is_none_or(NicTime::is_readable) {
+            return Ok(());
+        }
+        self.nic_times.remove(&nic.port.index);
+        self.use_nic_clock(nic, None, notify)
     }
 
     /// Switches the NIC's stamping on, and starts to follow its clock.

@@ -34,6 +34,10 @@ impl NicTime {
         Ok(time)
     }
 
+    pub fn is_readable(&self) -> bool {
+        self.clock.read().is_some()
+    }
+
     fn sample(&mut self) {
         let Some(reading) = self.clock.read() else { return };
         let nic = reading.nic.wrapping_sub(self.base_ns);

@@ -3,26 +3,77 @@
 
 use std::collections::BTreeMap;
 
-type Statistics = BTreeMap<String, u64>;
+use wirepace_core::time::MILLISECOND;
 
+type Statistics = BTreeMap<String, u64>;
 /// Counters to add up, each the first of its patterns that matches. `*` stands for a queue's or priority's number.
-fn drop_counters(driver: &str) -> &'static [&'static [&'static str]] {
+type Counters = &'static [&'static [&'static str]];
+
+/// Drops for want of a receive descriptor.
+fn no_buffer_counters(driver: &str) -> Counters {
     match driver {
+        // With pause frames on, a dry queue backs up into the FIFO (`ixgbe_set_rx_drop_en`, `igb_setup_srrctl`).
         "ixgbe" => &[&["rx_no_dma_resources"], &["rx_missed_errors"]],
         "igb" | "igc" => &[&["rx_queue_*_drops"], &["rx_missed_errors"]],
-        "i40e" => &[&["rx_missed_errors", "rx_dropped"], &["port.rx_discards", "port.rx_dropped"]],
-        "ice" => &[&["rx_dropped"], &["rx_dropped.nic"]],
-        "mlx5_core" => &[&["rx_out_of_buffer"], &["rx_discards_phy", "rx_prio*_buf_discard"]],
-        "bnxt_en" => &[
-            &["rx_total_discard_pkts", "rx_total_ring_discards", "[*]: rx_discards"],
-            &["rx_stat_discard", "rx_discard_packets_cos*"],
-        ],
+        "i40e" => &[&["rx_missed_errors", "rx_dropped"]],
+        "ice" => &[&["rx_dropped"]],
+        "mlx5_core" => &[&["rx_out_of_buffer"]],
+        "bnxt_en" => &[&["rx_total_discard_pkts", "rx_total_ring_discards", "[*]: rx_discards"]],
+        "sfc" => &[&["port_rx_nodesc_drops"]],
         _ => &[],
     }
 }
 
+/// Drops in the port, before a queue was chosen.
+fn port_counters(driver: &str) -> Counters {
+    match driver {
+        "i40e" => &[&["port.rx_discards", "port.rx_dropped"]],
+        "ice" => &[&["rx_dropped.nic"]],
+        "mlx5_core" => &[&["rx_discards_phy", "rx_prio*_buf_discard"]],
+        "bnxt_en" => &[&["rx_stat_discard", "rx_discard_packets_cos*"]],
+        _ => &[],
+    }
+}
+
+/// The NIC's drops that the link's `rx_dropped` may count again: `ice_update_vsi_stats`, `mlx5e_get_stats`,
+/// `efx_ef10_update_stats_common`.
+fn repeated_counters(driver: &str) -> Counters {
+    match driver {
+        "ice" => &[&["rx_dropped"]],
+        "mlx5_core" => &[&["rx_discards_phy"]],
+        "sfc" => &[&["port_rx_nodesc_drops"]],
+        _ => &[],
+    }
+}
+
+/// `XDP_DROP`, where the link's `rx_dropped` counts it: `ena_get_stats64`, `virtnet_stats`. Every head ends so.
+fn xdp_drop_counters(driver: &str) -> Counters {
+    match driver {
+        "ena" => &[&["queue_*_rx_xdp_drop"]],
+        "virtio_net" => &[&["rx_xdp_drops", "rx*_xdp_drops", "rx_queue_*_xdp_drops"]],
+        _ => &[],
+    }
+}
+
+/// Refills that found the fill ring short, where the socket doesn't count them: `mlx5e_xsk_alloc_rx_mpwqe`.
+fn failed_refill_counters(driver: &str) -> Counters {
+    if driver == "mlx5_core" { &[&["rx_xsk_buff_alloc_err"]] } else { &[] }
+}
+
+/// How old the driver's drop counters can be.
+pub fn counter_lag_ns(driver: &str) -> i64 {
+    match driver {
+        // Refreshed once a second: `bnxt_sync_ring_stats`, `efx_mcdi_mac_stats`, and for the link's counters
+        // `ice_watchdog_subtask`.
+        "bnxt_en" | "sfc" | "ice" => 1200 * MILLISECOND,
+        // The device reports them with each keep-alive: `ena_keep_alive_wd`.
+        "ena" => 2000 * MILLISECOND,
+        _ => 0,
+    }
+}
+
 /// Counters that may mean drops, but count events, or packets that were merely delayed.
-fn doubtful_counters(driver: &str) -> &'static [&'static [&'static str]] {
+fn doubtful_counters(driver: &str) -> Counters {
     match driver {
         "ena" => &[
             &["queue_*_rx_empty_rx_ring"],
@@ -56,13 +107,25 @@ fn sum(counters: &[&[&str]], statistics: &Statistics) -> Option<u64> {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NicDrops {
-    pub certain: Option<u64>,
+    pub no_buffer: Option<u64>,
+    pub port: Option<u64>,
+    pub repeated: Option<u64>,
+    pub xdp_drops: Option<u64>,
+    pub failed_refills: Option<u64>,
     pub doubtful: Option<u64>,
 }
 
 impl NicDrops {
     pub fn among(driver: &str, statistics: &Statistics) -> Self {
-        Self { certain: sum(drop_counters(driver), statistics), doubtful: sum(doubtful_counters(driver), statistics) }
+        let total = |counters: fn(&str) -> Counters| sum(counters(driver), statistics);
+        Self {
+            no_buffer: total(no_buffer_counters),
+            port: total(port_counters),
+            repeated: total(repeated_counters),
+            xdp_drops: total(xdp_drop_counters),
+            failed_refills: total(failed_refill_counters),
+            doubtful: total(doubtful_counters),
+        }
     }
 }
 
@@ -76,7 +139,10 @@ mod tests {
 
     #[test]
     fn each_driver_has_its_own_names() {
-        let certain = |driver, statistics| drops(driver, statistics).certain;
+        let certain = |driver, statistics| {
+            let NicDrops { no_buffer, port, .. } = drops(driver, statistics);
+            no_buffer.map(|no_buffer| no_buffer + port.unwrap_or(0))
+        };
         assert_eq!(
             certain("ixgbe", &[("rx_no_dma_resources", 1), ("rx_missed_errors", 2), ("rx_packets", 90)]),
             Some(3)
@@ -97,6 +163,9 @@ mod tests {
     #[test]
     fn missing_counters_are_unknown_and_events_are_not_packets() {
         assert_eq!(drops("ixgbe", &[("rx_packets", 90)]), NicDrops::default());
-        assert_eq!(drops("ena", &[("queue_0_rx_empty_rx_ring", 4)]), NicDrops { certain: None, doubtful: Some(4) });
+        assert_eq!(
+            drops("ena", &[("queue_0_rx_empty_rx_ring", 4)]),
+            NicDrops { doubtful: Some(4), ..NicDrops::default() }
+        );
     }
 }

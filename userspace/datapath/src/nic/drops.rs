@@ -2,34 +2,16 @@
 
 use wirepace_core::findings::{Error, Warning};
 use wirepace_core::measure::ledger::SharedDrops;
-use wirepace_core::results::result::QueueCount;
+use wirepace_core::time::Mono;
 use wirepace_core::{Failure, Result};
 use wirepace_sys::link::Link;
 use wirepace_sys::{counters, ethtool};
 
+use super::attribution::{Attribution, Missed, PortCounters, rise};
 use super::driver_drops::NicDrops;
 use super::interface::Nic;
-
-/// A flow's or a stream's packets that reached the host but not the worker.
-#[derive(Clone, Debug, Default)]
-pub struct Missed {
-    /// The XDP program counted them, and then a socket or a ring buffer had no room.
-    pub after_xdp: u64,
-    pub at_socket: u64,
-    /// The most packets that one of the socket's drops can stand for, where GRO merges them.
-    pub most_merged: u64,
-    /// Each queue's packets, as the XDP program counted them.
-    pub queues: Option<Vec<QueueCount>>,
-}
-
-impl Missed {
-    /// Takes the XDP program's count for each queue, of which the worker saw `delivered`.
-    pub(crate) fn count_xdp(&mut self, by_queue: &[u64], delivered: u64) {
-        self.after_xdp = by_queue.iter().sum::<u64>().saturating_sub(delivered);
-        let used = (0..).zip(by_queue).filter(|(_, packets)| **packets > 0);
-        self.queues = Some(used.map(|(queue, &packets)| QueueCount { queue, packets }).collect());
-    }
-}
+use crate::clock::now;
+use crate::support::duration;
 
 #[derive(Clone, Debug)]
 struct Sample {
@@ -52,31 +34,30 @@ impl Sample {
             bad_checksums: bad_checksums(),
         })
     }
+
+    fn counters(&self) -> PortCounters {
+        PortCounters { link: self.port.counters, nic: self.nic, bad_checksums: self.bad_checksums }
+    }
 }
 
 fn bad_checksums() -> Option<u64> {
     counters::udp()?.get("InCsumErrors").copied()
 }
 
-fn rise(before: Option<u64>, after: Option<u64>) -> u64 {
-    after.zip(before).map_or(0, |(after, before)| after.saturating_sub(before))
-}
-
 /// The counters that all traffic on a port shares, from a start, less what flows have claimed as their own.
 pub struct DropCounters {
     nic: Nic,
     before: Sample,
-    reached_host: u64,
-    after_xdp: u64,
-    bad_checksums: u64,
-    /// The most packets that sockets' drops can hide, where each is counted once but may be several merged.
-    maybe_merged: u64,
+    attribution: Attribution,
+    /// When the last received flow was added.
+    ended: Mono,
 }
 
 impl DropCounters {
     pub fn start(nic: &Nic) -> Result<Self> {
         let before = Sample::take(nic)?;
-        Ok(Self { nic: nic.clone(), before, reached_host: 0, after_xdp: 0, bad_checksums: 0, maybe_merged: 0 })
+        let attribution = Attribution::new(nic.driver_name(), before.counters());
+        Ok(Self { nic: nic.clone(), before, attribution, ended: now() })
     }
 
     pub fn nic(&self) -> &Nic {
@@ -85,13 +66,11 @@ impl DropCounters {
 
     /// Books a received flow that has ended. Returns how many of its packets this host is known to have dropped.
     pub fn add_received(&mut self, delivered: u64, missed: &Missed) -> u64 {
-        // A socket counts datagrams with bad checksums among its drops, and those are not the host's doing.
-        let doubtful = rise(self.before.bad_checksums, bad_checksums()).min(missed.at_socket);
-        self.bad_checksums = self.bad_checksums.max(doubtful);
-        self.maybe_merged += missed.at_socket * missed.most_merged.saturating_sub(1);
-        self.reached_host += delivered + missed.after_xdp + missed.at_socket;
-        self.after_xdp += missed.after_xdp;
-        missed.after_xdp + missed.at_socket - doubtful
+        self.ended = now();
+        // Only a zero-copy flow claims any of the NIC's drops. If the port has gone, `receiving` says so.
+        let sample = missed.empty_refills.and_then(|_| Sample::take(&self.nic).ok());
+        let of_host = || PortCounters { bad_checksums: bad_checksums(), ..PortCounters::default() };
+        self.attribution.add_received(delivered, missed, &sample.map_or_else(of_host, |sample| sample.counters()))
     }
 
     /// A warning, if the link went down or its MTU changed.
@@ -114,17 +93,10 @@ impl DropCounters {
         Ok(SharedDrops { hosts, ..SharedDrops::default() })
     }
 
-    /// The drops on the way in. Call it when every received flow has been added.
+    /// The drops on the way in. Call it when every received flow has been added. It waits for counters that lag.
     pub fn receiving(&self) -> Result<SharedDrops> {
-        let (before, after) = (&self.before, Sample::take(&self.nic)?);
-        let (earlier, later) = (before.port.counters, after.port.counters);
-        let missed = later.receive_missed.saturating_sub(earlier.receive_missed);
-        let nic = rise(before.nic.certain, after.nic.certain).max(missed);
-        // Many drivers count a packet that found no room after the XDP program among their own drops.
-        let dropped = later.receive_dropped.saturating_sub(earlier.receive_dropped).saturating_sub(self.after_xdp);
-        // Some drivers count what they missed among what they received.
-        let others = later.received.saturating_sub(earlier.received).saturating_sub(self.reached_host + nic);
-        let hosts = dropped + rise(before.nic.doubtful, after.nic.doubtful) + self.bad_checksums + self.maybe_merged;
-        Ok(SharedDrops { nic, nic_was_ours: others <= self.reached_host / 10, hosts })
+        let wait_ns = self.ended + self.attribution.lag_ns() - now();
+        std::thread::sleep(duration(wait_ns.max(0)));
+        Ok(self.attribution.shared(&Sample::take(&self.nic)?.counters()))
     }
 }

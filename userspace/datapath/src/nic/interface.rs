@@ -1,15 +1,16 @@
 //! The interface that a flow uses, and the physical port under it.
 
 use wirepace_core::findings::{Error, Warning};
+use wirepace_core::host::driver::{self, COALESCING_OFFLOADS};
+use wirepace_core::host::port_plan::PortFacts;
+use wirepace_core::host::{KernelVersion, XdpAbilities, placement};
 use wirepace_core::time::MICROSECOND;
 use wirepace_core::units::parse_cpus;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::cpu::{self, Locality};
 use wirepace_sys::ethtool::{self, Driver};
 use wirepace_sys::link::Link;
-
-/// Workers for an interface when `--cpus` doesn't say.
-const USUAL_WORKERS: usize = 4;
+use wirepace_sys::{kernel, netdev};
 
 /// Ethernet's header, a VLAN tag and the FCS.
 const BEYOND_MTU: u32 = 22;
@@ -43,7 +44,8 @@ impl Nic {
         let read = |index| Link::by_index(index).cannot(format!("read interface {index}"));
         let link = read(index)?;
         let port = link.vlan.and_then(|(_, port)| port).map_or_else(|| Ok(link.clone()), read)?;
-        let queues = ethtool::queues(&port.name).unwrap_or((port.receive_queues, 1));
+        let without_channels = || (ethtool::receive_queues(&port.name).unwrap_or(port.receive_queues), 1);
+        let queues = ethtool::queues(&port.name).unwrap_or_else(without_channels);
         Ok(Self { driver: ethtool::driver(&port.name), queues, link, port })
     }
 
@@ -76,7 +78,39 @@ impl Nic {
     }
 
     pub fn native_attach_resets(&self) -> bool {
-        !["veth", "virtio_net", "sfc", "tun"].contains(&self.driver_name())
+        driver::native_attach_resets(self.driver_name())
+    }
+
+    /// What the driver advertises, from Linux 6.3 on.
+    pub fn xdp_abilities(&self) -> Option<XdpAbilities> {
+        netdev::xdp_features(self.port.index).map(|features| XdpAbilities {
+            native: features.redirect,
+            multi_buffer: features.multi_buffer,
+            zero_copy: features.zero_copy,
+            zero_copy_multi_buffer: features.zero_copy && features.zero_copy_segments > 1,
+            timestamps: features.timestamps,
+        })
+    }
+
+    /// Reads all that the port's plan depends on.
+    pub fn facts(&self) -> PortFacts {
+        let mut offloads = ethtool::active_features(&self.port.name).unwrap_or_default();
+        offloads.retain(|offload| COALESCING_OFFLOADS.contains(&offload.as_str()));
+        let count = |list: String| parse_cpus(&list).ok().map(|cpus| cpus.len() as u32);
+        PortFacts {
+            name: self.port.name.clone(),
+            driver: self.driver_name().into(),
+            kernel: kernel::release_and_build().and_then(|(release, build)| KernelVersion::parse(&release, &build)),
+            is_ethernet: self.port.mac.is_some(),
+            kind: self.port.kind.clone(),
+            mtu: self.port.mtu,
+            rx_queues: self.queues.0,
+            tx_queues: self.queues.1,
+            rx_ring: ethtool::rings(&self.port.name).map(|[(size, _), _]| size).filter(|size| *size > 0),
+            xdp: self.xdp_abilities(),
+            coalescing_offloads: offloads,
+            cpus: cpu::possible_and_online().and_then(|(possible, online)| count(possible).zip(count(online))),
+        }
     }
 
     pub fn speed_bps(&self) -> Option<f64> {
@@ -96,13 +130,24 @@ impl Nic {
         self.driver.as_ref().map(|driver| cpu::locality(&driver.bus_address)).unwrap_or_default()
     }
 
+    /// Each interrupt's queue, if it has one, and each CPU that serves it now. Attaching and irqbalance move them.
+    pub(crate) fn interrupts(&self) -> Vec<(Option<u32>, usize)> {
+        let served = |interrupt: u32| {
+            let queue = cpu::interrupt_name(interrupt).and_then(|name| driver::queue_of_interrupt(&name));
+            cpu_list(cpu::interrupt_cpus(interrupt)).into_iter().map(move |cpu| (queue, cpu))
+        };
+        self.locality().interrupts.into_iter().flat_map(served).collect()
+    }
+
     /// Where its workers run unless the user says.
     pub fn usual_cpus(&self) -> Result<Vec<usize>> {
-        let list = |text: Option<String>| text.and_then(|text| parse_cpus(&text).ok()).unwrap_or_default();
-        let Locality { near_cpus, interrupts } = self.locality();
-        let busy: Vec<_> = interrupts.into_iter().flat_map(|interrupt| list(cpu::interrupt_cpus(interrupt))).collect();
-        Ok(choose_cpus(cpu::allowed().cannot("list this process's CPUs")?, &list(near_cpus), &busy))
+        let allowed = cpu::allowed().cannot("list this process's CPUs")?;
+        Ok(placement::choose_cpus(allowed, &cpu_list(self.locality().near_cpus), &self.interrupts()))
     }
+}
+
+fn cpu_list(text: Option<String>) -> Vec<usize> {
+    text.and_then(|text| parse_cpus(&text).ok()).unwrap_or_default()
 }
 
 /// A stamp taken in the kernel is the time of the interrupt, which a NIC may hold back. `gap_ns` is the packets' spacing.
@@ -122,18 +167,9 @@ pub fn moderation_warning(nic: &Nic, gap_ns: f64) -> Option<Warning> {
     })
 }
 
-/// The workers' CPUs: on the NIC's NUMA node, off its interrupts' cores and off CPU 0, as far as each leaves any choice.
-pub fn choose_cpus(mut cpus: Vec<usize>, near: &[usize], interrupted: &[usize]) -> Vec<usize> {
-    let mut prefer = |least: usize, wanted: &dyn Fn(&usize) -> bool| {
-        if cpus.iter().filter(|cpu| wanted(cpu)).count() >= least {
-            cpus.retain(wanted);
-        }
-    };
-    prefer(1, &|cpu| near.contains(cpu));
-    prefer(2, &|cpu| !interrupted.contains(cpu));
-    prefer(2, &|cpu| *cpu != 0);
-    cpus.truncate(USUAL_WORKERS);
-    cpus
+/// The workers' CPUs, where it isn't known which queue each interrupt serves.
+pub fn choose_cpus(cpus: Vec<usize>, near: &[usize], interrupted: &[usize]) -> Vec<usize> {
+    placement::choose_cpus(cpus, near, &interrupted.iter().map(|cpu| (None, *cpu)).collect::<Vec<_>>())
 }
 
 #[cfg(test)]

@@ -1,10 +1,15 @@
 //! A port's facts, its counters and its clock.
 
+mod attribution;
 mod clock;
 mod driver_drops;
 mod drops;
 mod interface;
+mod offloads;
 
+pub use attribution::{Attribution, Missed, PortCounters};
 pub use clock::NicTime;
-pub use drops::{DropCounters, Missed};
+pub use driver_drops::NicDrops;
+pub use drops::DropCounters;
 pub use interface::{Nic, choose_cpus, link_named, moderation_warning};
+pub use offloads::RestoreOffloads;

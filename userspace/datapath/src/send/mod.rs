@@ -1,7 +1,9 @@
 //! The one sending loop. A [`Sender`] keeps a flow's schedule, and an engine's [`Transmit`] takes the packets.
 
+mod backlog;
 mod sender;
 mod transmit;
 
+pub use backlog::{Backlog, BacklogGauge};
 pub use sender::{Handle, LONGEST_BLOCKAGE_NS, MOST_IN_BATCH, Order, Report, Sender, Trigger, sending_failure};
 pub use transmit::Transmit;

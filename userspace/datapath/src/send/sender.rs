@@ -14,6 +14,7 @@ use wirepace_core::time::{ClockMap, MICROSECOND, MILLISECOND, Mono, SECOND, Stam
 use wirepace_core::trial::pacer::Pacer;
 use wirepace_core::trial::{FlowSpec, Pattern};
 
+use super::backlog::{Backlog, BacklogGauge};
 use super::transmit::Transmit;
 use crate::worker::Wake;
 
@@ -96,6 +97,8 @@ pub struct Sender {
     /// When the engine last refused every packet, unless it has taken one since.
     refused: Option<Mono>,
     rests_until: Mono,
+    /// `None` unless the wire's speed is known.
+    backlog: Option<Box<Backlog>>,
     first: Mono,
     latest: Mono,
     next_report: Mono,
@@ -123,11 +126,17 @@ impl Sender {
             is_stuck: false,
             refused: None,
             rests_until: Mono::default(),
+            backlog: None,
             first: Mono::default(),
             latest: Mono::default(),
             next_report: Mono::default(),
         };
         (sender, Handle { orders: order_out, reports: report_in })
+    }
+
+    /// Keeps the flow from making up lateness faster than its wire drains. Call it before the flow starts.
+    pub fn watch_backlog(&mut self, backlog: Backlog) -> BacklogGauge {
+        self.backlog.insert(Box::new(backlog)).gauge.clone()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -237,6 +246,7 @@ impl Sender {
         if self.owed > 0 {
             let taken = match &mut self.framer {
                 _ if self.is_stuck && self.pending || now < self.rests_until => 0,
+                _ if self.backlog.as_mut().is_some_and(|backlog| !backlog.has_room(now)) => 0,
                 None => link.send(self.kind, first, self.owed, stamp)?,
                 Some(framer) => {
                     framer.skip_stalls(pacer.lateness().stalled_ns);
@@ -246,6 +256,9 @@ impl Sender {
                 }
             };
             self.count(taken, now);
+            if let Some(backlog) = &mut self.backlog {
+                backlog.add(taken, link.in_flight(), now);
+            }
             self.flush(link)?;
         }
         if matches!(self.trigger, Trigger::Requests(_)) {

@@ -17,6 +17,10 @@ pub trait Transmit {
     fn flush(&mut self) -> io::Result<Flushed>;
     /// A number that changes whenever packets that `flush` left waiting move on.
     fn progress(&self) -> u32;
+    /// The queue's frames whose sending has yet to be completed, if the engine can tell.
+    fn in_flight(&mut self) -> Option<usize> {
+        None
+    }
     /// Gives up on the packets that have not left, and returns how many.
     fn abandon(&mut self) -> u64;
 }

@@ -15,17 +15,6 @@ pub fn check_privileges(needs_program: bool) -> Result<()> {
     require_capabilities("AF_XDP", if needs_program { &all } else { &all[..1] })
 }
 
-/// Whether the interface is of a kind that AF_XDP can serve.
-pub fn check_interface(nic: &Nic) -> Result<()> {
-    let interface = nic.port.name.clone();
-    Err(Failure::of(match nic.port.kind.as_deref() {
-        _ if nic.port.mac.is_none() => Error::NotEthernet { interface },
-        None | Some("veth" | "tun") => return Ok(()),
-        Some("bond") => Error::IsBond { interface },
-        Some(kind) => Error::NoOwnQueues { interface, kind: kind.into() },
-    }))
-}
-
 pub fn attach_failed(nic: &Nic, native: bool, cause: &io::Error) -> Failure {
     let (interface, error) = (nic.port.name.clone(), cause.to_string());
     Failure::of(match cause.raw_os_error() {

@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use wirepace_core::findings::{Error, Note, Notice};
+use wirepace_core::host::placement::cpus_for_queue;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::ebpf::{Delivery, RINGS, Rule, SLOTS, slot_of};
 use wirepace_sys::xsk::{self, Options, SINGLE_BUFFER_PAYLOAD};
 
 use super::lane::{Command, LaneHandle, QueueSender};
 use super::queue::FlowFrames;
-use super::setup::{Attached, Need, check_usable, frames_in_queue, open_queue, open_ring};
+use super::setup::{Attached, Need, frames_in_queue, open_queue, open_ring};
 use crate::nic::Nic;
 use crate::receive::Receiver;
 use crate::send::Sender;
@@ -22,6 +23,8 @@ use crate::worker::{Lease, Pool};
 
 /// Queues that stay bound with no flow, for an experiment's next trials. Binding takes time, and resets some links.
 const MOST_IDLE_QUEUES: usize = 4;
+/// Four queues of the usual size. Larger NIC rings make larger queues, of which fewer are kept.
+const MOST_IDLE_BYTES: usize = 144 << 20;
 
 /// Counts the users of something: each holds a clone.
 #[derive(Clone, Default)]
@@ -69,7 +72,6 @@ impl Port {
 
     /// Attaches the program that the mode needs, if any. `notify` hears of anything that will take a while.
     pub fn attach(&mut self, need: &Need, notify: &dyn Fn(Notice)) -> Result<()> {
-        check_usable(need)?;
         self.forget_dead_workers();
         let native = need.native();
         let is_wrong = self.attached.as_ref().zip(native).is_some_and(|(attached, native)| attached.native != native);
@@ -85,6 +87,10 @@ impl Port {
             self.attached = Some(Arc::new(Attached::new(need, native, notify)?));
         }
         Ok(())
+    }
+
+    pub fn offloads_switched_off(&self) -> &[String] {
+        self.attached.as_ref().map_or(&[], |attached| &attached.restore.offloads)
     }
 
     /// Makes sure that a socket is bound in the mode needed, which shows that the mode works. Returns its options.
@@ -110,10 +116,22 @@ impl Port {
     /// Detaches unless flows need the program. Left on, it would slow the kernel's receive path and switch off GRO.
     pub fn stand_aside(&mut self, nic: &Nic, notify: &dyn Fn(Notice)) {
         let Some(attached) = self.attached.take_if(|_| self.flows.count() == 0) else { return };
-        if attached.native && nic.native_attach_resets() {
+        if attached.link_may_drop {
             notify(Note::Detaching { interface: nic.port.name.clone() }.into());
         }
         self.close_all();
+    }
+
+    /// Unbinds zero-copy queues if the driver would mishandle a jumbo frame for the stack on them.
+    pub fn make_jumbo_frames_safe(&mut self, nic: &Nic) -> Result<()> {
+        if !self.queues.values().any(|queue| queue.options.zero_copy) || !nic.facts().breaks_chained_pass() {
+            return Ok(());
+        }
+        if self.flows.count() > 0 {
+            return Err(Failure::of(Error::JumboFramesUnsafe { interface: nic.port.name.clone() }));
+        }
+        self.close_queues(|_| true);
+        Ok(())
     }
 
     /// Has the XDP program take a flow's packets, under a random token whose slot is free. They go nowhere yet.
@@ -222,7 +240,7 @@ impl Port {
         let bound_on = self.queues.get(&number).map(|queue| (queue.cpu, queue.flows.count() > 0));
         let worker = match bound_on {
             Some((cpu, true)) => self.pool.lease(&[cpu])?,
-            _ => self.pool.lease(&need.cpus)?,
+            _ => self.pool.lease(&cpus_for_queue(need.cpus.clone(), number, &need.nic.interrupts()))?,
         };
         match bound_on {
             None => self.bind(need, number, &worker).map(drop)?,
@@ -233,8 +251,10 @@ impl Port {
         let queue = self.queues.get_mut(&number).ok_or_else(gone)?;
         queue.has_had_flow = true;
         let invalid_before = queue.socket.invalid_descriptors().cannot("read an AF_XDP socket's statistics")?;
+        let refills_before = queue.options.zero_copy.then(|| queue.socket.empty_refills()).transpose();
+        let refills_before = refills_before.cannot("read an AF_XDP socket's statistics")?;
         let (socket, users) = (queue.socket.clone(), vec![queue.flows.clone(), self.flows.clone()]);
-        Ok(QueueUse { number, worker, socket, invalid_before, users })
+        Ok(QueueUse { number, worker, socket, invalid_before, refills_before, users })
     }
 
     fn move_queue(&mut self, number: u32, from_cpu: usize, to: &Lease) {
@@ -260,7 +280,10 @@ impl Port {
         self.close_queues(|queue| {
             let is_idle = queue.flows.count() == 0;
             kept += usize::from(is_idle && queue.has_had_flow);
-            is_idle && (!queue.has_had_flow || kept > MOST_IDLE_QUEUES)
+            is_idle
+                && (!queue.has_had_flow
+                    || kept > MOST_IDLE_QUEUES
+                    || kept * queue.options.locked_bytes() > MOST_IDLE_BYTES)
         });
     }
 
@@ -337,6 +360,8 @@ pub struct QueueUse {
     pub worker: Lease,
     socket: Arc<xsk::Socket>,
     invalid_before: u64,
+    /// `None` in copy mode.
+    refills_before: Option<u64>,
     users: Vec<Users>,
 }
 
@@ -344,6 +369,12 @@ impl QueueUse {
     /// Older kernels give a socket its driver context only with the first packet.
     pub fn can_busy_poll(&self) -> bool {
         self.socket.has_napi()
+    }
+
+    /// How often a zero-copy driver has found the fill ring empty during this use.
+    pub fn empty_refills(&self) -> Result<Option<u64>> {
+        let rise = |before: u64| self.socket.empty_refills().map(|now| now.saturating_sub(before));
+        self.refills_before.map(rise).transpose().cannot("read an AF_XDP socket's statistics")
     }
 
     /// The kernel drops an invalid descriptor without a word, which would read as loss on the path.

@@ -157,6 +157,10 @@ impl<K: Kick> Transmit for QueueOut<'_, K> {
         self.shared.queue.outbox.taken()
     }
 
+    fn in_flight(&mut self) -> Option<usize> {
+        Some(self.shared.queue.outbox.in_flight())
+    }
+
     fn abandon(&mut self) -> u64 {
         if self.frames.turn.queued_until.take().is_none() {
             return 0;

@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::thread;
 
 use wirepace_core::findings::{Error, Note, Notice};
+use wirepace_core::host::port_plan::{Demand, PortFacts, QueuePlan};
 use wirepace_core::packet::probe::pattern;
 use wirepace_core::trial::Mode;
 use wirepace_core::{Context, Failure, Result};
@@ -15,15 +16,11 @@ use wirepace_sys::xsk::{self, CHUNK, Options, Queue, Stage};
 use wirepace_sys::{cpu, ethtool};
 
 use super::diagnosis;
-use crate::nic::Nic;
+use crate::nic::{Nic, RestoreOffloads};
 
 /// What the kernel leaves of a chunk for a received frame, at worst and in copy mode.
 const ZERO_COPY_BUFFER: u32 = 3456;
 const COPY_BUFFER: u32 = CHUNK as u32 - 256;
-/// Receive memory for a trial's queues: 128 MiB, shared out within these bounds.
-const RECEIVE_CHUNKS: u32 = 32_768;
-const QUEUE_CHUNKS: (u32, u32) = (1024, 8192);
-const SEND_CHUNKS: u32 = 1024;
 /// A worker's ring buffer of 4 MiB holds this many heads, which is 2 ms of the smallest frames at 10 Gbit/s.
 const RING_HEADS: u32 = 30_000;
 
@@ -32,14 +29,11 @@ const RING_HEADS: u32 = 30_000;
 pub struct Need {
     pub nic: Nic,
     pub mode: Mode,
-    pub may_reset: bool,
+    pub facts: PortFacts,
+    pub demand: Demand,
     pub busy_poll: bool,
-    /// The user's choice of receive buffers for each queue.
-    pub ring: Option<u32>,
     /// Where to run, best first.
     pub cpus: Vec<usize>,
-    /// How many flows are being set up together. No more queues than that will be bound for them.
-    pub flows: usize,
 }
 
 impl Need {
@@ -64,18 +58,23 @@ impl Need {
     /// The queues that can send. More than there are workers would gain nothing.
     pub fn send_queues(&self) -> u32 {
         let (receiving, sending) = self.nic.queues();
-        sending.min(receiving).min(self.cpus.len() as u32)
+        sending.min(receiving).min(self.cpus.len().min(self.demand.senders) as u32)
     }
 }
 
-/// Whether the interface, and this process's privileges, allow the mode at all.
-pub fn check_usable(need: &Need) -> Result<()> {
+/// Whether the interface, and this process's privileges, allow the mode at all. It changes nothing. `notify` hears of a
+/// known fault in a mode that the user insists on.
+pub fn check_usable(need: &Need, notify: &dyn Fn(Notice)) -> Result<()> {
     let name = &need.nic.port.name;
-    diagnosis::check_interface(&need.nic)?;
-    if need.is_zero_copy() && need.nic.driver_name() == "veth" {
-        return Err(Failure::of(Error::VethHasNoZeroCopy {}));
+    need.facts.check_device().map_err(Failure::of)?;
+    let checked = need.facts.check(need.mode, &need.demand);
+    // No privilege would help a mode that the port lacks.
+    if !matches!(checked, Err(Error::VethHasNoZeroCopy {} | Error::ZeroCopyNotOffered { .. })) {
+        diagnosis::check_privileges(need.native().is_some())?;
     }
-    diagnosis::check_privileges(need.native().is_some())?;
+    if let Some(warning) = checked.map_err(Failure::of)? {
+        notify(warning.into());
+    }
     if need.nic.queues().0 as usize > QUEUES {
         return Err(Failure::of(Error::TooManyQueues { interface: name.clone(), most_queues: QUEUES as u32 }));
     }
@@ -85,24 +84,22 @@ pub fn check_usable(need: &Need) -> Result<()> {
 /// Our XDP program on an interface, for as long as this lives.
 pub struct Attached {
     _attachment: Attachment,
+    /// Dropped after the attachment.
+    pub restore: RestoreOffloads,
     pub program: Program,
     pub native: bool,
+    pub link_may_drop: bool,
 }
 
 impl Attached {
-    /// `notify` hears if the link may drop.
+    /// Call `check_usable` first. `notify` hears if the link may drop.
     pub fn new(need: &Need, native: bool, notify: &dyn Fn(Notice)) -> Result<Self> {
         let (nic, interface) = (&need.nic, need.nic.port.index);
         if let Some(id) = Link::by_index(interface).cannot(format!("read {}", nic.port.name))?.xdp_program {
             return Err(Failure::of(Error::OtherProgram { interface: nic.port.name.clone(), program_id: id }));
         }
-        if native && nic.native_attach_resets() {
-            if !need.may_reset {
-                return Err(Failure::of(Error::LinkWouldReset {
-                    driver: nic.driver_name().into(),
-                    interface: nic.port.name.clone(),
-                }));
-            }
+        let link_may_drop = need.facts.link_may_drop(need.mode);
+        if link_may_drop {
             notify(Note::Attaching { interface: nic.port.name.clone() }.into());
         }
         // A sender loads the stamping variant too, since a later flow may receive. A path check shows if stamps come.
@@ -113,7 +110,14 @@ impl Attached {
             .map_err(|error| Failure::of(Error::ProgramRefused { error: error.to_string() }))?;
         let attachment =
             program.attach(interface, native).map_err(|error| diagnosis::attach_failed(nic, native, &error))?;
-        Ok(Self { _attachment: attachment, program, native })
+        let offloads = if native { Vec::new() } else { need.facts.coalescing_offloads.clone() };
+        Ok(Self {
+            _attachment: attachment,
+            restore: RestoreOffloads { interface, offloads },
+            program,
+            native,
+            link_may_drop,
+        })
     }
 
     /// Lets the program redirect the queue's frames to `socket`.
@@ -130,19 +134,11 @@ fn near_workers<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) -> std
 
 /// Binds a socket to one queue.
 pub fn open_queue(need: &Need, number: u32) -> Result<(Queue, Options)> {
-    let queues_in_use = need.nic.queues().0.min(need.flows as u32).max(1);
-    let usual_chunks = 1 << (RECEIVE_CHUNKS / queues_in_use).clamp(QUEUE_CHUNKS.0, QUEUE_CHUNKS.1).ilog2();
-    let zero_copy = need.is_zero_copy();
-    let mut options = Options {
-        interface: need.nic.port.index,
-        queue: number,
-        zero_copy,
-        // Zero-copy drivers without multi-buffer refuse the flag, even for small frames.
-        multi_buffer: !zero_copy || need.nic.largest_frame() > ZERO_COPY_BUFFER,
-        receive_chunks: need.ring.unwrap_or(usual_chunks),
-        send_chunks: if number < need.nic.queues().1 { SEND_CHUNKS } else { 0 },
-        busy_poll: need.busy_poll,
-    };
+    let (queues_in_use, zero_copy) = (need.facts.queues_in_use(&need.demand), need.is_zero_copy());
+    let QueuePlan { multi_buffer, receive_chunks, send_chunks } = need.facts.queue(number, zero_copy, &need.demand);
+    let (interface, busy_poll) = (need.nic.port.index, need.busy_poll);
+    let mut options =
+        Options { interface, queue: number, zero_copy, multi_buffer, receive_chunks, send_chunks, busy_poll };
     let open = |options: Options| {
         near_workers(&need.cpus, || Queue::open(&options, pattern()))
             .unwrap_or_else(|error| Err((Stage::Memory, error)))
@@ -160,7 +156,7 @@ pub fn open_queue(need: &Need, number: u32) -> Result<(Queue, Options)> {
 }
 
 pub fn open_ring(need: &Need, attached: &Attached, index: u32) -> Result<HeadRing> {
-    let add = || attached.program.add_ring(index, need.ring.unwrap_or(RING_HEADS));
+    let add = || attached.program.add_ring(index, need.demand.ring.unwrap_or(RING_HEADS));
     near_workers(&need.cpus, add).and_then(|ring| ring).cannot("make a ring buffer for heads")
 }
 

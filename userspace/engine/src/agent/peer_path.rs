@@ -160,6 +160,8 @@ impl PeerPath {
                 failure.hint(format!("give --data-address an address of the server that is reached by {named}"))
             );
         }
+        // The survey of the path's MTU sends full-size probes to the stack.
+        agent.datapath.make_jumbo_frames_safe(&route.ingress)?;
         let side = Side {
             ipv6: route.peer.is_ipv6(),
             egress: describe(&route.egress),

@@ -13,6 +13,7 @@ use std::path::Path;
 
 use wirepace_core::host;
 use wirepace_core::host::counters::{Counters, CpuTime};
+use wirepace_core::host::port_plan::PortPlan;
 use wirepace_core::{Context, Result};
 use wirepace_datapath::Nic;
 use wirepace_datapath::internal::link_named;
@@ -34,6 +35,13 @@ pub fn nics(name: Option<&str>) -> Result<Vec<host::Nic>> {
         links.retain(|link| link.mac.is_some() && (link.kind.is_none() || !has_hardware));
     }
     links.iter().map(|link| Nic::with_index(link.index).map(|port| nic(&port))).collect()
+}
+
+/// How `auto` would use the interface for one flow, if it is named and if it is not.
+pub fn plans(name: &str) -> Result<[PortPlan; 2]> {
+    let nic = Nic::named(name)?;
+    let (facts, cpus) = (nic.facts(), nic.usual_cpus()?);
+    Ok([true, false].map(|named| facts.plan(named, cpus.clone())))
 }
 
 /// The totals as they stand.

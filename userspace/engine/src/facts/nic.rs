@@ -1,9 +1,9 @@
 //! A port's settings and abilities.
 
-use wirepace_core::host::{self, Coalescing, Interrupt, Pause, UpTo, XdpAbilities};
+use wirepace_core::host::{self, Coalescing, Interrupt, Pause, UpTo};
 use wirepace_core::units::parse_cpus;
 use wirepace_datapath::Nic;
-use wirepace_sys::{cpu, ethtool, netdev};
+use wirepace_sys::{cpu, ethtool};
 
 use super::pci;
 
@@ -12,13 +12,7 @@ pub fn of(nic: &Nic) -> host::Nic {
     let cpus = |text: Option<String>| parse_cpus(&text?).ok();
     let (rx_queues, tx_queues) = ethtool::queues(name).unzip();
     let rings = ethtool::rings(name).unwrap_or_default().map(|(now, max)| (max > 0).then_some(UpTo { now, max }));
-    let xdp = netdev::xdp_features(nic.port.index).map(|features| XdpAbilities {
-        native: features.redirect,
-        multi_buffer: features.multi_buffer,
-        zero_copy: features.zero_copy,
-        zero_copy_multi_buffer: features.zero_copy && features.zero_copy_segments > 1,
-        timestamps: features.timestamps,
-    });
+    let xdp = nic.xdp_abilities();
     let mut interrupts: Vec<_> = locality
         .interrupts
         .iter()

@@ -5,6 +5,7 @@ use wirepace_core::host::inspection::{Inspection, SlotCeilings};
 use wirepace_core::host::pci::Device;
 use wirepace_core::host::pci_findings::link_name;
 use wirepace_core::host::pcie_model::Ceiling;
+use wirepace_core::host::port_plan::{EndPlan, PortPlan};
 use wirepace_core::host::{Nic, System, UpTo};
 use wirepace_core::show::{self, bps};
 
@@ -73,7 +74,7 @@ pub(crate) fn nic_rows(nic: &Nic) -> Vec<(&'static str, String)> {
                 listed(OFFLOADS.map(|(feature, name)| (on.iter().any(|one| one == feature), name)))
             }),
         ),
-        ("XDP", or_dash(xdp, |abilities| format!("{abilities} (as advertised; a run tries for more)"))),
+        ("XDP", or_dash(xdp, |abilities| format!("{abilities} (as advertised)"))),
         ("timestamps", if nic.stamps_every_packet { "on every packet, in hardware" } else { "in software" }.into()),
         ("near CPUs", or_dash(nic.near_cpus.as_deref(), show::cpus)),
         (
@@ -85,6 +86,26 @@ pub(crate) fn nic_rows(nic: &Nic) -> Vec<(&'static str, String)> {
     ];
     rows.extend(nic.unread.iter().map(|what| ("not read", what.clone())));
     rows
+}
+
+fn end_rows(role: &'static str, end: &EndPlan) -> Vec<(&'static str, String)> {
+    let mut parts = vec![format!("{} mode", end.mode)];
+    if let Some(buffers) = end.fill_ring {
+        parts.push(format!("{} with {buffers} receive buffers", show::counted(end.queues.into(), "queue")));
+        parts.push(format!("{} locked", show::bytes(end.locked_bytes as f64)));
+    }
+    parts.extend(end.offloads_switched_off.iter().map(|offload| format!("{offload} off for the run")));
+    parts.push(if end.link_may_drop { "the link may drop" } else { "the link stays up" }.into());
+    let reasons = end.passed_over.iter().map(|passed| ("", format!("not {}: {}", passed.mode, passed.reason)));
+    std::iter::once((role, parts.join(", "))).chain(reasons).collect()
+}
+
+fn plan(plan: &PortPlan) -> impl Iterator<Item = String> {
+    let mut rows = end_rows("sending", &plan.sender);
+    rows.extend(end_rows("receiving", &plan.receiver));
+    rows.push(("workers' CPUs", show::cpus(&plan.cpus)));
+    let naming = if plan.named { "with" } else { "without" };
+    section(format!("What one flow tries first on {}, {naming} --interface", plan.interface), rows)
 }
 
 pub(crate) fn device_rows(device: &Device) -> Vec<(&'static str, String)> {
@@ -221,6 +242,7 @@ pub fn lines(inspection: &Inspection) -> Vec<String> {
         "No findings."
     };
     (inspection.interfaces.iter().flat_map(nic))
+        .chain(inspection.plans.iter().flat_map(plan))
         .chain(inspection.devices.iter().flat_map(device))
         .chain(inspection.ceilings.iter().flat_map(ceilings))
         .chain(inspection.host.iter().flat_map(host))

@@ -108,6 +108,13 @@ kernel_struct! {
         combined_count: u32,
     }
 
+    struct ReceiveFlows = ethtool_rxnfc {
+        cmd: u32,
+        flow_type: u32,
+        data: u64,
+        _rule: [u64; 22],
+    }
+
     struct TimestampInfo = ethtool_ts_info {
         cmd: u32,
         so_timestamping: u32,
@@ -188,6 +195,7 @@ requests! {
     Coalesce = ethtool_coalesce, ETHTOOL_GCOALESCE = 0x0e;
     Rings = ethtool_ringparam, ETHTOOL_GRINGPARAM = 0x10;
     Pause = ethtool_pauseparam, ETHTOOL_GPAUSEPARAM = 0x12;
+    ReceiveFlows = ethtool_rxnfc, ETHTOOL_GRXRINGS = 0x2d;
     StringSetInfo = ethtool_sset_info, ETHTOOL_GSSET_INFO = 0x37;
     GetFeatures = ethtool_gfeatures, ETHTOOL_GFEATURES = 0x3a;
     SetFeatures = ethtool_sfeatures, ETHTOOL_SFEATURES = 0x3b;

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP, c_int};
 use socket2::Socket;
 
-use super::{report_destination, set_ip_option};
+use super::socket::{report_destination, set_ip_option};
 use crate::sockopt::{self, Plain, plain};
 use crate::{checked, clock};
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 use libc::{IPPROTO_IP, IPPROTO_IPV6};
 use socket2::{Domain, InterfaceIndexOrAddress, SockAddr, Socket, Type};
 
-use super::{Inbox, enlarge_receive_buffer, report_destination, stamp_arrivals};
+use super::inbox::Inbox;
+use super::socket::{enlarge_receive_buffer, report_destination, stamp_arrivals};
 use crate::sockopt::{self, plain};
 
 plain!(libc::group_source_req);

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 
 use socket2::Socket;
 
-use super::set_ip_option;
+use super::socket::set_ip_option;
 use crate::{checked, sockopt};
 
 /// The usual prefix, and the longest.

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use super::descriptor::{CONTINUED, Descriptor};
+use super::kick::Kick;
 use super::ring::{Consumer, Producer};
 use super::umem::{CHUNK, Umem, View};
-use super::{CONTINUED, Descriptor, Kick};
 
 /// Well above the kernel's 18, so a longer chain is no packet of ours.
 const MOST_PIECES: usize = 48;

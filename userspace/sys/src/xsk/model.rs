@@ -6,9 +6,13 @@ use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::io;
 
+use super::descriptor::{CONTINUED, Descriptor};
+use super::inbox::Inbox;
+use super::kick::Kick;
+use super::outbox::Outbox;
 use super::ring::{Consumer, Producer, in_memory};
+use super::socket::Queue;
 use super::umem::{CHUNK, Umem};
-use super::{CONTINUED, Descriptor, Inbox, Kick, Outbox, Queue};
 
 const SEND_CHUNKS: usize = 80;
 const HEADROOM: usize = 256;
@@ -38,6 +42,13 @@ pub struct Kernel {
     /// The driver ran out of buffers and has not been kicked since.
     starved: bool,
     ignores_kicks: bool,
+    send_chunks: usize,
+    /// A model of a driver moves the frames, so kicks are only counted.
+    has_driver: bool,
+    pub send_kicks: u64,
+    pub receive_kicks: u64,
+    /// The chunks on the NIC's receive ring.
+    posted: VecDeque<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,8 +63,17 @@ pub struct Shape {
 
 impl Queue<Model> {
     pub fn in_memory(shape: Shape, filler: &[u8]) -> io::Result<Self> {
+        Self::with_send_chunks(shape, SEND_CHUNKS, filler)
+    }
+
+    /// For a model of a driver, which answers the kicks and moves the frames itself.
+    pub fn behind_driver(shape: Shape, send_chunks: usize, filler: &[u8]) -> io::Result<Self> {
+        Self::with_send_chunks(shape, send_chunks, filler).inspect(|queue| queue.kernel.state().has_driver = true)
+    }
+
+    fn with_send_chunks(shape: Shape, send_chunks: usize, filler: &[u8]) -> io::Result<Self> {
         let size = shape.ring_size.next_power_of_two();
-        let chunks = SEND_CHUNKS..SEND_CHUNKS + size as usize;
+        let chunks = send_chunks..send_chunks + size as usize;
         let umem = Umem::new(chunks.end)?;
         let (our_fill, fill) = in_memory(size, shape.first_index)?;
         let (received, our_received) = in_memory(size, shape.first_index)?;
@@ -65,7 +85,7 @@ impl Queue<Model> {
             inbox: Inbox::new(umem.clone(), chunks, our_fill, our_received, shape.busy_poll),
             outbox: Outbox::new(
                 umem.clone(),
-                SEND_CHUNKS,
+                send_chunks,
                 filler,
                 (our_send, our_completed),
                 shape.zero_copy,
@@ -83,6 +103,11 @@ impl Queue<Model> {
                 dropped: 0,
                 starved: false,
                 ignores_kicks: shape.zero_copy && shape.busy_poll,
+                send_chunks,
+                has_driver: false,
+                send_kicks: 0,
+                receive_kicks: 0,
+                posted: VecDeque::new(),
             })),
         })
     }
@@ -95,6 +120,10 @@ impl Model {
 
     fn transmit(&self) -> io::Result<()> {
         let mut kernel = self.state();
+        if kernel.has_driver {
+            kernel.send_kicks += 1;
+            return Ok(());
+        }
         let scripted = kernel.script.pop_front();
         let Outcome { frames, errno } = scripted.unwrap_or(Outcome { frames: usize::MAX, errno: None });
         for _ in 0..frames {
@@ -115,14 +144,12 @@ impl Model {
 impl Kernel {
     fn read(&self, pieces: &[Descriptor]) -> Vec<u8> {
         // SAFETY: the pieces came off the TX ring and are not yet completed, so the other side leaves them alone.
-        pieces
-            .iter()
-            .flat_map(|piece| unsafe { self.umem.view().bytes(piece.address, piece.length as usize) })
-            .copied()
-            .collect()
+        let bytes = |piece: &Descriptor| unsafe { self.umem.view().bytes(piece.address, piece.length as usize) };
+        pieces.iter().map(bytes).collect::<Vec<_>>().concat()
     }
 
-    fn take_frame(&mut self) -> Option<Vec<u8>> {
+    /// Takes the next frame off the TX ring. It is in flight until it is completed.
+    pub fn take_frame(&mut self) -> Option<Vec<u8>> {
         self.send.refresh();
         let mut pieces = vec![self.send.pop()?];
         while pieces.last().is_some_and(|piece| piece.options & CONTINUED != 0) {
@@ -145,11 +172,43 @@ impl Kernel {
         if (self.completed.room() as usize) < self.in_flight[index].0.len() {
             return false;
         }
-        let (pieces, bytes) = self.in_flight.swap_remove(index);
+        let (pieces, bytes) = self.in_flight.remove(index);
         assert!(self.read(&pieces) == bytes, "a buffer was rewritten before its completion");
         pieces.iter().for_each(|piece| assert!(self.completed.push(piece.address)));
         self.completed.publish();
         true
+    }
+
+    pub fn complete_oldest(&mut self) -> bool {
+        self.complete(0)
+    }
+
+    pub fn need_send_wakeup(&self, is_needed: bool) {
+        self.send.ask_for_kick(is_needed);
+    }
+
+    pub fn posted(&self) -> usize {
+        self.posted.len()
+    }
+
+    /// Moves up to so many chunks from the fill ring to the NIC's, and returns how many. A short refill sets
+    /// `need_wakeup`.
+    pub fn post(&mut self, wanted: usize) -> usize {
+        let found = wanted.min(self.fill.refresh() as usize);
+        self.posted.extend((0..found).filter_map(|_| self.fill.pop()));
+        self.fill.release();
+        self.fill.ask_for_kick(found < wanted);
+        found
+    }
+
+    /// Receives a frame into the chunks that `post` took, whole or not at all.
+    pub fn deliver_to_posted(&mut self, frame: &[u8], piece_bytes: usize) -> bool {
+        let pieces: Vec<_> = frame.chunks(piece_bytes.min(CHUNK - HEADROOM)).collect();
+        let has_room = self.posted.len() >= pieces.len();
+        if has_room {
+            self.write(&pieces);
+        }
+        has_room
     }
 
     /// Takes and completes all that is queued, unread and unkicked, as a busy zero-copy driver does.
@@ -180,18 +239,22 @@ impl Kernel {
             self.fill.ask_for_kick(true);
             return false;
         }
+        self.post(pieces.len());
+        self.write(&pieces);
+        true
+    }
+
+    fn write(&mut self, pieces: &[&[u8]]) {
         for (index, piece) in pieces.iter().enumerate() {
-            let chunk = self.fill.pop().expect("counted above");
-            assert!(chunk as usize >= SEND_CHUNKS * CHUNK, "a send buffer is on the fill ring");
+            let chunk = self.posted.pop_front().expect("the caller has counted them");
+            assert!(chunk as usize >= self.send_chunks * CHUNK, "a send buffer is on the fill ring");
             let address = chunk + HEADROOM as u64;
             // SAFETY: the chunk came off the fill ring, so it is the kernel's.
             unsafe { self.umem.view().bytes_mut(address, piece.len()) }.copy_from_slice(piece);
             let options = if index + 1 < pieces.len() { CONTINUED } else { 0 };
             assert!(self.received.push(Descriptor { address, length: piece.len() as u32, options }));
         }
-        self.fill.release();
         self.received.publish();
-        true
     }
 }
 
@@ -207,6 +270,10 @@ impl Kick for Model {
 
     fn kick_receive(&self) {
         let mut kernel = self.state();
+        if kernel.has_driver {
+            kernel.receive_kicks += 1;
+            return;
+        }
         kernel.starved = false;
         kernel.fill.ask_for_kick(false);
     }

@@ -5,9 +5,10 @@
 
 use std::io;
 
+use super::descriptor::{CONTINUED, Descriptor};
+use super::kick::Kick;
 use super::ring::{Consumer, Producer};
 use super::umem::{CHUNK, Umem};
-use super::{CONTINUED, Descriptor, Kick};
 
 /// The usual prefix: the headers and the payload's first 18 bytes, aligned to the end.
 pub const PREFIX_BYTES: usize = 96;
@@ -182,6 +183,12 @@ impl Outbox {
             }
         }
         Ok(Flushed { dropped, drained: waiting == 0 })
+    }
+
+    /// The frames that are queued and not yet completed, whether they wait in the TX ring or in the NIC's.
+    pub fn in_flight(&mut self) -> usize {
+        self.reap_completions();
+        self.heads.saturating_sub(self.free_heads.len())
     }
 
     /// How many descriptors have been queued, wrapping.

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::Descriptor;
+use super::descriptor::Descriptor;
 use crate::mapping::Mapping;
 use crate::sockopt::{Plain, plain};
 

@@ -7,9 +7,11 @@ use std::{io, ptr, thread};
 use libc::{SOL_SOCKET, SOL_XDP, c_int};
 use socket2::{Domain, Type};
 
+use super::inbox::Inbox;
+use super::kick::Kick;
+use super::outbox::Outbox;
 use super::ring::{Consumer, Producer, Ring};
 use super::umem::{CHUNK, Umem};
-use super::{Inbox, Kick, Outbox, Queue};
 use crate::checked;
 use crate::mapping::Mapping;
 use crate::sockopt::{self, Plain, plain};
@@ -49,6 +51,14 @@ pub enum Stage {
 }
 
 pub struct Socket(socket2::Socket);
+
+/// One queue of an interface, with both of its directions.
+pub struct Queue<K = Socket> {
+    pub inbox: Inbox,
+    pub outbox: Outbox,
+    /// Dropped after the rings are unmapped, so that the queue is free as soon as can be.
+    pub kernel: K,
+}
 
 impl Queue {
     /// Call this on a CPU of the NIC's NUMA node, where the memory will then lie.
@@ -157,6 +167,12 @@ impl Socket {
     /// Descriptors that the kernel refused to send, which it reports in no other way.
     pub fn invalid_descriptors(&self) -> io::Result<u64> {
         sockopt::get(self, SOL_XDP, libc::XDP_STATISTICS).map(|counts: libc::xdp_statistics| counts.tx_invalid_descs)
+    }
+
+    /// How often the driver found the fill ring empty. It counts refills, not packets.
+    pub fn empty_refills(&self) -> io::Result<u64> {
+        let counts: libc::xdp_statistics = sockopt::get(self, SOL_XDP, libc::XDP_STATISTICS)?;
+        Ok(counts.rx_fill_ring_empty_descs)
     }
 
     /// Whether busy polling has a driver context to poll.

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use wirepace_core::Result;
 use wirepace_core::experiment::{Common, Experiment, Step};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::Direction;
-use wirepace_core::Result;
 use wirepace_peers::peer::{Echo, Peer};
 use wirepace_peers::{stamp, udpmon};
 

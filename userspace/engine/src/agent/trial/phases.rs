@@ -154,6 +154,11 @@ impl Trial {
         context: &mut Context<'_>,
         tokens: &[(usize, u32)],
     ) -> Result<Vec<(usize, u32, EndSetup)>> {
+        let bps = |(leg, route): &(Leg, Route)| {
+            let wire_bits = route.encapsulation(&route.egress).wire_bits(leg.spec.payload_bytes);
+            Some(wire_bits * 1e9 / leg.spec.pattern.mean_gap_ns()?)
+        };
+        let port_bps = Some(self.unprepared.values().filter(|(leg, _)| context.sends(leg)).filter_map(bps).sum());
         let mut prepared = Vec::new();
         for &(number, token) in tokens {
             let (leg, route) =
@@ -163,7 +168,7 @@ impl Trial {
             } else {
                 Trigger::Schedule
             };
-            let options = SendOptions { clock: self.clocks.own_map(), trigger, flows: self.leg_count };
+            let options = SendOptions { clock: self.clocks.own_map(), trigger, flows: self.leg_count, port_bps };
             prepared.push((number, token, self.senders.add(context, number, (leg, route), token, options)?));
         }
         Ok(prepared)

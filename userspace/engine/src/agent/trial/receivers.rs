@@ -10,7 +10,7 @@ use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::spread::{IntervalMerger, IntervalReport};
 use wirepace_core::trial::{Capture, Timestamp, TimestampChoice};
 use wirepace_core::{Failure, Result};
-use wirepace_datapath::internal::{DropCounters, Worker, moderation_warning};
+use wirepace_datapath::internal::{DropCounters, Missed, Worker, moderation_warning};
 use wirepace_datapath::{Inbound, InboundReport, Nic, ReceiveOptions, Route};
 
 use crate::agent::context::{Context, notifier};
@@ -92,7 +92,7 @@ impl ReceivingLeg {
     ) -> Result<()> {
         self.phase = Phase::Reported;
         let totals = self.inbound.totals().unwrap_or_default();
-        let missed = self.inbound.missed(&self.route)?;
+        let missed = Missed { lost: Some(self.fates.lost), ..self.inbound.missed(&self.route)? };
         let warn = |warning| context.warn_of_flow(&self.leg, warning);
         if totals.unstamped > 0 {
             warn(Warning::UnstampedPackets { packets: totals.unstamped, timestamp: self.timestamp().to_string() })?;

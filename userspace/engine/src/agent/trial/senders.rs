@@ -126,7 +126,7 @@ impl Senders {
     /// Passes on what the workers have reported. Returns how many senders have just finished.
     pub fn poll(&mut self, context: &Context<'_>, progress_is_due: bool) -> Result<usize> {
         let mut finished = 0;
-        for (&leg, SendingLeg { outbound, .. }) in &mut self.legs {
+        for (&leg, SendingLeg { outbound, leg: own, .. }) in &mut self.legs {
             if outbound.is_finished() {
                 continue;
             }
@@ -135,6 +135,9 @@ impl Senders {
             if let Some(outcome) = outbound.poll() {
                 finished += 1;
                 outcome.or_else(|failure| context.link.send(Event::Error(failure)))?;
+                if let Some(warning) = outbound.backlog_warning() {
+                    context.warn_of_flow(own, warning)?;
+                }
                 context.link.send(Event::SenderFinished { leg, sent: outbound.sent() })?;
             } else if progress_is_due {
                 context.link.send(Event::Progress { leg, sent: outbound.sent() })?;

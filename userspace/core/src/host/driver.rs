@@ -1,0 +1,65 @@
+//! What the drivers' source says, and no feature flag shows. Read in Linux 6.12 and 7.3.
+//! Only Wirepace's own crates use it.
+
+use super::kernel_version::KernelVersion;
+
+/// The offloads that `generic_xdp_install` switches off, and detaching leaves off.
+pub const COALESCING_OFFLOADS: [&str; 2] = ["rx-lro", "rx-gro-hw"];
+/// The releases with `xsk_pool_get_tailroom`. Before it, `skb_shared_info` overwrites a chained zero-copy buffer's end.
+pub const TAILROOM_FIXES: &[KernelVersion] = &[KernelVersion(6, 12, 83), KernelVersion(7, 2, 12)];
+
+/// Whether attaching or detaching a native program may take the link down. An unknown driver is taken to.
+pub fn native_attach_resets(driver: &str) -> bool {
+    !["veth", "virtio_net", "sfc", "tun"].contains(&driver)
+}
+
+/// The largest MTU for native XDP without multi-buffer.
+pub fn single_buffer_mtu(driver: &str) -> Option<u32> {
+    match driver {
+        "ixgbe" => Some(3050),      // ixgbe_xdp_setup
+        "igb" => Some(3046),        // igb_xdp_setup
+        "ena" => Some(3498),        // ena_xdp_allowed
+        "virtio_net" => Some(3506), // virtnet_xdp_set
+        "sfc" => Some(3530),        // efx_xdp_max_mtu
+        _ => None,
+    }
+}
+
+/// Whether the driver refuses native XDP while this offload is on: `ixgbe_xdp_setup`, `mlx5e_xdp_allowed`.
+pub fn refuses_native_with(driver: &str, offload: &str) -> bool {
+    matches!((driver, offload), ("ixgbe", "rx-lro") | ("mlx5_core", "rx-lro" | "rx-gro-hw"))
+}
+
+/// The most possible CPUs with which the driver attaches natively: `ixgbe_xdp_setup`.
+pub fn most_cpus(driver: &str) -> Option<u32> {
+    (driver == "ixgbe").then_some(128)
+}
+
+/// For kernels before 6.3, which advertise nothing.
+pub fn lacked_zero_copy(driver: &str) -> bool {
+    ["bnxt_en", "sfc", "ena", "igb", "virtio_net"].contains(&driver)
+}
+
+/// The releases that mend `XDP_PASS` of a chained zero-copy frame, for the drivers that had it wrong:
+/// `ice_construct_skb_zc` and `i40e_construct_skb_zc` copy from the `struct page`, and store an address as a page.
+pub fn chained_pass_fixes(driver: &str) -> Option<&'static [KernelVersion]> {
+    match driver {
+        "ice" => Some(&[KernelVersion(7, 3, 7)]),
+        "i40e" => Some(&[KernelVersion(6, 12, 122), KernelVersion(7, 3, 7)]),
+        _ => None,
+    }
+}
+
+/// Whether a wake-up reaches another queue's vector. With more XDP rings than vectors, `ixgbe_alloc_q_vectors` puts
+/// ring k on vector k - 1, and `ixgbe_xsk_wakeup` wakes the ring's.
+pub fn wakes_wrong_vector(driver: &str, possible_cpus: u32, online_cpus: u32) -> bool {
+    driver == "ixgbe" && possible_cpus.min(64) > online_cpus.min(63)
+}
+
+/// The queue that an interrupt serves, from its name: `ice-eth2-TxRx-3`, `eth2-rx-3`, `mlx5_comp3@pci:0000:3b:00.0`.
+pub fn queue_of_interrupt(name: &str) -> Option<u32> {
+    let name = name.trim().split('@').next()?;
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_queue = ["-", "_comp", "-input.", "-output."].iter().any(|ending| stem.ends_with(ending));
+    name[stem.len()..].parse().ok().filter(|_| is_queue)
+}

@@ -1,0 +1,273 @@
+//! How to use a port, as a pure function of its facts and of what is asked of it.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::driver::{self, TAILROOM_FIXES};
+use super::facts::XdpAbilities;
+use super::kernel_version::KernelVersion;
+use crate::findings::{Error, Failure, Warning};
+use crate::trial::{EndChoice, Engine, Mode};
+
+/// The largest MTU that `xp_assign_dev` takes without multi-buffer, with chunks of 4 KiB.
+const SINGLE_CHUNK_MTU: u32 = 3814;
+const CHUNK_BYTES: u64 = 4096;
+/// Receive memory for a trial's queues: 128 MiB, shared out within these bounds.
+const RECEIVE_CHUNKS: u32 = 32_768;
+const QUEUE_CHUNKS: (u32, u32) = (256, 8192);
+const SEND_CHUNKS: u32 = 1024;
+/// `auto` passes zero-copy over where it would lock more than this.
+const MOST_LOCKED_BYTES: u64 = 256 << 20;
+
+/// All that the plan depends on. What the kernel doesn't tell is `None`.
+#[derive(Clone, Debug, Default)]
+pub struct PortFacts {
+    pub name: String,
+    pub driver: String,
+    pub kernel: Option<KernelVersion>,
+    pub is_ethernet: bool,
+    /// `veth`, `bond` and so on; `None` for hardware.
+    pub kind: Option<String>,
+    pub mtu: u32,
+    pub rx_queues: u32,
+    pub tx_queues: u32,
+    /// The descriptors of each of the NIC's receive rings.
+    pub rx_ring: Option<u32>,
+    pub xdp: Option<XdpAbilities>,
+    /// Those of LRO and hardware GRO that are on.
+    pub coalescing_offloads: Vec<String>,
+    /// The CPUs that the host could have, and those online.
+    pub cpus: Option<(u32, u32)>,
+}
+
+/// What one end of a trial asks of a port.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand {
+    pub sends: bool,
+    /// The user allows the port to be reset and changed.
+    pub is_named: bool,
+    /// The user chose the mode, so a known fault is a warning.
+    pub insists: bool,
+    pub verifies: bool,
+    /// The user's choice of receive buffers for each queue.
+    pub ring: Option<u32>,
+    /// How many flows are set up together. No more queues than that are bound for them.
+    pub flows: usize,
+    /// The most workers that send. Only so many queues get memory for sending.
+    pub senders: usize,
+}
+
+/// The shape of one queue's socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueuePlan {
+    pub multi_buffer: bool,
+    pub receive_chunks: u32,
+    pub send_chunks: u32,
+}
+
+/// A mode that the port's facts rule out.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct RuledOut {
+    pub mode: Mode,
+    pub code: String,
+    pub reason: String,
+    pub remedy: Option<String>,
+}
+
+/// What `auto` tries first at one end of a flow.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct EndPlan {
+    pub mode: Mode,
+    pub passed_over: Vec<RuledOut>,
+    /// The queues that get an AF_XDP socket.
+    pub queues: u32,
+    /// The buffers of each one's fill ring.
+    pub fill_ring: Option<u32>,
+    pub locked_bytes: u64,
+    pub link_may_drop: bool,
+    /// The offloads that are off while the program is attached.
+    pub offloads_switched_off: Vec<String>,
+}
+
+/// The plan for one flow of whole frames.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct PortPlan {
+    pub interface: String,
+    /// Whether this is the plan for a port that `--interface` or `--loop` names.
+    pub named: bool,
+    pub sender: EndPlan,
+    pub receiver: EndPlan,
+    /// Where workers may run.
+    pub cpus: Vec<usize>,
+}
+
+impl PortFacts {
+    /// Why the mode can't or mustn't be used, or else the warning that goes with it, if any.
+    pub fn check(&self, mode: Mode, demand: &Demand) -> Result<Option<Warning>, Error> {
+        if mode.engine() == Engine::Xdp {
+            self.check_device()?;
+        }
+        match mode {
+            Mode::ZeroCopy => self.check_zero_copy(demand),
+            Mode::Native => self.check_native(demand).map(|()| None),
+            Mode::Generic => self.check_generic(demand).map(|()| None),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether the interface is of a kind that AF_XDP can serve.
+    pub fn check_device(&self) -> Result<(), Error> {
+        let interface = self.name.clone();
+        match self.kind.as_deref() {
+            _ if !self.is_ethernet => Err(Error::NotEthernet { interface }),
+            None | Some("veth" | "tun") => Ok(()),
+            Some("bond") => Err(Error::IsBond { interface }),
+            Some(kind) => Err(Error::NoOwnQueues { interface, kind: kind.into() }),
+        }
+    }
+
+    fn check_generic(&self, demand: &Demand) -> Result<(), Error> {
+        match self.coalescing_offloads.first().filter(|_| !demand.is_named) {
+            Some(offload) => Err(Error::OffloadWouldChange { interface: self.name.clone(), offload: offload.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    fn check_native(&self, demand: &Demand) -> Result<(), Error> {
+        let (driver, interface, mtu) = (self.driver.clone(), self.name.clone(), self.mtu);
+        let resets = driver::native_attach_resets(&driver);
+        if let Some(offload) = self.coalescing_offloads.iter().find(|on| driver::refuses_native_with(&driver, on)) {
+            return Err(Error::OffloadStopsNative { driver, interface, offload: offload.clone() });
+        }
+        if let Some(most_cpus) = driver::most_cpus(&driver)
+            && self.cpus.is_some_and(|(possible, _)| possible > most_cpus)
+        {
+            return Err(Error::TooManyCpusForNative { driver, most_cpus });
+        }
+        // Where an attempt costs no reset, the driver's own answer is the better evidence.
+        if resets && self.xdp.is_some_and(|xdp| !xdp.native) {
+            return Err(Error::NativeNotOffered { driver, interface });
+        }
+        if let Some(most_mtu) = driver::single_buffer_mtu(&driver).filter(|most| mtu > *most)
+            && !self.xdp.is_some_and(|xdp| xdp.multi_buffer)
+        {
+            return Err(Error::MtuStopsNative { driver, interface, mtu, most_mtu });
+        }
+        if resets && !demand.is_named {
+            return Err(Error::LinkWouldReset { driver, interface });
+        }
+        Ok(())
+    }
+
+    fn check_zero_copy(&self, demand: &Demand) -> Result<Option<Warning>, Error> {
+        let (driver, interface, mtu) = (self.driver.clone(), self.name.clone(), self.mtu);
+        if driver == "veth" {
+            return Err(Error::VethHasNoZeroCopy {});
+        }
+        let is_offered = match self.xdp {
+            Some(xdp) if mtu > SINGLE_CHUNK_MTU => xdp.zero_copy_multi_buffer,
+            Some(xdp) => xdp.zero_copy,
+            None => demand.insists || mtu <= SINGLE_CHUNK_MTU && !driver::lacked_zero_copy(&driver),
+        };
+        if !is_offered {
+            return Err(Error::ZeroCopyNotOffered { driver, interface, mtu });
+        }
+        self.check_native(demand)?;
+        let least_buffers = self.least_fill_ring();
+        if demand.ring.is_some_and(|ring| ring.checked_next_power_of_two().unwrap_or(ring) < least_buffers) {
+            return Err(Error::FillRingTooSmall { interface, least_buffers });
+        }
+        if self.breaks_chained_pass() {
+            if !demand.insists {
+                return Err(Error::ChainedPassFault { driver, mtu });
+            }
+            if demand.verifies && !demand.sends && !self.kernel.is_some_and(|kernel| kernel.has_fix(TAILROOM_FIXES)) {
+                return Err(Error::TailroomFault { driver, mtu });
+            }
+            return Ok(Some(Warning::ChainedPassFault { driver, interface }));
+        }
+        let wakes_wrongly = |(possible, online)| driver::wakes_wrong_vector(&driver, possible, online);
+        if !demand.sends && self.rx_queues > 1 && self.cpus.is_some_and(wakes_wrongly) {
+            if !demand.insists {
+                return Err(Error::WakeUpFault { driver, interface });
+            }
+            return Ok(Some(Warning::WakeUpFault { driver, interface }));
+        }
+        let locked_bytes = self.locked_bytes(true, demand);
+        if locked_bytes > MOST_LOCKED_BYTES && !demand.insists && demand.ring.is_none() {
+            return Err(Error::ZeroCopyLocksTooMuch { interface, needed_kib: locked_bytes >> 10 });
+        }
+        Ok(None)
+    }
+
+    /// Whether a jumbo frame for the stack may harm the kernel, if it arrives on a zero-copy queue.
+    pub fn breaks_chained_pass(&self) -> bool {
+        let is_unmended = |fixes| !self.kernel.is_some_and(|kernel| kernel.has_fix(fixes));
+        self.mtu > SINGLE_CHUNK_MTU && driver::chained_pass_fixes(&self.driver).is_some_and(is_unmended)
+    }
+
+    /// A zero-copy driver takes a whole ring of buffers, and asks to be woken for as long as it gets fewer.
+    fn least_fill_ring(&self) -> u32 {
+        self.rx_ring.map_or(0, |ring| (ring.min(1 << 20) * 2).next_power_of_two())
+    }
+
+    pub fn queues_in_use(&self, demand: &Demand) -> u32 {
+        (self.rx_queues as usize).min(demand.flows).max(1) as u32
+    }
+
+    pub fn queue(&self, number: u32, zero_copy: bool, demand: &Demand) -> QueuePlan {
+        let share = (RECEIVE_CHUNKS / self.queues_in_use(demand)).clamp(QUEUE_CHUNKS.0, QUEUE_CHUNKS.1);
+        let least = if zero_copy { self.least_fill_ring() } else { 0 };
+        let can_send = number < self.tx_queues && (number as usize) < demand.senders;
+        QueuePlan {
+            // Zero-copy drivers without multi-buffer refuse the flag, even for small frames.
+            multi_buffer: !zero_copy || self.mtu > SINGLE_CHUNK_MTU,
+            receive_chunks: demand.ring.unwrap_or(least.max(1 << share.ilog2())),
+            send_chunks: if can_send { SEND_CHUNKS } else { 0 },
+        }
+    }
+
+    /// The most that the flows' queues lock.
+    pub fn locked_bytes(&self, zero_copy: bool, demand: &Demand) -> u64 {
+        let chunks =
+            |queue: QueuePlan| u64::from(queue.receive_chunks).next_power_of_two() + u64::from(queue.send_chunks);
+        (0..self.queues_in_use(demand)).map(|number| chunks(self.queue(number, zero_copy, demand)) * CHUNK_BYTES).sum()
+    }
+
+    /// Whether the mode's program may take the link down as it comes and goes.
+    pub fn link_may_drop(&self, mode: Mode) -> bool {
+        match mode {
+            Mode::ZeroCopy | Mode::Native => driver::native_attach_resets(&self.driver),
+            // `virtnet_set_features` only sends a command. bnxt, mlx5 and ixgbe reopen the NIC.
+            Mode::Generic => !self.coalescing_offloads.is_empty() && self.driver != "virtio_net",
+            _ => false,
+        }
+    }
+
+    pub fn plan_end(&self, demand: &Demand) -> EndPlan {
+        let mut passed_over = Vec::new();
+        let mut is_allowed = |mode: &Mode| {
+            let Err(error) = self.check(*mode, demand) else { return true };
+            let Failure { code, message, hint, .. } = Failure::of(error);
+            passed_over.push(RuledOut { mode: *mode, code, reason: message, remedy: hint });
+            false
+        };
+        let mode = EndChoice::default().ladder(demand.sends).into_iter().find(&mut is_allowed).unwrap_or(Mode::Batched);
+        let (binds, zero_copy) = (mode.engine() == Engine::Xdp, mode == Mode::ZeroCopy);
+        EndPlan {
+            mode,
+            passed_over,
+            queues: if binds { self.queues_in_use(demand) } else { 0 },
+            fill_ring: binds.then(|| self.queue(0, zero_copy, demand).receive_chunks),
+            locked_bytes: if binds { self.locked_bytes(zero_copy, demand) } else { 0 },
+            link_may_drop: self.link_may_drop(mode),
+            offloads_switched_off: if mode == Mode::Generic { self.coalescing_offloads.clone() } else { Vec::new() },
+        }
+    }
+
+    pub fn plan(&self, named: bool, cpus: Vec<usize>) -> PortPlan {
+        let demand = Demand { is_named: named, flows: 1, senders: cpus.len(), ..Demand::default() };
+        let (sender, receiver) = (self.plan_end(&Demand { sends: true, ..demand }), self.plan_end(&demand));
+        PortPlan { interface: self.name.clone(), named, sender, receiver, cpus }
+    }
+}
