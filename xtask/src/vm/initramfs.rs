@@ -25,7 +25,7 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 depmod
 for module in igb virtio_pci virtio_net 8021q bridge bonding veth sch_netem sch_prio cls_u32; do modprobe -q $module; done
-/tools/vm --test-threads 1 --color never $FILTER
+/tools/vm --test-threads 1 --color never $(echo $FILTER | tr , ' ')
 poweroff -f
 ";
 

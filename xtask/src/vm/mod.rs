@@ -125,7 +125,7 @@ pub fn test(only: Option<&str>, filter: &[&str]) -> Result<()> {
         let kernel = debian.kernel(series)?;
         println!("Booting Linux {}", kernel.release);
         let image = initramfs::make(debian.folder(), &busybox, &kernel, wirepace, tests)?;
-        let options = format!("SERIES={} FILTER={}", series.name, filter.first().unwrap_or(&""));
+        let options = format!("SERIES={} FILTER={}", series.name, filter.join(","));
         let mut outcome = boot(qemu(&kernel.image, &image, &options))?;
         for _ in 0..2 {
             if outcome.emulator_crashed && outcome.tests.values().all(|passed| *passed) {

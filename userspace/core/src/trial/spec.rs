@@ -166,6 +166,17 @@ impl FlowSpec {
         Ok(())
     }
 
+    /// As `validate`, for what may be one of a flow's sub-flows, which has only its share of the packets.
+    pub fn validate_subflow(&self) -> Result<()> {
+        self.settings.validate()?;
+        if self.why_not_spread().is_some() {
+            return self.validate();
+        }
+        let mut alone = self.clone();
+        alone.settings.spread = None;
+        alone.validate()
+    }
+
     fn validate_spread(&self) -> Result<()> {
         let subflows = self.subflows();
         if let Some(why) = self.why_not_spread().filter(|_| subflows > 1) {

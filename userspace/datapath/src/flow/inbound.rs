@@ -115,7 +115,7 @@ impl PortSet {
         options: ReceiveOptions,
         notify: &dyn Fn(Notice),
     ) -> Result<Inbound> {
-        spec.validate()?;
+        spec.validate_subflow()?;
         let (nic, choice) = (&route.ingress, spec.settings.receiver);
         self.use_nic_clock(nic, spec.settings.timestamp, notify)?;
         let socket_drops_before = socket_drops(route)?;

@@ -81,7 +81,7 @@ impl PortSet {
         options: SendOptions,
         notify: &dyn Fn(Notice),
     ) -> Result<Outbound> {
-        spec.validate()?;
+        spec.validate_subflow()?;
         check_fits(route, spec.payload_bytes)?;
         if spec.vdif.is_some() {
             vdif::check_clock(options.clock.stamp(now()))?;

@@ -250,7 +250,7 @@ fn check_legs(legs: &[Leg]) -> Result<()> {
     if legs.iter().any(|leg| leg.spec.name.len() > LONGEST_NAME_BYTES) {
         return Err(Failure::of(Error::NameTooLong { most_bytes: LONGEST_NAME_BYTES }));
     }
-    legs.iter().try_for_each(|leg| leg.spec.validate())?;
+    legs.iter().try_for_each(|leg| leg.spec.validate_subflow())?;
     if let Some(Leg { spec, .. }) = legs.first() {
         let flows = show::counted(legs.len() as u64, if spec.subflows() > 1 { "sub-flow" } else { "flow" });
         let purpose = if spec.settings.warm_up { " to warm up" } else { "" };
