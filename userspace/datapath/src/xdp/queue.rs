@@ -21,6 +21,8 @@ pub struct SharedQueue<K = Socket> {
     is_reserved: bool,
     /// Another flow has been kept out.
     is_wanted: bool,
+    /// The payload size of the latest frames sent, and the place in the TX ring from which all have had it.
+    same_size_since: (usize, u32),
     parser: Parser,
 }
 
@@ -33,7 +35,7 @@ impl<K> From<Queue<K>> for SharedQueue<K> {
 impl<K> SharedQueue<K> {
     /// For a sink that reads so many of each frame's first bytes.
     pub(crate) fn reading(queue: Queue<K>, frame_bytes: usize) -> Self {
-        Self { queue, is_reserved: false, is_wanted: false, parser: Parser::new(frame_bytes) }
+        Self { queue, is_reserved: false, is_wanted: false, same_size_since: (0, 0), parser: Parser::new(frame_bytes) }
     }
 }
 
@@ -157,8 +159,16 @@ impl<K: Kick> Transmit for QueueOut<'_, K> {
         self.shared.queue.outbox.taken()
     }
 
+    #[inline(never)]
     fn in_flight(&mut self) -> Option<usize> {
-        Some(self.shared.queue.outbox.in_flight())
+        let SharedQueue { queue, same_size_since, .. } = &mut *self.shared;
+        let (payload_bytes, queued) = (self.frames.template.payload_bytes(), queue.outbox.queued());
+        if same_size_since.0 != payload_bytes {
+            *same_size_since = (payload_bytes, queued);
+        }
+        // Another flow's frames of another size would be taken for this flow's, and give a wrong time on the wire.
+        let same_size = queued.wrapping_sub(same_size_since.1) as usize;
+        Some(queue.outbox.in_flight()).filter(|in_flight| in_flight * self.frames.layout.descriptors() <= same_size)
     }
 
     fn abandon(&mut self) -> u64 {

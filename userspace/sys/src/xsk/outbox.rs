@@ -45,6 +45,11 @@ impl Layout {
             descriptors: 1 + tail_bytes.div_ceil(CHUNK) as u32,
         })
     }
+
+    /// How many each frame takes.
+    pub fn descriptors(&self) -> usize {
+        self.descriptors as usize
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
