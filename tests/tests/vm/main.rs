@@ -211,6 +211,23 @@ fn igb_and_virtio_loop() {
 }
 
 #[test]
+fn virtio_gives_the_rows_of_the_drivers_table() {
+    let (host, scratch) = (Host::default(), Scratch::default());
+    let _lent = VIRTIO.map(|port| Lent::new(&host, port, 1500));
+    let (ports, file) = (VIRTIO.join(","), scratch.path("card.jsonl"));
+    let options = "--verify --sizes 64,512,1472 --repeats 1 --rate 500pps --count 20";
+    host.run(&format!("compare --loop {ports} {options} --output {file}")).document(0);
+    let table = host.sh(&format!("\"$WIREPACE\" report {file} --format drivers"));
+    let rows: Vec<Vec<_>> = table.lines().skip(2).map(|line| line.split('|').map(str::trim).collect()).collect();
+    assert_eq!(rows.len(), 3, "{table}");
+    for cells in rows {
+        assert_eq!((cells[1], cells[6] != "no"), ("virtio_net", has_zero_copy()), "{table}");
+        assert!(cells[7..12].iter().all(|cell| cell.ends_with("bit/s")), "{table}");
+    }
+    assert_kernel_is_unharmed();
+}
+
+#[test]
 fn igb_and_virtio_vlan() {
     // igb strips the tag before XDP sees the frame, and virtio-net leaves it in.
     for ports in [IGB, VIRTIO] {

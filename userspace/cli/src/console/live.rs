@@ -56,14 +56,18 @@ impl Live {
         if !io::stdout().is_terminal() || std::env::var_os("TERM").is_some_and(|term| term == "dumb") {
             return Err(Failure::input("--live needs a terminal").hint(without));
         }
-        let terminal = ratatui::try_init().cannot("take over the terminal").map_err(|why| {
+        let mut terminal = ratatui::try_init().cannot("take over the terminal").map_err(|why| {
             let _ = ratatui::try_restore();
             why.hint(without)
         })?;
         let shared = Arc::new(Shared { board: Mutex::new(Board::new(header)), ..Shared::default() });
         let theirs = shared.clone();
         let screen = thread::Builder::new().name("live".into()).spawn(move || {
-            let shown = show_until_over(terminal, &theirs);
+            let shown = show_until_over(&mut terminal, &theirs);
+            if terminal.show_cursor().is_err() {
+                // Dropping it would try again and print the error, which panics when the terminal has gone.
+                std::mem::forget(terminal);
+            }
             shown.and(ratatui::try_restore())
         });
         let screen = screen.cannot("start the live view").inspect_err(|_| ratatui::restore())?;
@@ -121,7 +125,7 @@ fn await_key() -> io::Result<bool> {
 }
 
 /// It ends at the first signal too, since a second one would end the process with the terminal still raw.
-fn show_until_over(mut terminal: DefaultTerminal, shared: &Shared) -> io::Result<()> {
+fn show_until_over(terminal: &mut DefaultTerminal, shared: &Shared) -> io::Result<()> {
     let (mut chosen, mut wants_end) = (0_usize, false);
     let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     while !wants_end && !shared.is_over.load(Ordering::Relaxed) && signals::caught().is_none() {

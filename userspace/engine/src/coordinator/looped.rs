@@ -3,6 +3,7 @@
 //!
 //! A child process puts everything back when this one lets go of it, which even SIGKILL brings about.
 
+use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr};
 
 use wirepace_core::findings::Error;
@@ -75,7 +76,8 @@ impl Separation {
 impl Drop for Separation {
     fn drop(&mut self) {
         if let Err(error) = self.undo.run() {
-            eprintln!("error: cannot put the loop's ports back: {error}");
+            // Standard error may have gone with the login.
+            let _ = writeln!(io::stderr(), "error: cannot put the loop's ports back: {error}");
         }
     }
 }
