@@ -1,6 +1,5 @@
 //! The XDP program, and the layouts that it shares with user space.
 
-#[doc(hidden)]
 pub mod tap;
 
 use std::net::{IpAddr, SocketAddr};

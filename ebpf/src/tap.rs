@@ -1,4 +1,4 @@
-//! The program that counts sockets' packets at a port, and the keys of its counters. Only Wirepace's own crates use it.
+//! The program that counts sockets' packets at a port, and the keys of its counters.
 
 use std::net::{IpAddr, SocketAddr};
 

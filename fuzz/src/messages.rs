@@ -8,7 +8,6 @@ use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::trial::pacer::Pacer;
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern, Thresholds};
-use wirepace_engine::control::decode;
 use wirepace_engine::control::message::{Event, Request};
 use wirepace_report::text::TrialText;
 
@@ -19,11 +18,11 @@ pub fn control(bytes: &[u8]) {
     let flows = vec![FlowOutcome::new(spec, Encapsulation::default())];
     let mut outcome = TrialOutcome { flows, forward, reverse, ending: Ending::Completed, warnings };
     for line in bytes.split(|byte| *byte == b'\n') {
-        decode::request(line).into_iter().for_each(obey);
-        decode::event(line).into_iter().flatten().for_each(|event| take_in(&mut outcome, event));
+        serde_json::from_slice(line).into_iter().for_each(obey);
+        serde_json::from_slice(line).into_iter().for_each(|event| take_in(&mut outcome, event));
     }
     let result = outcome.result();
-    Thresholds { max_loss: Some(0.0), max_delay_ns: Some(SECOND) }.unmet(&result);
+    Thresholds { max_loss: Some(0.0), max_delay_ns: Some(SECOND) }.assess(&result);
     TrialText::default().lines(&Record::Result { trial: 0, result });
 }
 
@@ -54,7 +53,7 @@ fn take_in(outcome: &mut TrialOutcome, event: Event) {
         }
         Event::Progress { sent, .. } | Event::SenderFinished { sent, .. } => flow.sent = sent,
         Event::Drained { drained, .. } => flow.drained = Some(drained),
-        Event::Finished(account) => outcome.forward = account.way_to(&account),
+        Event::Finished(account) => outcome.forward = account.direction_to(&account),
         Event::Collected(Some(collected)) => {
             collected.total.into_iter().for_each(|(tally, _)| flow.tally = tally.coarsened(5))
         }

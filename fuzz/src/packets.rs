@@ -98,13 +98,13 @@ pub fn streams(bytes: &[u8]) {
         sources.accept(&StreamPacket { source, head, payload_bytes: head.len(), arrived, marks: None });
         sources.book_overdue(arrived);
     }
-    let (accounts, mut harvests) = (sources.finish(), Vec::new());
-    sources.end_interval(&mut harvests);
+    let (accounts, mut intervals) = (sources.finish(), Vec::new());
+    sources.end_interval(&mut intervals);
     let outcome = ListenOutcome {
         setup: serde_json::from_str(r#"{"engine": "kernel", "mode": "plain", "passed_over": [], "interface": ""}"#)
             .unwrap(),
         encapsulation: Encapsulation::default(),
-        sources: accounts.into_iter().zip(harvests.iter_mut().map(|harvest| harvest.take())).collect(),
+        sources: accounts.into_iter().zip(intervals.iter_mut().map(|interval| interval.take())).collect(),
         ignored: sources.ignored,
         drops: HostDrops::default(),
         closed: arrived,

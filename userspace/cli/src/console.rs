@@ -137,7 +137,7 @@ impl Console {
         if let Record::Header(header) = record {
             self.document.header = header.clone();
         }
-        if matches!(record, Record::Note { .. } | Record::Notice(_)) {
+        if matches!(record, Record::Notice(_)) {
             self.document.add(record);
         }
         self.page.iter_mut().for_each(|page| page.add(record));
@@ -191,15 +191,13 @@ impl Console {
 
     /// Sends a note to every output.
     pub fn note(&mut self, note: Note) {
-        for record in Record::of_note(note) {
-            self.record(record);
-        }
+        self.record(Record::of_note(note));
     }
 
     /// Passes a record to the document, the page and the live display, and a note to standard error too.
     fn show(&mut self, record: &Record) {
-        if let Record::Note { text } = record {
-            self.put(StdStream::Err, &[format!("note: {text}")]);
+        if let Record::Notice(note) = record {
+            self.put(StdStream::Err, &[format!("note: {}", note.sentence())]);
         }
         self.document.add(record);
         self.page.iter_mut().for_each(|page| page.add(record));

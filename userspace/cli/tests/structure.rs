@@ -8,8 +8,6 @@ use std::path::Path;
 
 /// The crates under `userspace/` that are held to the rule.
 const CRATES: [&str; 8] = ["core", "sys", "datapath", "engine", "peers", "report", "trace", "cli"];
-/// Its released paths lead everywhere, and nothing else depends on what it holds.
-const COMPAT: &str = "compat";
 
 type Module = Vec<String>;
 type Graph = BTreeMap<Module, BTreeSet<Module>>;
@@ -76,7 +74,7 @@ fn read_paths<'a>(mut tokens: &'a [&'a str], mut path: Module, paths: &mut Vec<M
 /// The modules that each module names, in `use` or in its code.
 fn imports(modules: &BTreeMap<Module, String>) -> Graph {
     let mut graph = Graph::new();
-    for (module, source) in modules.iter().filter(|(module, _)| **module != [COMPAT]) {
+    for (module, source) in modules {
         let tokens = tokens(source);
         let mut paths = Vec::new();
         for (at, pair) in tokens.windows(2).enumerate() {
@@ -90,7 +88,7 @@ fn imports(modules: &BTreeMap<Module, String>) -> Graph {
             while !path.is_empty() && !modules.contains_key(&path) {
                 path.pop();
             }
-            if path != *module && path != [COMPAT] {
+            if path != *module {
                 graph.entry(module.clone()).or_default().insert(path);
             }
         }
@@ -135,11 +133,6 @@ fn imports_run_one_way() {
         read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src"), &[], &mut modules);
         let files = imports(&modules);
         assert!(!files.is_empty(), "no imports were found in {name}");
-        // A path through the crate's root may be a released one, whose real target this test can't see.
-        if modules.contains_key(&vec![COMPAT.to_owned()]) {
-            let through_root = files.iter().filter(|(_, targets)| targets.contains(&Module::new()));
-            faults.extend(through_root.map(|(from, _)| format!("{name}: {} imports from the root", from.join("::"))));
-        }
         faults.extend(circle(between_folders(&files)).map(|circle| format!("{name}: folders {circle}")));
         faults.extend(circle(files).map(|circle| format!("{name}: files {circle}")));
     }

@@ -12,6 +12,7 @@
 //! | [`trial`] | What a trial is asked to do, and its pacing |
 //! | [`measure`], [`plan`] | From arrivals to counts and distributions; a soak's plan |
 //! | [`results`] | Results, verdicts and the stream of records |
+//! | [`judge`] | Limits, and whether a result passes them |
 //! | [`experiment`], [`soak`], [`listen`], [`spread`] | Series of trials, long runs, other people's streams, sub-flows |
 //! | [`replay`] | A result file's records, folded back into a document |
 //!
@@ -28,10 +29,10 @@
 //! ```
 
 pub mod access;
-mod compat;
 pub mod experiment;
 pub mod findings;
 pub mod host;
+pub mod judge;
 pub mod listen;
 pub mod measure;
 mod named;
@@ -46,6 +47,4 @@ pub mod time;
 pub mod trial;
 pub mod units;
 
-#[doc(hidden)]
-pub use compat::*;
 pub use findings::{Context, Failure, Result};

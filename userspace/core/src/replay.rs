@@ -64,7 +64,7 @@ impl Replay {
             Record::Plan(plan) => self.soak = Some(Timeline::new(Plan::clone(plan))),
             Record::Result { .. } => self.unfinished = None,
             // A soak that was stopped has been resumed.
-            Record::Stint(_) | Record::Event(_) | Record::StintEnd(_) if self.soak.is_some() => self.reopen(),
+            Record::SoakTrial(_) | Record::Event(_) | Record::SoakTrialEnd(_) if self.soak.is_some() => self.reopen(),
             Record::End { .. } => self.has_ended = true,
             _ => {}
         }

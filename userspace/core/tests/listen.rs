@@ -29,13 +29,13 @@ fn measure(format: Format, arrivals: &[Arrival], receiver_drops: u64) -> Result<
         let source = ([198, 18, 0, 1], *port).into();
         sources.accept(&StreamPacket { source, head, payload_bytes: head.len(), arrived: Stamp(*at), marks: None });
     }
-    let (accounts, mut harvests) = (sources.finish(), Vec::new());
-    sources.end_interval(&mut harvests);
+    let (accounts, mut intervals) = (sources.finish(), Vec::new());
+    sources.end_interval(&mut intervals);
     let setup = r#"{"engine": "kernel", "mode": "batched", "passed_over": [], "interface": "eth2"}"#;
     let outcome = ListenOutcome {
         setup: serde_json::from_str::<EndSetup>(setup).unwrap(),
         encapsulation: Encapsulation::default(),
-        sources: accounts.into_iter().zip(harvests.iter_mut().map(|harvest| harvest.take())).collect(),
+        sources: accounts.into_iter().zip(intervals.iter_mut().map(|interval| interval.take())).collect(),
         ignored: sources.ignored,
         drops: HostDrops { receiver: receiver_drops, ..HostDrops::default() },
         closed: Stamp(arrivals.last().map_or(0, |last| last.1)),

@@ -25,22 +25,14 @@ mod support;
 mod worker;
 pub mod xdp;
 
-pub use clock::now;
+pub use clock::{WallClock, now};
 pub use flow::{
     Datapath, HostOptions, Inbound, InboundReport, Listener, Outbound, PortSet, ReceiveOptions, Route, SendOptions,
 };
-pub use nic::Nic;
-pub use worker::Wake;
-
-/// What only Wirepace's own crates share. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::clock::WallClock;
-    pub use crate::nic::{
-        Attribution, DropCounters, Missed, NicDrops, PortCounters, choose_cpus, link_named, moderation_warning,
-    };
-    pub use crate::privileges::require_capabilities;
-    pub use crate::socket::{Payload, send_from_this_thread};
-    pub use crate::support::{duration, lock, random, spawn};
-    pub use crate::worker::{EffortSample, SHORTEST_FOR_SHARES_NS, Task, Worker};
-}
+pub use nic::{
+    Attribution, DropCounters, Missed, Nic, NicDrops, PortCounters, choose_cpus, link_named, moderation_warning,
+};
+pub use privileges::require_capabilities;
+pub use socket::{Payload, send_from_this_thread};
+pub use support::{duration, lock, random, spawn};
+pub use worker::{EffortSample, SHORTEST_FOR_SHARES_NS, Task, Wake, Worker};

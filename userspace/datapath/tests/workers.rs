@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use wirepace_core::Result;
 use wirepace_core::trial::{Direction, EndChoice, Engine, FlowSettings, FlowSpec, Limit, Pattern};
-use wirepace_datapath::internal::Task;
+use wirepace_datapath::Task;
 use wirepace_datapath::{
     Datapath, HostOptions, Inbound, InboundReport, Nic, Outbound, PortSet, ReceiveOptions, Route, SendOptions, Wake,
     now,

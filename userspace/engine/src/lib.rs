@@ -11,12 +11,9 @@
 //! - [`facts`]: reads what a host and its NICs are like.
 
 pub mod agent;
-mod compat;
 pub mod control;
 pub mod coordinator;
 pub mod facts;
-#[doc(hidden)]
-pub mod internal;
 pub mod listen;
 pub mod multicast;
 mod pending;
@@ -24,5 +21,5 @@ pub mod scrape;
 pub mod server;
 mod source;
 
-pub use compat::{worker, xdp};
+pub use source::{listen_failure, socket_address};
 pub use wirepace_datapath::now;

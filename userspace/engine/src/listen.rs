@@ -15,9 +15,9 @@ use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::Mono;
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Pattern, Timestamp};
-use wirepace_datapath::internal::{DropCounters, moderation_warning};
 use wirepace_datapath::receive::stream::{Order, Report, Totals, stream_clock};
 use wirepace_datapath::{Datapath, HostOptions, Listener, Nic, PortSet, now};
+use wirepace_datapath::{DropCounters, moderation_warning};
 use wirepace_sys::clock;
 
 use crate::coordinator::Observer;
@@ -78,7 +78,7 @@ fn announce(spec: &ListenSpec, setup: &EndSetup, observer: &mut dyn Observer) {
 /// What one worker has reported of its sources.
 #[derive(Default)]
 struct WorkerShare {
-    /// In the order of the worker's harvests.
+    /// In the order of the worker's intervals.
     tallies: Vec<Tally>,
     is_settled: bool,
     totals: Option<Totals>,
@@ -153,9 +153,9 @@ impl Listening<'_> {
                     self.watch_port(&Nic::with_index(index)?)?;
                 }
             }
-            Report::Interval { mut harvests, origin, range } => {
-                self.record_interval(worker, &mut harvests, origin, range, observer);
-                self.listener.receivers[worker].order(Order::Spare(harvests));
+            Report::Interval { mut intervals, origin, range } => {
+                self.record_interval(worker, &mut intervals, origin, range, observer);
+                self.listener.receivers[worker].order(Order::Spare(intervals));
             }
             Report::Settled => {
                 self.shares[worker].is_settled = true;
@@ -172,26 +172,26 @@ impl Listening<'_> {
     fn record_interval(
         &mut self,
         worker: usize,
-        harvests: &mut [SourceInterval],
+        intervals: &mut [SourceInterval],
         origin: Mono,
         [start, end]: [Mono; 2],
         observer: &mut dyn Observer,
     ) {
         let encapsulation = self.encapsulation();
         let tallies = &mut self.shares[worker].tallies;
-        tallies.resize_with(harvests.len(), Tally::default);
-        for (harvest, total) in harvests.iter_mut().zip(tallies) {
-            let Some((address, first_arrival)) = harvest.source else { continue };
-            let incidents = harvest.take_incidents(stream_clock().stamp(start));
+        tallies.resize_with(intervals.len(), Tally::default);
+        for (interval, total) in intervals.iter_mut().zip(tallies) {
+            let Some((address, first_arrival)) = interval.source else { continue };
+            let incidents = interval.take_incidents(stream_clock().stamp(start));
             let losses = incidents.losses([start - origin, end - origin], self.spec.interval_ns);
-            let tally = harvest.take();
+            let tally = interval.take();
             // A source that joins in the middle of an interval has its own rate from then.
             let is_new = total.counts.accounted() == 0;
             let start_ns = if is_new { first_arrival - stream_clock().stamp(origin) } else { start - origin };
             total.add(&tally);
             let unnamed = FlowSpec::new(Direction::Forward, 0, Pattern::Max, self.spec.limit, FlowSettings::default());
             let flow = FlowSpec { name: address.to_string(), ..unnamed };
-            let wire_bits = encapsulation.mean_wire_bits(harvest.mean_payload_bytes());
+            let wire_bits = encapsulation.mean_wire_bits(interval.mean_payload_bytes());
             let interval = Interval::new(0, &flow, wire_bits, [start_ns, (end - origin).max(start_ns)], &tally);
             let utc_ns = Some(clock::wall() - (now() - origin) + start_ns);
             observer.record(Record::Interval(Box::new(Interval { losses, utc_ns, ..interval })));

@@ -14,7 +14,7 @@ use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{ClockMap, MILLISECOND, utc};
 use wirepace_core::trial::{FlowSpec, LocalEnd, PathFacts};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_datapath::internal::random;
+use wirepace_datapath::random;
 use wirepace_datapath::{Datapath, HostOptions, Nic, PortSet, Route, SendOptions, now};
 use wirepace_sys::clock;
 

@@ -6,7 +6,7 @@ use std::io;
 use std::net::{IpAddr, Shutdown, TcpStream};
 use std::sync::{Arc, Mutex, Weak};
 
-use wirepace_datapath::internal::lock;
+use wirepace_datapath::lock;
 
 pub struct PendingConnections {
     most: usize,

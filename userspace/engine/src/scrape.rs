@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::internal::listen_failure;
+use crate::source::listen_failure;
 use wirepace_core::Result;
 
 use crate::pending::PendingConnections;
-use wirepace_datapath::internal::spawn;
+use wirepace_datapath::spawn;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_REQUEST: usize = 8192;

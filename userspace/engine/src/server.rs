@@ -19,10 +19,10 @@ use crate::control::CoordinatorLink;
 use crate::control::channel::{Channel, Incoming};
 use crate::control::key::Key;
 use crate::facts;
-use crate::internal::listen_failure;
 use crate::pending::PendingConnections;
+use crate::source::listen_failure;
 use crate::source::socket_address;
-use wirepace_datapath::internal::spawn;
+use wirepace_datapath::spawn;
 
 /// How long trials get to wind up when the server is told to stop.
 const WINDING_UP: Duration = Duration::from_secs(5);
@@ -104,7 +104,6 @@ impl Server {
     }
 
     /// What Wirepace's own responders draw on.
-    #[doc(hidden)]
     pub fn budget(&self) -> Arc<Budget> {
         self.agent.budget.clone()
     }
@@ -199,8 +198,8 @@ mod tests {
     use wirepace_core::results::record::{Record, TraceRow};
     use wirepace_core::results::verdict::Verdict;
     use wirepace_core::trial::{Direction, EndChoice, Engine, FlowSettings, FlowSpec, Limit, Pattern, TrialSpec};
+    use wirepace_datapath::Task;
     use wirepace_datapath::Wake;
-    use wirepace_datapath::internal::Task;
 
     use super::*;
     use crate::coordinator::{Coordinator, Observer, Target};

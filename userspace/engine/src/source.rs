@@ -11,7 +11,7 @@ use wirepace_core::findings::Error;
 use wirepace_core::trial::{Family, LocalEnd, ZonedAddress, needs_zone, zone_wanted};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::Nic;
-use wirepace_datapath::internal::link_named;
+use wirepace_datapath::link_named;
 use wirepace_sys::{route, udp};
 
 /// The last trial's worker may hold a port for a moment longer.
@@ -138,4 +138,16 @@ impl Source {
     fn bind_device(&self, socket: &Socket) -> io::Result<()> {
         self.device.map_or(Ok(()), |index| socket.bind_device_by_index_v4(Some(index)))
     }
+}
+
+/// Why a socket could not be bound. `action` is like "listen on", and `option` sets the port.
+pub fn listen_failure(action: &str, local: SocketAddr, error: &io::Error, option: &str) -> Failure {
+    let (action, address, kind, error) = (action.into(), local.to_string(), error.kind(), error.to_string());
+    if kind == io::ErrorKind::AddrInUse {
+        return Failure::of(Error::AddressInUse { action, address, error, option: option.into() });
+    }
+    Failure::of(Error::CannotListen { action, address, error }).hint(match kind {
+        io::ErrorKind::AddrNotAvailable => "give --bind one of this host's addresses".into(),
+        _ => format!("a port below 1024 needs root or cap_net_bind_service; or choose another {option}"),
+    })
 }

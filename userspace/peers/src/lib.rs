@@ -7,7 +7,6 @@
 
 mod admission;
 mod bytes;
-mod compat;
 pub mod peer;
 pub mod pscheduler;
 pub mod responder;

@@ -15,7 +15,7 @@ use wirepace_core::time::{MILLISECOND, Mono, SECOND, Stamp, utc};
 use wirepace_core::trial::path_size::SizeSearch;
 use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_datapath::internal::WallClock;
+use wirepace_datapath::WallClock;
 use wirepace_engine::coordinator::Observer;
 use wirepace_engine::now;
 use wirepace_sys::link::Link;

@@ -15,15 +15,13 @@ use wirepace_core::access::AllowList;
 use wirepace_core::packet::probe::LARGEST_PAYLOAD;
 use wirepace_core::time::{Mono, SECOND, Stamp};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_datapath::internal::WallClock;
+use wirepace_datapath::WallClock;
 use wirepace_engine::agent::Budget;
-use wirepace_engine::internal::listen_failure;
+use wirepace_engine::listen_failure;
 use wirepace_engine::now;
 use wirepace_sys::{cpu, udp};
 
 use crate::admission::Admission;
-#[doc(hidden)]
-pub use crate::compat::in_responder::*;
 use crate::timing::arrival;
 
 /// Room for any datagram, over IPv6 too.
@@ -120,14 +118,8 @@ impl<R: Respond> Responder<R> {
         Ok(Self { protocol, sockets, allowed })
     }
 
-    /// Answers until the process ends, on a thread that has the caller's capabilities.
-    pub fn start(self, cpus: Option<Vec<usize>>) -> Result<()> {
-        self.start_within(Arc::default(), cpus)
-    }
-
-    /// As [`Self::start`], under a server's limits.
-    #[doc(hidden)]
-    pub fn start_within(self, budget: Arc<Budget>, cpus: Option<Vec<usize>>) -> Result<()> {
+    /// Answers within a server's limits until the process ends, on a thread that has the caller's capabilities.
+    pub fn start(self, budget: Arc<Budget>, cpus: Option<Vec<usize>>) -> Result<()> {
         let work = move || {
             if let Some(Err(error)) = cpus.map(|cpus| cpu::confine(&cpus)) {
                 warn!("cannot keep the {} responder to --cpus: {error}", R::NAME);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use socket2::Socket;
 use wirepace_core::time::{MICROSECOND, MILLISECOND, Mono};
-use wirepace_datapath::internal::WallClock;
+use wirepace_datapath::WallClock;
 use wirepace_datapath::now;
 use wirepace_sys::udp::Datagram;
 

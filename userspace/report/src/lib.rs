@@ -14,11 +14,7 @@
 //! ```
 
 pub mod compare;
-mod compat;
 pub mod export;
 pub mod page;
 pub mod store;
 pub mod text;
-
-#[doc(hidden)]
-pub use compat::*;

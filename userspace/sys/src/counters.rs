@@ -61,7 +61,6 @@ pub fn udp() -> Option<BTreeMap<String, u64>> {
 }
 
 /// Packets that IP received and neither delivered nor forwarded. A firewall's drops show in no other counter.
-#[doc(hidden)]
 pub fn undelivered(ipv6: bool) -> Option<u64> {
     let ip = snmp("Ip", ipv6)?;
     let forwarded = ip.get(if ipv6 { "OutForwDatagrams" } else { "ForwDatagrams" })?;
@@ -69,7 +68,6 @@ pub fn undelivered(ipv6: bool) -> Option<u64> {
 }
 
 /// Packets that arrived with a bad IPv4 header or a bad UDP checksum.
-#[doc(hidden)]
 pub fn damaged() -> Option<u64> {
     Some(udp()?.get("InCsumErrors")? + snmp("Ip", false)?.get("InHdrErrors")?)
 }

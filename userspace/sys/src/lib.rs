@@ -22,11 +22,9 @@ pub mod privileges;
 pub mod program;
 pub mod route;
 mod sockopt;
-#[doc(hidden)]
 pub mod tap;
 pub mod tcp;
 pub mod udp;
-#[doc(hidden)]
 pub mod undo;
 pub mod xsk;
 

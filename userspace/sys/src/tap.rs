@@ -1,4 +1,4 @@
-//! Counts packets where they leave and reach a port. Only Wirepace's own crates use it.
+//! Counts packets where they leave and reach a port.
 //!
 //! It is a packet socket whose filter does the counting. Unlike a tc filter, that changes nothing on the port, and goes
 //! with the process on every kernel.

@@ -1,4 +1,4 @@
-//! Undoes changes to interfaces however this process ends. Only Wirepace's own crates use it.
+//! Undoes changes to interfaces however this process ends.
 //!
 //! A forked child waits for a pipe to close, which even SIGKILL brings about, and then makes requests that were
 //! made ready before the fork. It runs no other program, so it works in any caller's.

@@ -12,8 +12,8 @@ use wirepace_core::trial::{Limit, MOST_PACKETS, Thresholds};
 use wirepace_core::units::{parse_duration, parse_positive_duration, parse_share};
 use wirepace_core::{Failure, Result, show};
 use wirepace_engine::coordinator::Observer;
-use wirepace_engine::internal::socket_address;
 use wirepace_engine::listen::listen;
+use wirepace_engine::socket_address;
 use wirepace_report::text::TrialText;
 use wirepace_report::text::progress::Progress;
 

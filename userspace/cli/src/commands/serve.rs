@@ -11,8 +11,8 @@ use wirepace_core::trial::ZonedAddress;
 use wirepace_core::{Result, show};
 use wirepace_engine::agent::{Activity, IntervalHook, Limits, ServerOptions};
 use wirepace_engine::control::key::Key;
-use wirepace_engine::internal::socket_address;
 use wirepace_engine::server::{self, Server};
+use wirepace_engine::socket_address;
 use wirepace_report::export::metrics::Own;
 
 use crate::console::Console;
@@ -80,7 +80,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     server::shed_privileges(arguments.port < FIRST_FREE_PORT)?;
     let (limits, metrics) = (arguments.access.limits(arguments.open), SharedMetrics::default());
     let (described, seen) = (describe(&limits), metrics.clone());
-    let witness = arguments.metrics.are_wanted().then(|| {
+    let on_interval = arguments.metrics.are_wanted().then(|| {
         Box::new(move |interval: &_, sender| seen.lock().add_interval(interval, Some(sender))) as IntervalHook
     });
 
@@ -88,7 +88,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         arguments.bind.clone(),
         arguments.port,
         key,
-        ServerOptions { limits, witness },
+        ServerOptions { limits, on_interval },
         arguments.host.for_agent(),
     )?;
     let activity = server.watch();

@@ -11,7 +11,7 @@ use wirepace_core::trial::{Family, LocalEnd, PortRange, ZonedAddress, needs_zone
 use wirepace_core::units::Rate;
 use wirepace_engine::coordinator::Target;
 use wirepace_engine::coordinator::{PathOptions, Router};
-use wirepace_engine::internal::socket_address;
+use wirepace_engine::socket_address;
 
 use super::engine::HostOptions;
 use super::key::KeyOptions;

@@ -13,10 +13,10 @@ pub use steps::{StepKind, Way};
 use self::steps::Planned;
 use super::{Experiment, Step};
 use crate::findings::{ErrorCode, Failure, Notice, Result, Shortfall};
+use crate::judge::{Assessment, Check, ThresholdOutcome};
 use crate::plan::circuit::{Circuit, Service};
 use crate::results::record::Interval;
 use crate::results::result::TrialResult;
-use crate::results::thresholds::{Assessment, Check, ThresholdOutcome};
 use crate::time::SECOND;
 use crate::trial::{Direction, FlowSettings, TrialSpec};
 

@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::{LimitedBy, search, tcp};
 use crate::findings::Shortfall;
+use crate::judge::{Assessment, Bound, Check, ThresholdOutcome};
 use crate::results::result::TrialResult;
 use crate::results::tcp_stream::TcpLimit;
-use crate::results::thresholds::{Assessment, Bound, Check, ThresholdOutcome};
 use crate::results::verdict::Verdict;
 use crate::show::Unit;
 use crate::trial::Thresholds;

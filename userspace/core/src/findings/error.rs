@@ -30,28 +30,21 @@ catalog! {
         NoGreeting { error: String } = ServerUnreachable => ("no Wirepace server answers: {error}")
             hint("check the port, that `wirepace serve` runs there, and that its --allow list has this host");
         HandshakeFailed { error: String } = ServerUnreachable => ("the handshake failed: {error}");
-        /// Nothing gives this. It stays for programs that name it.
-        NotYetConnected {} = ServerUnreachable => ("not yet connected");
         WrongKey {} = WrongKey => ("the server has a different key") hint("{GIVE_KEY}");
         KeyNeeded {} = WrongKey => ("the server asks for a key") hint("{GIVE_KEY}");
         KeyTooShort { least_characters: usize } = BadInput => ("the key is shorter than {least_characters} characters")
             hint("make one with `openssl rand -hex 32`, or let `wirepace serve` make one");
         ServerProtocol { theirs: u32, ours: u32 } = VersionMismatch => (
             "the server speaks protocol {theirs}, and this is protocol {ours}") hint("upgrade the older end");
-        ClientProtocol { theirs: u32, purpose: u32 } = VersionMismatch => (
-            "the client speaks protocol {theirs}, for purpose {purpose}");
-        RequestNotUnderstood { version: String, what: String } = VersionMismatch => (
-            "the server, version {version}, can't do what was asked: {what}")
-            hint("upgrade it, or leave out the newer option");
-        CannotSpread {} = VersionMismatch => ("the server is too old to spread a flow")
-            hint("upgrade it, or leave out --spread");
+        ClientProtocol { theirs: u32, ours: u32 } = VersionMismatch => (
+            "the client speaks protocol {theirs}, and this is protocol {ours}") hint("upgrade the older end");
         ConnectionLost { cause: String } = ConnectionLost => ("the control connection was lost: {cause}");
         AgentGone {} = ConnectionLost => ("the agent has gone");
         AgentSilent { waited_s: u64 } = ConnectionLost => ("the agent has not answered for {waited_s} s");
         ServerStopping {} = ServerStopped => ("the server is being stopped");
         ServerStopped {} = ServerStopped => ("the server was stopped");
 
-        // What ends a soak's stint early.
+        // What ends a soak's trial early.
         ServerRestarted {} = ServerStopped => ("the server was restarted");
         ReceiverSilent { waited_s: u64 } = NoAnswer => ("the receiver did not answer for {waited_s} s, so sending stopped");
         ReturnPathDown { waited_s: u64 } = ReturnPathDown => (

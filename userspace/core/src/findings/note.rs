@@ -75,8 +75,8 @@ catalog! {
         NotStored {} = "not-stored" => ("without --output, nothing is stored and there can be no --resume");
         /// A soak met an error, and tries again.
         Retrying { cause: String, cause_code: String } = "retrying" => ("{cause}; trying again");
-        /// A soak's flow met an error that ended a stint.
-        StintFailed { cause: String, cause_code: String } = "stint-failed" => ("{cause}");
+        /// A soak's flow met an error that ended a trial.
+        FlowFailed { cause: String, cause_code: String } = "stint-failed" => ("{cause}");
         /// A host still holds results of the soak.
         ResultsPending { server: String } = "results-pending" => (
             "{server} has yet to give its final results; --resume can fetch them");

@@ -53,7 +53,7 @@ catalog! {
             "The file ends before the trial did; the figures cover the intervals that it holds.");
         /// An error ended the trial.
         BrokeOff { text: String } = "broke-off" => ("{text}");
-        StintBrokeOff { cause: String } = "broke-off" => ("The flow stopped before its time: {cause}.");
+        FlowBrokeOff { cause: String } = "broke-off" => ("The flow stopped before its time: {cause}.");
         /// The two ends' counts don't balance.
         CountsDisagree { sent: u64, accounted: u64 } = "counts-disagree" => (
             "The receiver accounts for {accounted} packets but {sent} were sent; sequence numbers changed on the way.");

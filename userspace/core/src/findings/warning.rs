@@ -207,7 +207,7 @@ catalog! {
         TrialEndMissing {} = "coarse-distributions" => (
             "Without the trial's end, loss is not attributed, jitter has no distribution, and a percentile of delay \
              may be off by 6% of its distance from the median.");
-        StintEndMissing {} = "coarse-distributions" => (
+        SoakTrialEndMissing {} = "coarse-distributions" => (
             "The receiver's final histograms are missing for part of the time. A percentile of delay may therefore \
              be off by 6% of its distance from the median, and IPDV and spacing cover fewer packets.");
         /// A soak had too many losses to list each.

@@ -1,5 +1,5 @@
 //! What the drivers' source says, and no feature flag shows. Read in Linux 6.12 and 7.3.
-//! Only Wirepace's own crates use it.
+//!
 
 use super::kernel_version::KernelVersion;
 

@@ -1,7 +1,6 @@
 //! What a host is like, what its counters did, and what follows from that.
 
 pub mod counters;
-#[doc(hidden)]
 pub mod driver;
 mod facts;
 mod finding;
@@ -14,7 +13,6 @@ pub mod pci_findings;
 mod pci_text;
 mod pci_title;
 pub mod pcie_model;
-#[doc(hidden)]
 pub mod placement;
 pub mod port_plan;
 mod tlp;
@@ -22,6 +20,3 @@ mod tlp;
 pub use counters::Named;
 pub use facts::{Coalescing, Facts, HostRecord, Hosts, Interrupt, Nic, Pause, SleepState, System, UpTo, XdpAbilities};
 pub use kernel_version::KernelVersion;
-
-#[doc(hidden)]
-pub use crate::compat::in_host::*;

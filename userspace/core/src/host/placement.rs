@@ -1,5 +1,5 @@
 //! Which CPUs a port's workers run on.
-//! Only Wirepace's own crates use it.
+//!
 
 /// Workers for a port when `--cpus` doesn't say.
 pub const USUAL_WORKERS: usize = 4;

@@ -16,6 +16,3 @@ pub use outcome::{HostDrops, ListenOutcome};
 pub use source::{SourceInterval, SourceTotals, StreamPacket};
 pub use sources::{Ignored, MOST_SOURCES, MOST_THREADS, Sources};
 pub use spec::ListenSpec;
-
-#[doc(hidden)]
-pub use crate::compat::in_listen::*;

@@ -6,8 +6,8 @@ use crate::findings::{Error, Failure, Notice, Reason, Warning};
 use crate::measure::ledger::{Lost, OwnDrops, SharedDrops, attribute};
 use crate::measure::tally::Tally;
 use crate::packet::frame::Encapsulation;
-use crate::results::judge::receiver_drops;
 use crate::results::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, SourceFacts, TrialResult};
+use crate::results::validity::receiver_drops;
 use crate::results::verdict::{Ending, Judgement, Verdict};
 use crate::time::{SECOND, Stamp};
 

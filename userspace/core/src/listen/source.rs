@@ -73,7 +73,7 @@ impl SourceInterval {
 
     /// The incidents of all threads. Call this before `take`, which discards them.
     pub fn take_incidents(&mut self, began: Stamp) -> IntervalIncidents {
-        let incidents = self.blocks.iter_mut().flat_map(|block| block.take_stretch().incidents).collect();
+        let incidents = self.blocks.iter_mut().flat_map(|block| block.take_incidents().incidents).collect();
         IntervalIncidents { began, incidents }
     }
 

@@ -59,7 +59,7 @@ impl Place {
     }
 }
 
-/// The place of a stint's events of one kind, from a time until the next entry for that kind.
+/// The place of a trial's events of one kind, from a time until the next entry for that kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct EventPlace {
     pub kind: EventKind,
@@ -79,7 +79,7 @@ pub struct Event {
     /// The packets lost or reordered. An outage in which nothing was sent has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub packets: Option<u64>,
-    /// Where a loss or an outage was. For one within a stint, that is known only at the stint's end.
+    /// Where a loss or an outage was. For one within a trial, that is known only at the trial's end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
     /// How many events this one stands for, once there were too many to list.

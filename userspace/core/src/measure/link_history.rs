@@ -1,4 +1,4 @@
-//! When a port's link was down, and which of a flow's losses fell then. Only Wirepace's own crates use it.
+//! When a port's link was down, and which of a flow's losses fell then.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,6 @@
 //! Turns arrivals into counts, distributions and events, and relates two hosts' clocks.
 
 pub mod bars;
-#[doc(hidden)]
 pub mod catch_up_loss;
 pub mod clock;
 pub mod distribution;
@@ -10,16 +9,13 @@ pub mod ecn;
 pub mod event;
 pub mod incident;
 pub mod ledger;
-#[doc(hidden)]
 pub mod link_history;
 pub mod loaded_delay;
 pub mod meter;
 pub mod parts;
 pub mod pauses;
-#[doc(hidden)]
 pub mod port_evidence;
 pub mod recorder;
-#[doc(hidden)]
 pub mod route_change_loss;
 pub mod sequence;
 pub mod tally;

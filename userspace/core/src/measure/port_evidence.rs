@@ -1,4 +1,4 @@
-//! What the receiving port shows of where a flow's packets were lost. Only Wirepace's own crates use it.
+//! What the receiving port shows of where a flow's packets were lost.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -228,7 +228,7 @@ impl Block {
     }
 
     /// Takes the interval's incidents. Call this before `take`, which discards them.
-    pub fn take_stretch(&mut self) -> IntervalIncidents {
+    pub fn take_incidents(&mut self) -> IntervalIncidents {
         IntervalIncidents { began: self.began, incidents: self.incidents.take() }
     }
 

@@ -1,4 +1,4 @@
-//! Values that a flow's packets take in turn, such as sizes or ports. Only Wirepace's own crates use it.
+//! Values that a flow's packets take in turn, such as sizes or ports.
 
 /// Gives the value for a sequence number. It divides only for a number that doesn't follow the last.
 #[derive(Clone, Debug)]

@@ -1,6 +1,5 @@
 //! The bytes of a test packet: its headers, its probe, and VDIF framing.
 
-#[doc(hidden)]
 pub mod cycle;
 pub mod frame;
 pub mod probe;

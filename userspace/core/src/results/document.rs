@@ -28,7 +28,6 @@ impl Document {
     pub fn add(&mut self, record: &Record) {
         match record {
             Record::Header(header) => self.header = header.clone(),
-            Record::Note { text } => self.add_note(Notice::from_text(Level::Note, text)),
             Record::Notice(notice) => self.add_note(Notice::clone(notice)),
             Record::Result { result, .. } => self.add_trial(result.clone()),
             Record::End { summary, error } => {
@@ -39,13 +38,9 @@ impl Document {
         }
     }
 
-    /// A note comes as a sentence and then with its code, and is kept once.
     fn add_note(&mut self, note: Notice) {
-        let sentence = note.sentence();
-        match self.notices.iter().position(|known| known.sentence() == sentence) {
-            Some(place) if note.has_code() => self.notices[place] = note,
-            None if self.notices.len() < MOST_NOTES => self.notices.push(note),
-            _ => {}
+        if self.notices.len() < MOST_NOTES && !self.notices.contains(&note) {
+            self.notices.push(note);
         }
     }
 

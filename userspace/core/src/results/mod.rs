@@ -3,7 +3,6 @@
 mod blame;
 pub mod document;
 pub(crate) mod interval_sum;
-pub(crate) mod judge;
 pub mod multicast;
 pub mod outage;
 pub mod outcome;
@@ -11,5 +10,5 @@ pub mod record;
 pub mod result;
 pub mod tcp;
 pub mod tcp_stream;
-pub mod thresholds;
+pub(crate) mod validity;
 pub mod verdict;

@@ -22,8 +22,7 @@ pub struct Outage {
     pub duration_ns: i64,
 }
 
-/// Collects a flow's silences from its intervals. Only Wirepace's own crates use it.
-#[doc(hidden)]
+/// Collects a flow's silences from its intervals.
 pub struct Silences {
     least_ns: i64,
     /// A sub-flow's silence is not the flow's.

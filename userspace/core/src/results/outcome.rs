@@ -80,7 +80,7 @@ pub struct Drained {
     pub busy_ns: i64,
     /// What became of each sub-flow's packets.
     #[serde(default)]
-    pub subflows: Vec<Fates>,
+    pub subflows: Vec<PacketCounts>,
     /// `None` from release 0.1.0, and from another tool.
     #[serde(default)]
     pub port: Option<PortEvidence>,
@@ -102,13 +102,13 @@ impl Drained {
 
 /// Every packet that was sent is in one of these counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Fates {
+pub struct PacketCounts {
     pub received: u64,
     pub corrupt: u64,
     pub lost: u64,
 }
 
-impl Fates {
+impl PacketCounts {
     pub fn add(&mut self, counts: &Counts) {
         self.received = self.received.saturating_add(counts.received);
         self.corrupt = self.corrupt.saturating_add(counts.corrupt);
@@ -265,14 +265,14 @@ impl FlowOutcome {
     /// Empty unless the sub-flows' counts are all known, and so add up to the flow's.
     fn subflows(&self) -> Vec<SubflowResult> {
         let all = self.drained.as_ref().map_or(&[][..], |drained| &drained.subflows);
-        if all.iter().map(Fates::total).fold(0, u64::saturating_add) != self.tally.counts.accounted() {
+        if all.iter().map(PacketCounts::total).fold(0, u64::saturating_add) != self.tally.counts.accounted() {
             return Vec::new();
         }
-        let result = |(&local_port, fates): (&u16, &Fates)| SubflowResult {
+        let result = |(&local_port, counts): (&u16, &PacketCounts)| SubflowResult {
             local_port,
-            sent: fates.total(),
-            received: fates.received,
-            lost: fates.lost,
+            sent: counts.total(),
+            received: counts.received,
+            lost: counts.lost,
         };
         self.local_ports.iter().zip(all).map(result).collect()
     }

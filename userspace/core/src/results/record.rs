@@ -26,10 +26,6 @@ const INTERVAL_BIN_BITS: u32 = 3;
 pub enum Record {
     Header(Header),
     /// Something that is being waited for or worked round.
-    Note {
-        text: String,
-    },
-    /// The code and figures of the `Note` just before it.
     Notice(Box<Notice>),
     /// A trial's engines are proven and its load is about to start.
     Start {
@@ -40,9 +36,11 @@ pub enum Record {
     Interval(Box<Interval>),
     /// A soak's plan, with its start fixed. It takes the place of `Start`.
     Plan(Box<Plan>),
-    Stint(Box<Stint>),
+    #[serde(rename = "stint")]
+    SoakTrial(Box<SoakTrial>),
     Checkpoint(Box<Checkpoint>),
-    StintEnd(Box<StintEnd>),
+    #[serde(rename = "stint_end")]
+    SoakTrialEnd(Box<SoakTrialEnd>),
     /// Something on a soak's timeline.
     Event(Event),
     TcpStart {
@@ -72,7 +70,6 @@ impl Record {
     /// The values of the `record` key. A reader skips any other, which a later version wrote.
     pub const KINDS: &[&str] = &[
         "header",
-        "note",
         "notice",
         "start",
         "interval",
@@ -88,10 +85,8 @@ impl Record {
         "end",
     ];
 
-    /// A note's two records: its sentence, which is all that older readers know, and then its code and figures.
-    pub fn of_note(note: impl Into<Notice>) -> [Self; 2] {
-        let notice = Notice { level: Level::Note, ..note.into() };
-        [Self::Note { text: notice.sentence() }, Self::Notice(Box::new(notice))]
+    pub fn of_note(note: impl Into<Notice>) -> Self {
+        Self::Notice(Box::new(Notice { level: Level::Note, ..note.into() }))
     }
 }
 
@@ -198,7 +193,7 @@ pub enum TraceRow {
 
 /// An unbroken run of one flow, which its two agents carry on by themselves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Stint {
+pub struct SoakTrial {
     pub flow: String,
     /// What the agents know it by, in hexadecimal.
     pub ticket: String,
@@ -206,14 +201,14 @@ pub struct Stint {
     pub until_utc_ns: i64,
     pub encapsulation: Encapsulation,
     pub start: FlowStart,
-    /// The warnings from the stint's set-up.
+    /// The warnings from the trial's set-up.
     pub warnings: Vec<String>,
     /// `warnings` with their codes. Release 0.1.0 stored none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<Notice>,
 }
 
-/// The distributions of the flow's current stint so far. Each replaces the one before.
+/// The distributions of the flow's current trial so far. Each replaces the one before.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Checkpoint {
     pub flow: String,
@@ -222,18 +217,18 @@ pub struct Checkpoint {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct StintEnd {
+pub struct SoakTrialEnd {
     pub flow: String,
     /// The time up to which the flow was measured.
     pub utc_ns: i64,
     pub result: TrialResult,
-    /// Where the stint's losses and outages were, in order of time for each kind.
+    /// Where the trial's losses and outages were, in order of time for each kind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub places: Vec<EventPlace>,
 }
 
-impl StintEnd {
-    /// Gives an earlier event its place, if it is one of this stint's.
+impl SoakTrialEnd {
+    /// Gives an earlier event its place, if it is one of this trial's.
     pub fn place(&self, event: &mut Event) {
         if event.flow == self.flow && event.place.is_none() {
             let entry = self.places.iter().rfind(|entry| entry.kind == event.kind && entry.from_utc_ns <= event.utc_ns);

@@ -96,7 +96,6 @@ impl TrialResult {
     }
 
     /// Takes out the notices with this code, once what they say no longer holds.
-    #[doc(hidden)]
     pub fn withdraw_notice(&mut self, code: &str) {
         for notice in self.notices.extract_if(.., |notice| notice.code == code) {
             self.warnings.retain(|warning| !notice.is_worded_as(warning));

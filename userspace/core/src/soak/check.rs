@@ -59,6 +59,3 @@ pub fn overloaded_ports(flows: impl Iterator<Item = (f64, [(String, Option<f64>)
     };
     ports.into_iter().filter_map(overload).collect()
 }
-
-#[doc(hidden)]
-pub use crate::compat::in_soak_check::*;

@@ -26,8 +26,8 @@ pub struct DelaySteps {
 }
 
 impl DelaySteps {
-    /// The next stint relates the clocks afresh.
-    pub fn end_stint(&mut self, error_bound_ns: Option<i64>) {
+    /// The next trial relates the clocks afresh.
+    pub fn end_trial(&mut self, error_bound_ns: Option<i64>) {
         self.doubt_ns = error_bound_ns.map_or(i64::MAX, |bound| bound.saturating_mul(2));
     }
 

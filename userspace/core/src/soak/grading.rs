@@ -5,10 +5,10 @@
 
 use super::log::FlowLog;
 use crate::findings::{Notice, Shortfall};
+use crate::judge::{Assessment, ThresholdOutcome};
 use crate::measure::event::Place;
 use crate::plan::PlannedFlow;
 use crate::results::result::FlowResult;
-use crate::results::thresholds::{Assessment, ThresholdOutcome};
 use crate::results::verdict::Verdict;
 use crate::show;
 use crate::trial::Thresholds;
@@ -50,7 +50,7 @@ struct LossShares {
     unexplained_ns: i64,
     /// The path's outages, and every packet that was lost or corrupt.
     counted: f64,
-    /// Without the losses that a host caused, or may have caused in a stint that lacks the hosts' counters.
+    /// Without the losses that a host caused, or may have caused in a trial that lacks the hosts' counters.
     proven: f64,
     /// With the time that was missed for no known reason.
     at_worst: f64,

@@ -1,4 +1,4 @@
-//! What a receiving agent keeps of a stint until the coordinator fetches it.
+//! What a receiving agent keeps of a trial until the coordinator fetches it.
 
 use std::collections::VecDeque;
 

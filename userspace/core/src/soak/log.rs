@@ -11,19 +11,19 @@ use crate::measure::event::{Event, EventKind, Place, SteppedClock};
 use crate::measure::ledger::Lost;
 use crate::measure::tally::{Counts, Tally};
 use crate::results::interval_sum::IntervalSum;
-use crate::results::record::{FlowStart, Interval, Record};
+use crate::results::record::{Checkpoint, FlowStart, Interval, Record, SoakTrial, SoakTrialEnd};
 use crate::results::result::{ClockBasis, FlowResult, SubflowResult, ratio};
 use crate::results::verdict::{Judgement, Verdict};
 use crate::time::SECOND;
 use crate::trial::FlowSpec;
 use crate::trial::pacer::Lateness;
 
-/// Of a stint's losses, and of its outages. Any more are joined to the last.
+/// Of a trial's losses, and of its outages. Any more are joined to the last.
 const MOST_SPANS: usize = 50_000;
 
 #[derive(Clone)]
-pub struct OpenStint {
-    pub stint: Stint,
+pub struct OpenTrial {
+    pub trial: SoakTrial,
     /// How many of the receiver's journal entries are in the records.
     pub entries: u64,
     /// How many steps of each clock are in the records, by their `detail`.
@@ -40,7 +40,7 @@ pub struct OpenStint {
     checkpoint: Option<Checkpoint>,
 }
 
-impl OpenStint {
+impl OpenTrial {
     pub fn accounted(&self) -> u64 {
         self.sum.tally.counts.accounted()
     }
@@ -82,16 +82,16 @@ impl OpenStint {
         tally
     }
 
-    /// For how long a stint that was cut short was measured. Its intervals also cover the receiver's wait for more.
+    /// For how long a trial that was cut short was measured. Its intervals also cover the receiver's wait for more.
     fn length_before_break_ns(&self, result: &FlowResult) -> i64 {
-        let gap_ns = self.stint.start.spec.pattern.mean_gap_ns().unwrap_or(0.0) as i64;
+        let gap_ns = self.trial.start.spec.pattern.mean_gap_ns().unwrap_or(0.0) as i64;
         let span_ns = result.sender.span_ns.max(result.receiver.span_ns);
         span_ns.map_or(self.heard_length_ns, |span_ns| span_ns.saturating_add(gap_ns))
     }
 
-    /// The verdict that a stint which was cut short would have had, had it been planned to end there.
+    /// The verdict that a trial which was cut short would have had, had it been planned to end there.
     fn verdict_before_break(&self, result: &FlowResult) -> Verdict {
-        let gap_ns = self.stint.start.spec.pattern.mean_gap_ns().unwrap_or(f64::INFINITY);
+        let gap_ns = self.trial.start.spec.pattern.mean_gap_ns().unwrap_or(f64::INFINITY);
         // Losses in the last second may not have been counted yet.
         let counted_ns = self.length_before_break_ns(result).saturating_sub(2 * SECOND);
         let is_slow = (self.accounted() as f64 + 1.0) * gap_ns < RATE_KEPT * counted_ns as f64;
@@ -108,7 +108,7 @@ impl OpenStint {
     }
 }
 
-/// What the stints that have ended add up to.
+/// What the trials that have ended add up to.
 #[derive(Clone, Default)]
 struct Totals {
     sum: IntervalSum,
@@ -116,15 +116,15 @@ struct Totals {
     basis: Option<ClockBasis>,
     lateness: Option<Lateness>,
     held_ns: Option<i64>,
-    /// Packets and time, of the stints whose sender gave its totals.
+    /// Packets and time, of the trials whose sender gave its totals.
     sending: (u64, i64),
     is_partly_coarse: bool,
-    /// Those of the latest stint.
+    /// Those of the latest trial.
     subflows: Vec<SubflowResult>,
 }
 
 impl Totals {
-    fn add(&mut self, open: &OpenStint, result: Option<&FlowResult>) {
+    fn add(&mut self, open: &OpenTrial, result: Option<&FlowResult>) {
         self.sum.absorb(&open.sum, &open.tally());
         self.is_partly_coarse |= !open.is_fully_described();
         self.lost.add(&result.map_or(Lost::somewhere(open.sum.tally.counts.lost), |result| result.lost));
@@ -152,9 +152,9 @@ impl Totals {
 
 #[derive(Clone, Default)]
 pub struct FlowLog {
-    pub open: Option<OpenStint>,
-    pub stints: usize,
-    /// The plan's time before this is accounted for, by stints or by outages.
+    pub open: Option<OpenTrial>,
+    pub trials: usize,
+    /// The plan's time before this is accounted for, by trials or by outages.
     pub settled_until_ns: i64,
     pub allowance: Allowance,
     /// The time for which the flow should have run and didn't, and the first reason.
@@ -163,11 +163,11 @@ pub struct FlowLog {
     pub(super) missed_by_place: Vec<(Place, i64)>,
     /// How many of the outages were time that went unmeasured.
     pub(super) breaks: u64,
-    /// The worst of the stints' verdicts, leaving their breaks aside.
+    /// The worst of the trials' verdicts, leaving their breaks aside.
     worst_while_measured: Option<Verdict>,
     lost_without_counters: u64,
     sent_into_outages_ns: i64,
-    /// The worst of the stints' verdicts, and its first reason.
+    /// The worst of the trials' verdicts, and its first reason.
     pub(super) verdict: Option<Judgement>,
     warnings: Warnings,
     latest: Option<FlowStart>,
@@ -176,7 +176,7 @@ pub struct FlowLog {
 }
 
 impl FlowLog {
-    /// The flow's settings in its latest stint.
+    /// The flow's settings in its latest trial.
     pub fn spec(&self) -> Option<&FlowSpec> {
         self.latest.as_ref().map(|start| &start.spec)
     }
@@ -193,7 +193,7 @@ impl FlowLog {
         self.worst_while_measured.unwrap_or(Verdict::Interrupted)
     }
 
-    /// The unattributed loss of the stints that were cut short.
+    /// The unattributed loss of the trials that were cut short.
     pub(super) fn lost_without_counters(&self) -> u64 {
         self.lost_without_counters
     }
@@ -206,16 +206,16 @@ impl FlowLog {
     /// `record` is one of this flow's. Returns a step in delay that it brings to light.
     pub fn add(&mut self, record: &Record) -> Option<Event> {
         match record {
-            Record::Stint(stint) => {
-                // Only a damaged file has a stint without an end before the next.
+            Record::SoakTrial(trial) => {
+                // Only a damaged file has a trial without an end before the next.
                 self.open.take().inspect(|open| self.totals.add(open, None));
                 let (sum, clock_steps, step_events) = Default::default();
-                let heard_until_ns = stint.utc_ns;
-                let stint = Stint::clone(stint);
-                self.stints += 1;
-                self.latest = Some(stint.start.clone());
-                self.open = Some(OpenStint {
-                    stint,
+                let heard_until_ns = trial.utc_ns;
+                let trial = SoakTrial::clone(trial);
+                self.trials += 1;
+                self.latest = Some(trial.start.clone());
+                self.open = Some(OpenTrial {
+                    trial,
                     entries: 0,
                     clock_steps,
                     heard_until_ns,
@@ -230,7 +230,7 @@ impl FlowLog {
             Record::Interval(interval) => return self.add_interval(interval),
             Record::Event(event) => self.add_event(event),
             Record::Checkpoint(checkpoint) => self.open.as_mut()?.checkpoint = Some(Checkpoint::clone(checkpoint)),
-            Record::StintEnd(end) => self.end_stint(end),
+            Record::SoakTrialEnd(end) => self.end_trial(end),
             _ => {}
         }
         None
@@ -279,7 +279,7 @@ impl FlowLog {
         }
     }
 
-    fn end_stint(&mut self, StintEnd { utc_ns, result, .. }: &StintEnd) {
+    fn end_trial(&mut self, SoakTrialEnd { utc_ns, result, .. }: &SoakTrialEnd) {
         let Some(mut open) = self.open.take() else { return };
         let mut verdict = result.verdict;
         if let Some(flow) = result.flows.first().filter(|_| verdict == Verdict::Interrupted) {
@@ -292,7 +292,7 @@ impl FlowLog {
         self.worst_while_measured.take_if(|worst| worst.gravity() < verdict.gravity());
         self.worst_while_measured.get_or_insert(verdict);
         self.totals.add(&open, result.flows.first());
-        self.delay_steps.end_stint(open.basis().error_bound);
+        self.delay_steps.end_trial(open.basis().error_bound);
         self.settled_until_ns = *utc_ns;
         if self.verdict.as_ref().is_none_or(|worst| result.verdict.gravity() > worst.verdict.gravity()) {
             self.verdict = Some(result.judgement());
@@ -314,14 +314,14 @@ impl FlowLog {
         flow.sender.held_ns = totals.held_ns;
         flow.sender.wire_bps =
             ratio(totals.sending.0, totals.sending.1.max(0) as u64).map(|rate| rate * 1e9 * start.wire_bits);
-        // The clocks of different stints have no common origin.
-        flow.receiver.span_ns = flow.receiver.span_ns.filter(|_| self.stints == 1 && !totals.is_partly_coarse);
-        // Each stint has other ports, so only its own record can give its sub-flows.
-        if self.stints == 1 {
+        // The clocks of different trials have no common origin.
+        flow.receiver.span_ns = flow.receiver.span_ns.filter(|_| self.trials == 1 && !totals.is_partly_coarse);
+        // Each trial has other ports, so only its own record can give its sub-flows.
+        if self.trials == 1 {
             flow.subflows = totals.subflows;
         }
         if totals.is_partly_coarse {
-            warnings.push(Warning::StintEndMissing {}.into());
+            warnings.push(Warning::SoakTrialEndMissing {}.into());
         }
         Some((flow, totals.sum.tally, warnings))
     }
@@ -333,6 +333,3 @@ fn add_span(spans: &mut Vec<Span>, event: &Event) {
         None => spans.push(Span::of(event)),
     }
 }
-
-#[doc(hidden)]
-pub use crate::compat::in_soak_log::*;

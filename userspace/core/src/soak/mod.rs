@@ -1,6 +1,6 @@
 //! Days-long flows between many hosts.
 //!
-//! A flow runs in *stints*: one for each repeat of the [plan](crate::plan), and a new one after each break. During a stint the
+//! A flow runs in *trials*: one for each repeat of the [plan](crate::plan), and a new one after each break. During a trial the
 //! receiving agent writes a [`journal`], which the coordinator copies into its records. A [`log`] folds one flow's
 //! records, and the [`timeline`] those of all flows, whether they are live or come from a file.
 
@@ -12,12 +12,8 @@ mod grading;
 pub mod journal;
 pub mod log;
 pub mod patterns;
-#[doc(hidden)]
 pub mod places;
 mod shared_losses;
 mod summary;
 pub mod timeline;
 mod warnings;
-
-#[doc(hidden)]
-pub use crate::compat::in_soak::*;

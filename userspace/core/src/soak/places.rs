@@ -1,4 +1,4 @@
-//! Says where each of a stint's losses and outages was.
+//! Says where each of a trial's losses and outages was.
 //!
 //! The ledger says how many packets each place lost, and the hosts say when their drop counters rose. A loss is put on
 //! the path only if those times account for all that the ledger puts elsewhere.
@@ -75,7 +75,7 @@ fn counter_lag_ns(place: Place) -> i64 {
     }
 }
 
-/// What the two hosts know of a stint, on the coordinator's clock.
+/// What the two hosts know of a trial, on the coordinator's clock.
 pub struct Evidence {
     pub ledger: Lost,
     pub drops: Vec<DropPeriod>,

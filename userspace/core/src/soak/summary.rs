@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::patterns::LossGroup;
 use super::shared_losses::SharedLoss;
 use crate::findings::Notice;
+use crate::judge::{Check, ThresholdOutcome};
 use crate::measure::event::{Event, Place};
 use crate::named::named;
-use crate::results::thresholds::{Check, ThresholdOutcome};
 
 /// The most items in each of the summary's lists. The result file has every event.
 pub const MOST_LISTED: usize = 1000;

@@ -8,12 +8,12 @@ pub use super::shared_losses::SharedLoss;
 pub use super::summary::{Cycle, MOST_LISTED, MissedTime, Quantity, Summary};
 use super::{answer, grading, shared_losses};
 use crate::findings::{Reason, Warning};
+use crate::judge::Assessment;
 use crate::measure::event::{Event, EventKind};
 use crate::measure::tally::Tally;
 use crate::plan::Plan;
 use crate::results::record::{Interval, Record};
 use crate::results::result::TrialResult;
-use crate::results::thresholds::Assessment;
 use crate::results::verdict::{Judgement, Verdict};
 use crate::time::utc_of_ns;
 use crate::trial::MOST_FLOWS;
@@ -99,7 +99,7 @@ impl Flow {
         let is_over = self.is_over(plan);
         let never_ran = |cause| Judgement::new(Verdict::Failed, Reason::NeverRan { cause });
         match (&self.log.verdict, self.log.missed.clone()) {
-            (_, Some((_, cause))) if self.log.stints == 0 && is_over => never_ran(Some(cause)),
+            (_, Some((_, cause))) if self.log.trials == 0 && is_over => never_ran(Some(cause)),
             (Some(worst), _) if worst.verdict == Verdict::Failed => worst.clone(),
             _ if !is_over => Judgement::new(Verdict::Interrupted, Reason::FlowEndedEarly {}),
             (_, Some((missed_ns, cause))) => {
@@ -131,11 +131,11 @@ impl Timeline {
 
     pub fn add(&mut self, record: &Record) {
         let name = match record {
-            Record::Stint(stint) => &stint.flow,
+            Record::SoakTrial(trial) => &trial.flow,
             Record::Interval(interval) => &interval.flow,
             Record::Event(event) => &event.flow,
             Record::Checkpoint(checkpoint) => &checkpoint.flow,
-            Record::StintEnd(end) => &end.flow,
+            Record::SoakTrialEnd(end) => &end.flow,
             _ => return,
         };
         let Some(number) = self.plan.flows.iter().position(|flow| flow.name == *name) else { return };
@@ -159,7 +159,7 @@ impl Timeline {
                     self.summary.keep_earliest_events();
                 }
             }
-            Record::StintEnd(end) => self.summary.events.iter_mut().for_each(|event| end.place(event)),
+            Record::SoakTrialEnd(end) => self.summary.events.iter_mut().for_each(|event| end.place(event)),
             _ => {}
         }
     }

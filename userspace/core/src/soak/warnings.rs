@@ -1,4 +1,4 @@
-//! The warnings of a flow's stints, of which there can be thousands, in bounded room.
+//! The warnings of a flow's trials, of which there can be thousands, in bounded room.
 
 use crate::findings::{Notice, Warning};
 use crate::show;

@@ -12,7 +12,7 @@ pub struct IntervalReport {
     /// From the flow's first arrival.
     pub range_ns: [i64; 2],
     pub tally: Tally,
-    pub stretch: IntervalIncidents,
+    pub incidents: IntervalIncidents,
 }
 
 /// The sub-flows' intervals must lie on one grid. A receiver that is behind makes an interval longer, and the flow's
@@ -63,17 +63,17 @@ impl IntervalMerger {
 fn join_successive(mut earlier: IntervalReport, later: IntervalReport) -> IntervalReport {
     earlier.range_ns[1] = later.range_ns[1];
     earlier.tally.add(&later.tally);
-    earlier.stretch.incidents.extend(later.stretch.incidents);
+    earlier.incidents.incidents.extend(later.incidents.incidents);
     earlier
 }
 
 fn join_concurrent(parts: Vec<IntervalReport>) -> Option<IntervalReport> {
     let start_ns = parts.iter().map(|part| part.range_ns[0]).min()?;
     let end_ns = parts.iter().map(|part| part.range_ns[1]).max()?;
-    let began = parts.iter().map(|part| part.stretch.began).min()?;
+    let began = parts.iter().map(|part| part.incidents.began).min()?;
     let tally = Tally::of_concurrent(parts.iter().map(|part| &part.tally));
-    let incidents = join_overlapping(parts.into_iter().flat_map(|part| part.stretch.incidents).collect());
-    Some(IntervalReport { range_ns: [start_ns, end_ns], tally, stretch: IntervalIncidents { began, incidents } })
+    let incidents = join_overlapping(parts.into_iter().flat_map(|part| part.incidents.incidents).collect());
+    Some(IntervalReport { range_ns: [start_ns, end_ns], tally, incidents: IntervalIncidents { began, incidents } })
 }
 
 /// A fault of the path shows in every sub-flow at once, and is one incident of the flow.

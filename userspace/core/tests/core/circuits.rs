@@ -2,8 +2,8 @@
 
 use wirepace_core::experiment::accept::{Accept, Way};
 use wirepace_core::experiment::{Experiment, Step};
+use wirepace_core::judge::ThresholdOutcome;
 use wirepace_core::plan::circuit::Circuit;
-use wirepace_core::results::thresholds::ThresholdOutcome;
 use wirepace_core::time::MILLISECOND;
 use wirepace_core::trial::{Direction, FlowSettings};
 

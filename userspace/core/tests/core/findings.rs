@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{from_value, json};
 use wirepace_core::Failure;
 use wirepace_core::findings::{Error, ErrorCode, Level, Note, Notice, Reason, Shortfall, Warning};
+use wirepace_core::judge::ThresholdOutcome::{Fail, Inconclusive, Pass};
 use wirepace_core::measure::clock::ClockSource;
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::results::document::Document;
 use wirepace_core::results::record::Record;
 use wirepace_core::results::result::{ClockBasis, Delay, FlowResult, PassedOver, TrialResult};
-use wirepace_core::results::thresholds::ThresholdOutcome::{Fail, Inconclusive, Pass};
 use wirepace_core::results::verdict::{Judgement, Verdict};
 use wirepace_core::trial::{Mode, Thresholds};
 
@@ -96,9 +96,9 @@ fn a_note_reaches_the_next_trial_once() {
     let mtu = Note::PathMtu { direction: "forward".into(), mtu: 1400, largest_payload_bytes: 1372 };
     let released = json!({"verdict": "valid", "reason": "Fine.", "warnings": ["Old words."], "flows": []});
     let mut document = Document::default();
-    Record::of_note(mtu).iter().for_each(|record| document.add(record));
+    document.add(&Record::of_note(mtu));
     document.add(&Record::Result { trial: 0, result: from_value(released).unwrap() });
-    document.add(&Record::Note { text: "afterwards".into() });
+    document.add(&Record::of_note(Notice::from_text(Level::Note, "afterwards")));
 
     let document = json!(document);
     let notices = document["trials"][0]["notices"].as_array().unwrap();

@@ -124,7 +124,9 @@ fn thresholds_are_inclusive_and_met_only_by_valid_trials() {
     let trial = Link { extra_delay_ns: |s| (s >= 7).then_some(0), ..CLEAN }.run(&spec);
     let unmet = |loss: &str, delay_ns, trial| {
         Thresholds { max_loss: wirepace_core::units::parse_share(loss).ok(), max_delay_ns: Some(delay_ns) }
-            .unmet(trial)
+            .assess(trial)
+            .map(|found| found.unmet)
+            .unwrap_or_default()
             .len()
     };
     assert_eq!(

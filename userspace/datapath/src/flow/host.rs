@@ -99,8 +99,7 @@ impl Datapath {
         interface.map_or(Ok(()), |interface| lock(&interface.port).make_jumbo_frames_safe(nic))
     }
 
-    /// Has the worker on `cpu` poll a task beside its flows. Only Wirepace's own crates use it.
-    #[doc(hidden)]
+    /// Has the worker on `cpu` poll a task beside its flows.
     pub fn add_task(&self, cpu: usize, task: impl Task + 'static) -> Result<()> {
         self.pool.lease(&[cpu]).map(|worker| worker.add(task))
     }

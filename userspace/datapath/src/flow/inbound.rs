@@ -6,7 +6,7 @@ use wirepace_core::findings::{Note, Notice, Warning};
 use wirepace_core::host::port_plan::{Demand, SINGLE_CHUNK_MTU};
 use wirepace_core::measure::parts::PortLosses;
 use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe};
-use wirepace_core::results::outcome::Fates;
+use wirepace_core::results::outcome::PacketCounts;
 use wirepace_core::results::outcome::Sent;
 use wirepace_core::results::record::TraceRow;
 use wirepace_core::results::result::EndSetup;
@@ -298,8 +298,7 @@ impl Inbound {
         &self.setup
     }
 
-    /// Only Wirepace's own crates use it.
-    #[doc(hidden)]
+    ///
     pub fn worker(&self) -> Option<Arc<Worker>> {
         self.worker.as_ref().map(|lease| lease.worker.clone())
     }
@@ -348,10 +347,10 @@ impl Inbound {
                 return Ok(Some(InboundReport::Checked { by_socket: kind == Kind::SOCKET_CHECK }));
             }
             Ok(Report::Interval(mut block, range_ns)) => {
-                let stretch = block.take_stretch();
+                let incidents = block.take_incidents();
                 let tally = block.take();
                 self.order(Order::Spare(block));
-                return Ok(Some(InboundReport::Interval(Box::new(IntervalReport { range_ns, tally, stretch }))));
+                return Ok(Some(InboundReport::Interval(Box::new(IntervalReport { range_ns, tally, incidents }))));
             }
             Ok(Report::Finished(totals)) => self.totals = Some(totals),
             Err(_) if self.totals.is_none() => self.worker.iter().try_for_each(|worker| worker.check_alive())?,
@@ -376,10 +375,10 @@ impl Inbound {
     }
 
     /// Shares the flow's final counts out among its sender's ports.
-    pub fn fates_by_port(&self, all: Fates) -> Vec<Fates> {
+    pub fn counts_by_port(&self, all: PacketCounts) -> Vec<PacketCounts> {
         let Some(losses) = &self.port_losses else { return vec![all] };
-        let fates = |(sent, lost): (u64, u64)| Fates { received: sent.saturating_sub(lost), corrupt: 0, lost };
-        losses.by_port(all.received + all.lost).map(fates).collect()
+        let counts = |(sent, lost): (u64, u64)| PacketCounts { received: sent.saturating_sub(lost), corrupt: 0, lost };
+        losses.by_port(all.received + all.lost).map(counts).collect()
     }
 
     /// What reached the host but not the worker. Call it once, when there are totals.
@@ -411,7 +410,6 @@ impl Inbound {
 
     /// A count that rises when the flow's UDP socket or its queue's AF_XDP socket drops a packet. Unlike
     /// [`Self::missed`], it can be read while packets are in flight.
-    #[doc(hidden)]
     pub fn running_drops(&self, route: &Route) -> Result<u64> {
         let at_queue = self.queue.as_ref().map_or(Ok(0), QueueUse::receive_drops)?;
         Ok(at_queue + u64::from(socket_drops(route)?.wrapping_sub(self.socket_drops_before)))

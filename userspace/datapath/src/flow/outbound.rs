@@ -181,8 +181,7 @@ impl Outbound {
         &self.setup
     }
 
-    /// Only Wirepace's own crates use it.
-    #[doc(hidden)]
+    ///
     pub fn worker(&self) -> Arc<Worker> {
         self.worker.worker.clone()
     }

@@ -43,7 +43,7 @@ pub enum Report {
         nic_stamped: bool,
     },
     Interval {
-        harvests: Vec<SourceInterval>,
+        intervals: Vec<SourceInterval>,
         origin: Mono,
         range: [Mono; 2],
     },
@@ -169,7 +169,7 @@ impl StreamReceiver {
     fn obey(&mut self) {
         loop {
             match self.orders.try_recv() {
-                Ok(Order::Spare(harvests)) => self.intervals.spares.push(harvests),
+                Ok(Order::Spare(intervals)) => self.intervals.spares.push(intervals),
                 Ok(Order::Steer(nic_clock)) => self.nic_clock = Some(nic_clock),
                 Ok(Order::Close(at)) => {
                     self.closed = self.closed.min(at);
@@ -216,9 +216,9 @@ impl StreamReceiver {
         }
     }
 
-    fn report_interval(&mut self, mut harvests: Vec<SourceInterval>, range: [Mono; 2]) {
-        self.sources.end_interval(&mut harvests);
-        self.report(Report::Interval { harvests, origin: self.intervals.origin, range });
+    fn report_interval(&mut self, mut intervals: Vec<SourceInterval>, range: [Mono; 2]) {
+        self.sources.end_interval(&mut intervals);
+        self.report(Report::Interval { intervals, origin: self.intervals.origin, range });
     }
 
     /// Every packet that arrived before `time` must have been taken.

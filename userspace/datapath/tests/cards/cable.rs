@@ -10,10 +10,10 @@ use wirepace_core::packet::frame::{Addressing, FrameTemplate};
 use wirepace_core::time::{ClockMap, MICROSECOND, MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Mode, Pattern};
 use wirepace_datapath::Wake;
-use wirepace_datapath::internal::{Attribution, Missed};
 use wirepace_datapath::receive::{self, Echo, Receive, Receiver, Setup};
 use wirepace_datapath::send::{self, Backlog, Sender, Trigger};
 use wirepace_datapath::xdp::{FlowFrames, QueueOut};
+use wirepace_datapath::{Attribution, Missed};
 use wirepace_sys::ebpf::{NOTE_BYTES, Note};
 
 use crate::card::{Card, WIRE_OVERHEAD};

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use wirepace_core::host::port_plan::QueuePlan;
 use wirepace_core::packet::probe::pattern;
-use wirepace_datapath::internal::{NicDrops, PortCounters};
 use wirepace_datapath::xdp::SharedQueue;
+use wirepace_datapath::{NicDrops, PortCounters};
 use wirepace_sys::link::LinkCounters;
 use wirepace_sys::xsk::Queue;
 use wirepace_sys::xsk::model::{Model, Shape};

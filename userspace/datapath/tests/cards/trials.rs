@@ -3,7 +3,7 @@
 use wirepace_core::host::port_plan::QueuePlan;
 use wirepace_core::measure::ledger::Lost;
 use wirepace_core::time::{MICROSECOND, MILLISECOND};
-use wirepace_datapath::internal::{Attribution, Missed};
+use wirepace_datapath::{Attribution, Missed};
 
 use crate::cable::{Cable, Faults};
 use crate::card::Card;

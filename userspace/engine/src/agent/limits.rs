@@ -8,7 +8,7 @@ use wirepace_core::findings::Error;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::{Failure, Result};
 
-use wirepace_datapath::internal::lock;
+use wirepace_datapath::lock;
 
 /// For starting, stalling and draining.
 const OVERTIME_NS: i64 = 5 * SECOND;

@@ -16,12 +16,6 @@ mod traceroute;
 mod trial;
 mod waiting;
 
-pub use limits::{Activity, Limits};
-/// Only for Wirepace's own responders. These may change in any release.
-#[doc(hidden)]
-pub use limits::{Budget, Reservation};
+pub use limits::{Activity, Budget, Limits, Reservation};
 pub use shared::{Agent, IntervalHook, ServerOptions};
 pub use wirepace_datapath::HostOptions;
-
-#[doc(hidden)]
-pub use crate::compat::in_agent::*;

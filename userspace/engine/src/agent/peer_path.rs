@@ -9,7 +9,7 @@ use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::time::MILLISECOND;
 use wirepace_core::trial::{LocalEnd, PortRange};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_datapath::internal::require_capabilities;
+use wirepace_datapath::require_capabilities;
 use wirepace_datapath::{Nic, Route};
 use wirepace_sys::packet_socket;
 use wirepace_sys::privileges::Capability;
@@ -201,10 +201,7 @@ impl PeerPath {
             ipv6: route.peer.is_ipv6(),
             egress: describe(&route.egress),
             ingress: describe(&route.ingress),
-            cpus: Some(agent.datapath.cpus_for(&route.egress)?.len() as u32),
-            counts_at_ports: true,
-            takes_redials: true,
-            times_probes: true,
+            cpus: agent.datapath.cpus_for(&route.egress)?.len() as u32,
         };
         let probes = match route.socket {
             Some(socket) => ProbeSocket { socket, to: None, padding: 0 },

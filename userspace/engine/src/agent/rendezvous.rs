@@ -19,7 +19,7 @@ use wirepace_sys::udp::{self, Datagram};
 
 use crate::control::message::Ticket;
 use crate::source::Source;
-use wirepace_datapath::internal::{lock, random, spawn};
+use wirepace_datapath::{lock, random, spawn};
 
 type Secret = [u8; 16];
 const MESSAGE_BYTES: usize = PROBE_BYTES + 32;

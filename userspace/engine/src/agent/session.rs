@@ -13,7 +13,7 @@ use wirepace_core::trial::{Limit, LocalEnd, MOST_PORTS, MOST_SUBFLOWS_IN_TRIAL, 
 use wirepace_core::units::LONGEST_DURATION_NS;
 use wirepace_core::{Failure, Result, show};
 use wirepace_datapath::PortSet;
-use wirepace_datapath::internal::{duration, lock};
+use wirepace_datapath::{duration, lock};
 
 use super::context::Context;
 use super::entrusted::EntrustedFlow;
@@ -155,12 +155,6 @@ impl Session {
                 self.patience = Patience::between_trials(may_reset || own_may_reset);
                 self.link.set_patience(self.patience);
                 Some(Event::Hello { version: env!("CARGO_PKG_VERSION").into(), may_reset: own_may_reset })
-            }
-            Request::NotUnderstood(what) => {
-                return Err(Failure::of(Error::RequestNotUnderstood {
-                    version: env!("CARGO_PKG_VERSION").into(),
-                    what,
-                }));
             }
             _ if self.client_slot.is_none() => return Err(out_of_turn()),
             Request::Collect(request) => Some(Event::Collected(self.agent.stints.collect(&request, now).map(Box::new))),

@@ -10,7 +10,7 @@ use crossbeam_channel::Sender;
 use wirepace_core::findings::Error;
 use wirepace_core::results::record::Interval;
 use wirepace_core::{Failure, Result};
-use wirepace_datapath::internal::lock;
+use wirepace_datapath::lock;
 use wirepace_datapath::{Datapath, HostOptions, now};
 
 use super::limits::{Budget, Limits};
@@ -24,7 +24,7 @@ use crate::control::message::Ticket;
 pub struct ServerOptions {
     pub limits: Limits,
     /// Is called with each interval of a one-way flow that the agent receives, and with its sender's address.
-    pub witness: Option<IntervalHook>,
+    pub on_interval: Option<IntervalHook>,
 }
 
 pub type IntervalHook = Box<dyn Fn(&Interval, IpAddr) + Send + Sync>;
@@ -53,7 +53,7 @@ impl Agent {
             awaited_streams: Mutex::default(),
             awaited_redials: Mutex::default(),
             stints: Stints::default(),
-            on_interval: server.witness,
+            on_interval: server.on_interval,
             stopping: AtomicBool::new(false),
         }))
     }

@@ -17,8 +17,8 @@ use wirepace_core::trial::path_size::SizeSearch;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::{clock, udp};
 
-use wirepace_datapath::internal::{duration, lock, spawn};
 use wirepace_datapath::now;
+use wirepace_datapath::{duration, lock, spawn};
 
 /// A pong is a probe and two times. No ping is smaller, so no answer is larger than its question.
 const PONG_BYTES: usize = PROBE_BYTES + 16;

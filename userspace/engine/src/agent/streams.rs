@@ -16,7 +16,7 @@ use wirepace_core::time::{MICROSECOND, Mono, SECOND};
 use wirepace_core::trial::{Direction, TcpSpec};
 use wirepace_core::{Context as _, Failure, Result};
 use wirepace_datapath::Nic;
-use wirepace_datapath::internal::SHORTEST_FOR_SHARES_NS;
+use wirepace_datapath::SHORTEST_FOR_SHARES_NS;
 use wirepace_sys::link::Link;
 use wirepace_sys::{clock, counters, cpu, tcp, udp};
 
@@ -27,8 +27,8 @@ use super::waiting::pause;
 use crate::control::channel::{self, HANDSHAKE_TIME};
 use crate::control::message::{Event, Ticket};
 use crate::source::Source;
-use wirepace_datapath::internal::{lock, spawn};
 use wirepace_datapath::now;
+use wirepace_datapath::{lock, spawn};
 
 /// How often a blocked read or write returns, to keep the intervals on time.
 const SLICE: Duration = Duration::from_millis(8);

@@ -13,12 +13,11 @@ use wirepace_sys::tcp;
 
 use super::common::Ticket;
 use super::key::Key;
-#[doc(hidden)]
-pub use crate::compat::in_channel::*;
 use crate::source::Source;
 
 const MAGIC: &[u8; 8] = b"WIREPACE";
-const VERSION: u8 = 1;
+/// It rises with any change to the messages, since an end follows no other version's.
+const VERSION: u8 = 2;
 const NOISE: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
 const TAG_BYTES: usize = 16;
 const PIECE_BYTES: usize = u16::MAX as usize - TAG_BYTES;
@@ -214,9 +213,8 @@ impl Channel {
             return Ok(Incoming::Stream(ticket, handshake.stream));
         }
         (&handshake.stream).write_all(&ours).cannot("send a greeting")?;
-        // A newer client sees this version in the greeting, and either speaks it or hangs up.
-        if version < VERSION || ![FOR_CONTROL, FOR_REDIAL].contains(&purpose) {
-            return Err(Failure::of(Error::ClientProtocol { theirs: version.into(), purpose: purpose.into() }));
+        if version != VERSION {
+            return Err(Failure::of(Error::ClientProtocol { theirs: version.into(), ours: VERSION.into() }));
         }
         let greetings = [&MAGIC[..], &[version, purpose], &ours].concat();
         let mut channel = handshake.run(key.unwrap_or(&Key::OPEN), &greetings, false).cannot("authenticate")?;

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, select_biased};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use wirepace_core::Result;
-use wirepace_datapath::internal::{lock, spawn};
+use wirepace_datapath::{lock, spawn};
 
 use super::channel::Channel;
 use super::redial::{Redial, Replay};
@@ -31,8 +32,6 @@ pub(super) struct State {
     /// The `is_cut_off` of another link, whose outages are this one's too.
     pub other_is_cut_off: OnceLock<Arc<AtomicBool>>,
 }
-
-pub(super) type Decode<In> = fn(&[u8]) -> io::Result<Option<In>>;
 
 /// A new channel, and how many messages the peer has read.
 type Successor = (Channel, u64);
@@ -87,13 +86,7 @@ impl Reader {
         Ok(channel)
     }
 
-    fn read<In>(
-        &mut self,
-        channel: &mut Channel,
-        largest: usize,
-        decode: Decode<In>,
-        to: &Sender<In>,
-    ) -> io::Result<()> {
+    fn read<In: DeserializeOwned>(&mut self, channel: &mut Channel, largest: usize, to: &Sender<In>) -> io::Result<()> {
         let mut let_go = None;
         loop {
             // Once this end has let go, a peer's heartbeats don't keep the connection open.
@@ -118,7 +111,7 @@ impl Reader {
                 continue;
             }
             self.messages_read += 1;
-            if decode(&message)?.is_some_and(|message| to.send(message).is_err()) {
+            if to.send(serde_json::from_slice(&message)?).is_err() {
                 return Ok(());
             }
         }
@@ -168,11 +161,10 @@ pub(super) fn carry<Out, In>(
     (outgoing, delivered): (Receiver<Out>, Sender<In>),
     state: Arc<State>,
     largest: usize,
-    decode: Decode<In>,
 ) -> Result<()>
 where
     Out: Serialize + Send + 'static,
-    In: Send + 'static,
+    In: DeserializeOwned + Send + 'static,
 {
     let (successors, next_channels) = crossbeam_channel::unbounded();
     let (writer, is_cut_off) = (channel.clone(), state.is_cut_off.clone());
@@ -180,7 +172,7 @@ where
     spawn("control-in", move || {
         let mut reader =
             Reader { state, successors, messages_read: 0, outage: RefCell::default(), late_channels: None };
-        if let Err(error) = reader.read(&mut channel, largest, decode, &delivered) {
+        if let Err(error) = reader.read(&mut channel, largest, &delivered) {
             reader.state.why_closed.get_or_init(|| error.to_string());
         }
         channel.shut_down(Shutdown::Both);

@@ -4,7 +4,7 @@ use blake2::{Blake2s256, Digest};
 use wirepace_core::findings::Error;
 use wirepace_core::{Failure, Result};
 
-use wirepace_datapath::internal::random;
+use wirepace_datapath::random;
 
 const SHORTEST: usize = 16;
 

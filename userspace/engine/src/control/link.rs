@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use serde::Serialize;
-use wirepace_core::findings::{Error, Level, Notice};
+use serde::de::DeserializeOwned;
+use wirepace_core::findings::{Error, Notice};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_datapath::internal::lock;
+use wirepace_datapath::lock;
 
 use super::channel::Channel;
-use super::connection::{Decode, State, carry};
-use super::decode;
+use super::connection::{State, carry};
 use super::message::{Event, Request};
 use super::redial::Redial;
 
@@ -112,20 +112,13 @@ impl<Out, In> Link<Out, In> {
 
 impl AgentLink {
     pub fn to_agent(channel: Channel) -> Result<Self> {
-        over(channel, LARGEST_EVENT, decode::event)
+        over(channel, LARGEST_EVENT)
     }
 }
 
 impl CoordinatorLink {
-    /// Sends a note or warning, in the forms that both this version and a released one read.
     pub(crate) fn notify(&self, notice: impl Into<Notice>) -> Result<()> {
-        let notice = notice.into();
-        let sentence = match notice.level {
-            Level::Note => Event::Note(notice.sentence()),
-            Level::Warning => Event::Warning(notice.sentence()),
-        };
-        self.send(Event::Notice(Box::new(notice)))?;
-        self.send(sentence)
+        self.send(Event::Notice(Box::new(notice.into())))
     }
 
     /// A client that beats its heart but reads nothing would otherwise hold its session for ever.
@@ -135,15 +128,15 @@ impl CoordinatorLink {
 
     pub fn to_coordinator(channel: Channel) -> Result<Self> {
         Self::limit_writes(&channel)?;
-        over(channel, LARGEST_REQUEST, |bytes| decode::request(bytes).map(Some))
+        over(channel, LARGEST_REQUEST)
     }
 }
 
-fn over<Out, In>(channel: Channel, largest: usize, decode: Decode<In>) -> Result<Link<Out, In>>
+fn over<Out, In>(channel: Channel, largest: usize) -> Result<Link<Out, In>>
 where
     Out: Serialize + Send + 'static,
-    In: Send + 'static,
+    In: DeserializeOwned + Send + 'static,
 {
     let (link, Link { out: delivered, inbox: outgoing, state }) = Link::<Out, In>::pair_with(unbounded());
-    carry(channel, (outgoing, delivered), state, largest, decode).map(|()| link)
+    carry(channel, (outgoing, delivered), state, largest).map(|()| link)
 }

@@ -23,8 +23,6 @@ use wirepace_core::trial::{Hops, Reach, RouteQuery};
 
 pub use super::common::{HostTotals, RoleTotals, Ticket};
 use super::stint::{Collect, Collected, Entrust};
-#[doc(hidden)]
-pub use crate::compat::in_message::*;
 
 /// From `Start` to the first packet: time for the last path checks to clear and for the workers to wake.
 pub(crate) const START_LEAD_NS: i64 = 10 * MILLISECOND;
@@ -60,7 +58,7 @@ pub enum Request {
         version: String,
         may_reset: bool,
     },
-    /// Where this end's sockets are to call from. It comes before `Meet`, and only if the user chose anything.
+    /// Where this end's sockets are to call from. It comes before `Meet`.
     CallFrom(LocalEnd),
     Meet {
         approach: Approach,
@@ -134,9 +132,6 @@ pub enum Request {
     /// Start the armed flow, and carry it on whatever becomes of this connection.
     Entrust(Entrust),
     Collect(Collect),
-    /// A newer coordinator's request that this version can't follow to the letter, and what it has no word for.
-    #[serde(skip)]
-    NotUnderstood(String),
 }
 
 impl Request {
@@ -209,7 +204,7 @@ pub enum Event {
         losses: Vec<LossSpan>,
         /// Only a stint has a use for it, within the agent.
         #[serde(skip)]
-        stretch: IntervalIncidents,
+        incidents: IntervalIncidents,
     },
     Trace {
         leg: usize,
@@ -236,10 +231,7 @@ pub enum Event {
     Observed(Box<HostRecord>),
     /// `None` if the agent has no such stint.
     Collected(Option<Box<Collected>>),
-    /// A note or warning. Its sentence follows as `Note` or `Warning`, which is all that a released coordinator knows.
     Notice(Box<Notice>),
-    Note(String),
-    Warning(String),
     /// The agent's process has been told to stop, and will wait a moment for the trial to wind up.
     Stopping,
     /// The trial has failed, but the agent can still wind it up.
@@ -254,17 +246,8 @@ pub struct Side {
     pub ipv6: bool,
     pub egress: Interface,
     pub ingress: Interface,
-    /// How many CPUs the agent's workers may use. An agent that can't spread a flow doesn't say.
-    pub cpus: Option<u32>,
-    /// Whether the agent counts sockets' packets at its ports, unless a flow says not to.
-    #[serde(default)]
-    pub counts_at_ports: bool,
-    /// Whether the agent knows `ExpectRedial`.
-    #[serde(default)]
-    pub takes_redials: bool,
-    /// Whether it knows `MarkProbes` and `TimeProbes`.
-    #[serde(default)]
-    pub times_probes: bool,
+    /// How many CPUs the agent's workers may use.
+    pub cpus: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

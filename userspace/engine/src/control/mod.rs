@@ -3,7 +3,6 @@
 pub mod channel;
 mod common;
 mod connection;
-pub mod decode;
 pub mod key;
 mod link;
 pub mod message;

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
-use wirepace_datapath::internal::spawn;
+use wirepace_datapath::spawn;
 
 use super::channel::{self, Channel};
 use super::common::Ticket;

@@ -26,8 +26,6 @@ pub struct Agents {
     names: [Option<String>; 2],
     /// Events of one end that came while the other was awaited.
     backlog: [VecDeque<Event>; 2],
-    /// Whether an end's last event was a `Notice`, which it then repeats as a sentence for released coordinators.
-    repeats_notice: [bool; 2],
     /// For when no load runs.
     pub patience: Patience,
     pub warnings: Vec<Notice>,
@@ -46,7 +44,6 @@ impl Agents {
             links: Box::new(links),
             names,
             backlog: Default::default(),
-            repeats_notice: [false; 2],
             patience: Patience::Usual,
             warnings: Vec::new(),
             hosts: Box::default(),
@@ -132,12 +129,8 @@ impl Agents {
 
     fn next_fresh(&mut self, until: Mono, observer: &mut dyn Observer) -> Option<(End, Event)> {
         let (end, event) = self.links.receive(until)?;
-        let is_repeat = std::mem::replace(&mut self.repeats_notice[end as usize], matches!(event, Event::Notice(_)));
         match event {
             Event::Notice(notice) => self.take_notice(end, *notice, observer),
-            Event::Note(_) | Event::Warning(_) if is_repeat => {}
-            Event::Note(text) => self.take_notice(end, Notice::from_text(Level::Note, text), observer),
-            Event::Warning(text) => self.take_notice(end, Notice::from_text(Level::Warning, text), observer),
             Event::Observed(record) if end == End::Near => self.hosts.near = Some(*record),
             Event::Observed(record) => self.hosts.far = Some(*record),
             other => return Some((end, other)),

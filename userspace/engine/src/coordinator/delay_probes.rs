@@ -9,7 +9,7 @@ use wirepace_core::trial::TcpSpec;
 use super::agents::Agents;
 use super::links::End;
 use super::observer::Observer;
-use crate::control::message::{Event, Request, Side};
+use crate::control::message::{Event, Request};
 
 const PERIOD_NS: i64 = 10 * MILLISECOND;
 const IDLE_NS: i64 = 400 * MILLISECOND;
@@ -43,16 +43,11 @@ impl DelayProbes {
     /// Measures the idle path. `None` if the near end is too old.
     pub fn begin(
         agents: &mut Agents,
-        sides: &[Side; 2],
         spec: &TcpSpec,
         round_trip_ns: i64,
         observer: &mut dyn Observer,
     ) -> Result<Option<Self>> {
-        if !sides[End::Near as usize].times_probes {
-            return Ok(None);
-        }
-        let marked: Vec<_> =
-            End::BOTH.into_iter().filter(|end| spec.dscp != 0 && sides[*end as usize].times_probes).collect();
+        let marked: Vec<_> = End::BOTH.into_iter().filter(|_| spec.dscp != 0).collect();
         marked.iter().try_for_each(|end| agents.send(*end, Request::MarkProbes { dscp: spec.dscp }))?;
         let idle = idle_for(agents, IDLE_NS + round_trip_ns.clamp(0, LONGEST_DRAIN_NS), observer)?;
         Ok(Some(Self { marked, idle, loaded: Vec::new() }))

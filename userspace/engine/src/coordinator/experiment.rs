@@ -9,7 +9,7 @@ use wirepace_core::findings::Notice;
 use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::trial::TrialSpec;
-use wirepace_datapath::internal::duration;
+use wirepace_datapath::duration;
 use wirepace_datapath::now;
 
 use super::observer::Observer;

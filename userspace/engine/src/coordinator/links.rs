@@ -5,7 +5,7 @@ use std::time::Duration;
 use crossbeam_channel::select;
 use wirepace_core::time::{MILLISECOND, Mono};
 use wirepace_core::trial::Direction;
-use wirepace_datapath::internal::duration;
+use wirepace_datapath::duration;
 
 use crate::control::message::{Event, Request};
 use crate::control::redial::Redial;

@@ -8,16 +8,13 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use wirepace_core::findings::Error;
 use wirepace_core::{Context, Failure, Result};
-use wirepace_datapath::internal::{link_named, require_capabilities};
+use wirepace_datapath::{link_named, require_capabilities};
 use wirepace_sys::link::Link;
 use wirepace_sys::namespace::Namespace;
 use wirepace_sys::privileges::Capability;
 use wirepace_sys::undo::{Change, Undo};
 
-#[doc(hidden)]
-pub use crate::compat::in_looped::*;
-
-use wirepace_datapath::internal::random;
+use wirepace_datapath::random;
 
 pub(crate) const PREFIX_LENGTH: u8 = 30;
 

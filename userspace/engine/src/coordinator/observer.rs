@@ -14,11 +14,9 @@ pub trait Observer {
     fn trace_subflow(&mut self, flow: usize, _subflow: usize, rows: &[TraceRow]) {
         self.trace(flow, rows);
     }
-    /// Something that the run waited for, chose or worked round. Unless this is overridden, it comes as records.
+    /// Something that the run waited for, chose or worked round. Unless this is overridden, it comes as a record.
     fn note(&mut self, note: Notice) {
-        for record in Record::of_note(note) {
-            self.record(record);
-        }
+        self.record(Record::of_note(note));
     }
     /// Before each step of an experiment, an estimate of the time that all the rest will take.
     fn expect_time_left(&mut self, _left: Duration) {}

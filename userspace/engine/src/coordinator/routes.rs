@@ -3,7 +3,7 @@
 use wirepace_core::Result;
 use wirepace_core::findings::Note;
 use wirepace_core::trial::{PortRoute, RouteQuery};
-use wirepace_datapath::internal::random;
+use wirepace_datapath::random;
 
 use super::agents::Agents;
 use super::links::End;

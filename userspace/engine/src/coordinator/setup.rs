@@ -16,7 +16,7 @@ use super::links::End;
 use super::observer::Observer;
 use crate::control::Patience;
 use crate::control::message::{Event, Leg, Request};
-use wirepace_datapath::internal::random;
+use wirepace_datapath::random;
 
 /// How long the engines get while the kernels hear each other, and how long a link gets to come back.
 const PROOF_TIME_NS: i64 = 1500 * MILLISECOND;
@@ -171,7 +171,6 @@ fn open_legs(
     observer: &mut dyn Observer,
 ) -> Result<(Vec<ReadyLeg>, bool)> {
     let mut flows = spec.flows.clone();
-    // A released agent refuses any `spread`, and one sub-flow needs no word of it.
     flows.iter_mut().for_each(|flow| flow.settings.spread = flow.settings.spread.filter(|subflows| *subflows > 1));
     let subflows =
         flows.iter().enumerate().flat_map(|(flow, spec)| split(spec).into_iter().map(move |spec| (flow, spec)));

@@ -19,7 +19,7 @@ use super::links::End;
 use super::observer::Observer;
 use crate::control::Patience;
 use crate::control::message::{Event, Request};
-use wirepace_datapath::internal::random;
+use wirepace_datapath::random;
 
 /// One stream's samples that have yet to be paired.
 #[derive(Clone, Default)]

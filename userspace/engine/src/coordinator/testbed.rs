@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::trial::LocalEnd;
 use wirepace_core::{Context, Result};
-use wirepace_datapath::internal::{choose_cpus, random, require_capabilities, spawn};
+use wirepace_datapath::{choose_cpus, random, require_capabilities, spawn};
 use wirepace_sys::link::{Link, add_veth_pair_with_queues};
 use wirepace_sys::namespace::Namespace;
 use wirepace_sys::privileges::Capability;
@@ -159,11 +159,7 @@ impl Testbed {
         }
         agents.patience = Patience::between_trials(may_reset);
         agents.set_patience(agents.patience);
-        // The family is settled, and a released agent knows none of the rest.
-        let local = LocalEnd { family: None, ..self.path.local.clone() };
-        if !local.is_default() {
-            agents.send(End::Near, Request::CallFrom(local))?;
-        }
+        agents.send(End::Near, Request::CallFrom(self.path.local.clone()))?;
         let ticket = random()?;
         End::BOTH
             .into_iter()

@@ -97,7 +97,7 @@ impl Scripted {
                 self.say(
                     end.other(),
                     range_ns[1],
-                    Event::Interval { leg, range_ns, tally, losses: Vec::new(), stretch: Default::default() },
+                    Event::Interval { leg, range_ns, tally, losses: Vec::new(), incidents: Default::default() },
                 );
             }
         }
@@ -287,8 +287,7 @@ fn a_server_that_is_stopped_interrupts_the_trial() {
 #[test]
 fn a_warning_that_flows_share_is_given_once_and_a_released_agents_sentence_is_kept() {
     let shared = |flow| Notice::from(Warning::TraceTruncated { rows: 5 }).of_flow(flow);
-    let in_both_forms = |notice: Notice| [Event::Notice(Box::new(notice.clone())), Event::Warning(notice.sentence())];
-    let events = ["a", "b"].map(shared).into_iter().flat_map(in_both_forms).chain([Event::Warning("Bare.".into())]);
+    let events = ["a", "b"].map(shared).into_iter().map(|notice| Event::Notice(Box::new(notice)));
     let faults = Faults { during_load: events.map(|event| (SECOND, event)).collect(), ..Faults::default() };
     let result = run(vec![paced("a"), paced("b")], faults).result.unwrap();
     assert_eq!(codes(&result.notices), ["trace-truncated", "unspecified"]);

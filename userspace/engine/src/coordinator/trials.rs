@@ -8,7 +8,7 @@ use wirepace_core::trial::{ClockChoice, Direction, Engine, PathFacts, TcpSpec, T
 use wirepace_core::trial::{PortRoute, RouteQuery};
 use wirepace_core::units::LONGEST_DURATION_NS;
 use wirepace_core::{Failure, Result};
-use wirepace_datapath::internal::{duration, random};
+use wirepace_datapath::{duration, random};
 
 use super::agents::Agents;
 use super::delay_probes::DelayProbes;
@@ -114,8 +114,7 @@ impl Coordinator {
     }
 
     fn expect_redial(&mut self, spec: &TrialSpec) -> Result<()> {
-        let is_wanted = self.outlives_outages && self.sides[End::Far as usize].takes_redials;
-        let Some(dial) = self.testbed.dial_again().filter(|_| is_wanted) else { return Ok(()) };
+        let Some(dial) = self.testbed.dial_again().filter(|_| self.outlives_outages) else { return Ok(()) };
         let durations = spec.flows.iter().map(|flow| flow.duration_ns().unwrap_or(LONGEST_DURATION_NS));
         let (ticket, load_ns) = (random()?, durations.max().unwrap_or(0));
         self.agents.send(End::Far, Request::ExpectRedial { ticket, load_ns })?;
@@ -153,7 +152,7 @@ impl Coordinator {
             self.give_loop_addresses(observer)?;
         }
         let round_trip_ns = self.round_trip_ns();
-        let probes = DelayProbes::begin(&mut self.agents, &self.sides, spec, round_trip_ns, observer)?;
+        let probes = DelayProbes::begin(&mut self.agents, spec, round_trip_ns, observer)?;
         tcp::run(&mut self.agents, self.trials, spec, probes, observer).inspect(|_| self.trials += 1)
     }
 
@@ -179,12 +178,7 @@ impl Coordinator {
 
     pub(super) fn prepare(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<setup::Ready> {
         let encapsulations = self.check_paths(spec, observer)?;
-        let mut understood = spec.clone();
-        if !self.sides.iter().all(|side| side.counts_at_ports) {
-            // A released agent refuses the setting, and never counts.
-            understood.flows.iter_mut().for_each(|flow| flow.settings.skips_port_counts = false);
-        }
-        let legs = self.prepare_legs(&understood, observer)?;
+        let legs = self.prepare_legs(spec, observer)?;
         Ok(setup::Ready { flows: spec.flows.iter().cloned().zip(encapsulations).collect(), legs })
     }
 

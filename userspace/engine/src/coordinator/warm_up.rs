@@ -1,13 +1,13 @@
 //! Settles `--spread auto` and `--capture auto` before a trial's timing starts, by warm-up trials where need be.
 
-use wirepace_core::findings::{Error, Note, Notice};
+use wirepace_core::Result;
+use wirepace_core::findings::{Note, Notice};
 use wirepace_core::results::outcome::TrialOutcome;
 use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::spread::{Choice, Decision, Options, Search, is_light, warm_up_flow, worker_load};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, MOST_SUBFLOWS, MOST_SUBFLOWS_IN_TRIAL, Mode, TrialSpec};
-use wirepace_core::{Failure, Result};
 
 use super::agents::interrupted;
 use super::links::End;
@@ -64,12 +64,6 @@ fn busiest_load(outcome: &TrialOutcome, result: &TrialResult, workers: u32) -> f
 impl Coordinator {
     /// The trial with each `auto` that needed a warm-up replaced by what that showed.
     pub(super) fn settle_auto(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialSpec> {
-        if let Some(end) = End::BOTH.into_iter().find(|end| self.sides[*end as usize].cpus.is_none()) {
-            if spec.flows.iter().any(|flow| flow.settings.spread > Some(1)) {
-                return Err(Failure::of(Error::CannotSpread {}).at(self.agents.name(end).unwrap_or("this host")));
-            }
-            return Ok(spec.clone());
-        }
         let has_choice = self.most_subflows(spec, None) > 1 || spec.flows.iter().any(may_capture_heads);
         if !has_choice || is_light(&spec.flows) {
             return Ok(spec.clone());
@@ -137,7 +131,7 @@ impl Coordinator {
                 if End::sending(flow.spec.direction) == end { flow.sender.as_ref() } else { flow.receiver.as_ref() }
             });
             let queues = side.egress.queues.filter(|_| setup.is_some_and(|setup| setup.engine == Engine::Xdp));
-            side.cpus.unwrap_or(1).min(queues.unwrap_or(u32::MAX))
+            side.cpus.min(queues.unwrap_or(u32::MAX))
         };
         at(End::Near).max(at(End::Far))
     }

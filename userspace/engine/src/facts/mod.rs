@@ -14,7 +14,7 @@ use wirepace_core::host::counters::{Counters, CpuTime};
 use wirepace_core::host::port_plan::PortPlan;
 use wirepace_core::{Context, Result};
 use wirepace_datapath::Nic;
-use wirepace_datapath::internal::link_named;
+use wirepace_datapath::link_named;
 use wirepace_sys::link::Link;
 use wirepace_sys::{counters, ethtool};
 

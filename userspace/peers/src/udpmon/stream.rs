@@ -12,8 +12,8 @@ use wirepace_core::results::verdict::{Ending, Judgement, Verdict};
 use wirepace_core::time::{SECOND, Stamp};
 use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_datapath::internal::{DropCounters, Payload, send_from_this_thread};
 use wirepace_datapath::send::sending_failure;
+use wirepace_datapath::{DropCounters, Payload, send_from_this_thread};
 use wirepace_datapath::{Nic, now};
 use wirepace_engine::coordinator::Observer;
 

@@ -107,7 +107,7 @@ impl<W: Write> CsvWriter<W> {
                 self.events.push(event.clone());
                 Ok(())
             }
-            (CsvTable::Events, Record::StintEnd(end)) => {
+            (CsvTable::Events, Record::SoakTrialEnd(end)) => {
                 if !end.places.is_empty() {
                     self.events.iter_mut().for_each(|event| end.place(event));
                 }

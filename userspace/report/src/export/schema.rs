@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use wirepace_core::experiment::{accept, locate};
 use wirepace_core::experiment::{burst, compare, latency, profile, search, sweep, tcp};
 use wirepace_core::host::inspection::Inspection;
+use wirepace_core::judge::Assessment;
 use wirepace_core::results::document::Document;
 use wirepace_core::results::multicast::GroupSummary;
 use wirepace_core::results::record::{Record, SCHEMA};
-use wirepace_core::results::thresholds::Assessment;
 use wirepace_core::soak::{check, timeline};
 
 #[derive(JsonSchema)]

@@ -1,4 +1,4 @@
-//! Runs' summaries as one CSV table, whose columns are the keys that they have. Only Wirepace's own crates use it.
+//! Runs' summaries as one CSV table, whose columns are the keys that they have.
 
 use std::io::Write;
 

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 use wirepace_core::experiment::locate;
+use wirepace_core::judge::Check;
 use wirepace_core::results::result::FlowResult;
-use wirepace_core::results::thresholds::Check;
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::show::{count, counted};
 

@@ -143,9 +143,7 @@ impl ResultFile {
     pub fn append(&mut self, record: &Record) -> Result<Option<Note>> {
         serde_json::to_writer(&mut self.lines, record).cannot("encode a record")?;
         self.lines.push(b'\n');
-        if !self.file.begun
-            && matches!(record, Record::Header(_) | Record::Note { .. } | Record::Notice(_) | Record::End { .. })
-        {
+        if !self.file.begun && matches!(record, Record::Header(_) | Record::Notice(_) | Record::End { .. }) {
             return Ok(None);
         }
         let can_wait = self.lines.len() < Self::MOST_HELD_BYTES && !matches!(record, Record::End { .. });
@@ -170,8 +168,9 @@ impl ResultFile {
                 Err(error) => return Err(error),
             }
         }
-        // Without a stint's record, nobody could collect or stop its flow.
-        if matches!(record, Record::Stint(_) | Record::StintEnd(_)) || self.synced.elapsed() > Self::SYNC_PERIOD {
+        // Without a trial's record, nobody could collect or stop its flow.
+        if matches!(record, Record::SoakTrial(_) | Record::SoakTrialEnd(_)) || self.synced.elapsed() > Self::SYNC_PERIOD
+        {
             self.synced = Instant::now();
             // Pipes and devices have nothing to sync.
             return self

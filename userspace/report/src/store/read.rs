@@ -2,8 +2,9 @@
 
 use std::io::{BufRead, Read};
 
+use serde::Deserialize;
 use serde_json::Value;
-use wirepace_core::findings::ErrorCode;
+use wirepace_core::findings::{ErrorCode, Level, Notice};
 use wirepace_core::results::record::{Record, SCHEMA};
 use wirepace_core::{Failure, Result, show};
 
@@ -29,6 +30,7 @@ pub fn records(mut input: impl BufRead, mut each: impl FnMut(Record)) -> Result<
     let mut number = 1_u64;
     // A torn line is an error only if something follows it.
     let mut torn = None;
+    let mut sentence = None;
     loop {
         line.clear();
         let length = input.by_ref().take(LONGEST_LINE_BYTES + 1).read_until(b'\n', &mut line).map_err(unreadable)?;
@@ -59,11 +61,15 @@ pub fn records(mut input: impl BufRead, mut each: impl FnMut(Record)) -> Result<
                 .hint("check that the file is as Wirepace wrote it"));
         }
         match parse(text) {
-            Ok(Some(Record::Header(_))) if !is_first => {
+            Ok(Line::Record(Record::Header(_))) if !is_first => {
                 return Err(at_line(Failure::input("a second run begins here")).hint("keep each run in its own file"));
             }
-            Ok(Some(record)) => each(record),
-            Ok(None) => extent.skipped += 1,
+            Ok(Line::Record(record)) => {
+                let bare = sentence.take().filter(|_| !matches!(record, Record::Notice(_)));
+                bare.into_iter().chain([record]).for_each(&mut each);
+            }
+            Ok(Line::Sentence(note)) => sentence.replace(note).into_iter().for_each(&mut each),
+            Ok(Line::Unknown) => extent.skipped += 1,
             Err(error) => {
                 let failure = at_line(broken(&error));
                 if is_first || !(error.is_eof() || text.contains(&0) || (!is_ended && error.is_syntax())) {
@@ -76,6 +82,7 @@ pub fn records(mut input: impl BufRead, mut each: impl FnMut(Record)) -> Result<
         extent.complete_bytes = if is_ended { offset } else { start + end as u64 };
         extent.lacks_newline = !is_ended;
     }
+    sentence.into_iter().for_each(each);
     if extent.complete_bytes == 0 {
         return Err(Failure::input("it is empty").hint(HOW_TO_MAKE_ONE));
     }
@@ -86,16 +93,35 @@ pub(crate) fn unreadable(error: std::io::Error) -> Failure {
     Failure::input(format!("cannot read it: {error}")).hint("name a result file that you may read")
 }
 
-/// `None` for a kind of record that this version doesn't know.
-fn parse(text: &[u8]) -> serde_json::Result<Option<Record>> {
+#[allow(clippy::large_enum_variant, reason = "nearly every line is a record")]
+enum Line {
+    Record(Record),
+    /// The `note` record of version 0.1, which a `notice` record with its code may follow and replace.
+    Sentence(Record),
+    /// A kind of record that this version doesn't know.
+    Unknown,
+}
+
+#[derive(Deserialize)]
+struct Sentence {
+    text: String,
+}
+
+fn parse(text: &[u8]) -> serde_json::Result<Line> {
     // Nearly all of a long file is intervals, and a tagged enum takes three times as long to parse.
     if text.starts_with(br#"{"record":"interval","#) {
-        return serde_json::from_slice(text).map(|interval| Some(Record::Interval(interval)));
+        return serde_json::from_slice(text).map(|interval| Line::Record(Record::Interval(interval)));
     }
-    serde_json::from_slice(text).map(Some).or_else(|error| {
+    serde_json::from_slice(text).map(Line::Record).or_else(|error| {
         let value: Value = serde_json::from_slice(text)?;
-        let is_new = value["record"].as_str().is_some_and(|kind| !Record::KINDS.contains(&kind));
-        if is_new { Ok(None) } else { Err(error) }
+        match value["record"].as_str() {
+            Some("note") => {
+                let note = Notice::from_text(Level::Note, Sentence::deserialize(&value)?.text);
+                Ok(Line::Sentence(Record::of_note(note)))
+            }
+            Some(kind) if !Record::KINDS.contains(&kind) => Ok(Line::Unknown),
+            _ => Err(error),
+        }
     })
 }
 

@@ -73,7 +73,7 @@ impl StoredBuilder {
                 };
                 self.routes = plan.flows.iter().take(MOST_FLOWS).map(route).collect();
             }
-            Record::StintEnd(end) => {
+            Record::SoakTrialEnd(end) => {
                 let Some(route) = self.routes.iter_mut().find(|route| route.flow == end.flow) else { return };
                 for (facts, host) in route.facts.iter_mut().zip([&end.result.hosts.near, &end.result.hosts.far]) {
                     *facts = facts.take().or_else(|| host.as_ref().map(|host| host.facts.clone()));

@@ -1,9 +1,9 @@
 //! What `accept` found, as text and as the rows of its certificate.
 
 use wirepace_core::experiment::accept::{LimitResult, ServiceResult, StepResult, Summary};
+use wirepace_core::judge::ThresholdOutcome;
 use wirepace_core::plan::circuit::Service;
 use wirepace_core::results::result::TrialResult;
-use wirepace_core::results::thresholds::ThresholdOutcome;
 use wirepace_core::show::{self, bps, count};
 
 use super::experiment::Describe;

@@ -1,4 +1,4 @@
-//! A run's answer in a sentence, and its main figures. Only Wirepace's own crates use it.
+//! A run's answer in a sentence, and its main figures.
 
 use std::collections::{BTreeMap, BTreeSet};
 

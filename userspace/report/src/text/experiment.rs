@@ -1,8 +1,8 @@
 //! What each experiment found, as text.
 
 use wirepace_core::experiment::{Estimate, LimitedBy, compare, latency, sweep, tcp};
+use wirepace_core::judge::Assessment;
 use wirepace_core::results::result::{EndSetup, TrialResult, Usage};
-use wirepace_core::results::thresholds::Assessment;
 use wirepace_core::show::{self, bps, count, percent};
 use wirepace_core::trial::{Capture, Engine, Mode};
 

@@ -1,7 +1,6 @@
 //! Records and results as lines of text.
 
 pub(crate) mod accept;
-#[doc(hidden)]
 pub mod answer;
 pub mod experiment;
 pub(crate) mod flow;
@@ -10,7 +9,6 @@ pub mod inspection;
 pub(crate) mod limits;
 pub(crate) mod locate;
 mod many;
-#[doc(hidden)]
 pub mod outcome;
 pub(crate) mod profile;
 pub mod progress;

@@ -1,10 +1,10 @@
-//! Whether a run met its thresholds, with each limit beside its value. Only Wirepace's own crates use it.
+//! Whether a run met its thresholds, with each limit beside its value.
 
 use std::cmp::Reverse;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use wirepace_core::results::thresholds::{Assessment, Bound, Check, ThresholdOutcome};
+use wirepace_core::judge::{Assessment, Bound, Check, ThresholdOutcome};
 use wirepace_core::show;
 
 use super::table::{indented, table};

@@ -122,8 +122,7 @@ pub(crate) fn repeat(header: &Header) -> String {
     command_without(header, &[])
 }
 
-/// The same without some more options, each of which takes a value. Only Wirepace's own crates use it.
-#[doc(hidden)]
+/// The same without some more options, each of which takes a value.
 pub fn command_without(header: &Header, options: &[&str]) -> String {
     let mut words = header.arguments.iter();
     let mut arguments = Vec::new();

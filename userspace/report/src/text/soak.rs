@@ -94,12 +94,12 @@ impl SoakText {
                 self.name_width = plan.flows.iter().map(|flow| flow.name.chars().count()).max().unwrap_or(0);
                 vec![schedule(plan)]
             }
-            Record::Stint(stint) if self.described.contains(&stint.flow) => {
-                vec![self.line(stint.utc_ns, &stint.flow, "started")]
+            Record::SoakTrial(trial) if self.described.contains(&trial.flow) => {
+                vec![self.line(trial.utc_ns, &trial.flow, "started")]
             }
-            Record::Stint(stint) => {
-                self.described.push(stint.flow.clone());
-                setup(&stint.start)
+            Record::SoakTrial(trial) => {
+                self.described.push(trial.flow.clone());
+                setup(&trial.start)
             }
             Record::Interval(interval) => {
                 let line = self.interval(interval.utc_ns?, interval);

@@ -13,7 +13,8 @@ const RELEASED_FILE: &str = include_str!("../data/version-1.jsonl");
 #[test]
 fn a_stored_note_reaches_the_json_the_text_and_the_page() {
     let mtu = Note::PathMtu { direction: "forward".into(), mtu: 1400, largest_payload_bytes: 1372 };
-    let [sentence, code] = Record::of_note(mtu).map(|record| json!(record));
+    let sentence = json!({"record": "note", "text": mtu.to_string()});
+    let code = json!(Record::of_note(mtu));
     let (header, rest) = RELEASED_FILE.split_once('\n').unwrap();
     let file = format!("{header}\n{sentence}\n{code}\n{rest}");
     let stored = Stored::read("run".into(), file.as_bytes(), |_| {}).unwrap();

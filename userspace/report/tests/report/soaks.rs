@@ -9,7 +9,7 @@ use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::plan::Plan;
 use wirepace_core::replay::Replay;
 use wirepace_core::results::document::Document;
-use wirepace_core::results::record::{Checkpoint, FlowStart, Header, Record, SCHEMA, Stint, StintEnd};
+use wirepace_core::results::record::{Checkpoint, FlowStart, Header, Record, SCHEMA, SoakTrial, SoakTrialEnd};
 use wirepace_core::results::result::ClockBasis;
 use wirepace_core::soak::journal::{Allowance, Entry, Journal, MOST_ENTRIES, MOST_EXACT_EVENTS};
 use wirepace_core::soak::log::FlowLog;
@@ -33,7 +33,7 @@ fn plan(duration: &str, flows: usize) -> Plan {
     Plan { start_utc_ns: Some(START), ..Plan::parse(&text).unwrap() }
 }
 
-fn stint(plan: &Plan, flow: usize) -> Stint {
+fn trial(plan: &Plan, flow: usize) -> SoakTrial {
     let (pattern, limit, planned) =
         (Pattern::Paced { gap_ns: GAP as f64 }, Limit::TimeNs(plan.duration_ns), &plan.flows[flow]);
     let spec = FlowSpec {
@@ -44,7 +44,7 @@ fn stint(plan: &Plan, flow: usize) -> Stint {
         serde_json::from_value(json!({"engine": "xdp", "mode": "native", "passed_over": [], "interface": "eth2"}))
             .unwrap()
     };
-    Stint {
+    SoakTrial {
         notices: Vec::new(),
         flow: spec.name.clone(),
         ticket: "00".repeat(16),
@@ -71,16 +71,16 @@ fn simulate(
     is_attended: &dyn Fn(i64) -> bool,
     write: &mut dyn FnMut(&Record),
 ) {
-    let (stint, mut random, mut log) = (stint(plan, flow), fastrand::Rng::with_seed(flow as u64), FlowLog::default());
+    let (trial, mut random, mut log) = (trial(plan, flow), fastrand::Rng::with_seed(flow as u64), FlowLog::default());
     let mut meter = Meter::new(SECOND, 4096);
-    meter.expect(&stint.start.spec);
+    meter.expect(&trial.start.spec);
     let mut journal =
-        Journal::new(stint.start.spec.clone(), stint.start.wire_bits, plan.duration_ns, Allowance::default());
+        Journal::new(trial.start.spec.clone(), trial.start.wire_bits, plan.duration_ns, Allowance::default());
     let mut emit = |log: &mut FlowLog, record: Record| {
         write(&record);
         log.add(&record).into_iter().for_each(|step| write(&Record::Event(step)));
     };
-    emit(&mut log, Record::Stint(Box::new(stint.clone())));
+    emit(&mut log, Record::SoakTrial(Box::new(trial.clone())));
     let (mut spare, intervals) = (Box::default(), plan.duration_ns / plan.interval_ns);
     for number in 0..intervals {
         let [from, until] = [number, number + 1].map(|number| number * plan.interval_ns);
@@ -102,8 +102,8 @@ fn simulate(
         }
         spare = meter.swap(spare);
         spare.began = Stamp(START + from);
-        let stretch = spare.take_stretch();
-        journal.add([from, until], &spare.take(), stretch);
+        let incidents = spare.take_incidents();
+        journal.add([from, until], &spare.take(), incidents);
         let mut more = is_last || is_attended(until);
         while more {
             let entries;
@@ -123,7 +123,7 @@ fn simulate(
             emit(
                 &mut log,
                 Record::Checkpoint(Box::new(Checkpoint {
-                    flow: stint.flow.clone(),
+                    flow: trial.flow.clone(),
                     tally,
                     basis: ClockBasis::UNKNOWN,
                 })),
@@ -277,8 +277,8 @@ fn a_flow_that_never_closed_its_books_leaves_the_others_their_verdicts() {
     }
     let result =
         serde_json::from_value(json!({"verdict": "valid", "reason": "", "warnings": [], "flows": []})).unwrap();
-    let end = StintEnd { flow: "site0".into(), utc_ns: START + 40 * SECOND, result, places: Vec::new() };
-    timeline.add(&Record::StintEnd(Box::new(end)));
+    let end = SoakTrialEnd { flow: "site0".into(), utc_ns: START + 40 * SECOND, result, places: Vec::new() };
+    timeline.add(&Record::SoakTrialEnd(Box::new(end)));
     let conclusion = timeline.conclude();
     assert!(conclusion.trial.reason.starts_with("site1: "), "{}", conclusion.trial.reason);
     assert_eq!(conclusion.summary.unmet, ["site1: a trial that is interrupted meets no threshold"]);

@@ -1,4 +1,4 @@
-//! What routers say of a socket's datagrams. Only Wirepace's own crates use it.
+//! What routers say of a socket's datagrams.
 
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

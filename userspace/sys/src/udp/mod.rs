@@ -1,6 +1,5 @@
 //! UDP sockets: their options, and batches of datagrams in and out.
 
-#[doc(hidden)]
 pub mod icmp;
 mod inbox;
 mod listening;

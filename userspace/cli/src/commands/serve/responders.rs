@@ -75,5 +75,5 @@ fn start<R: Respond>(
 ) -> Result<()> {
     let Some((responder, port)) = bound else { return Ok(()) };
     console.print(&[format!("Also answering {} on UDP port {port}, with no key.", R::NAME)]);
-    responder.start_within(budget.clone(), cpus)
+    responder.start(budget.clone(), cpus)
 }

@@ -123,7 +123,7 @@ impl Board {
 
     pub fn add(&mut self, record: &Record) {
         match record {
-            Record::Note { text } => push(&mut self.notes, text.clone(), NOTES_KEPT),
+            Record::Notice(note) => push(&mut self.notes, note.sentence(), NOTES_KEPT),
             Record::Event(event) => {
                 let packets =
                     event.packets.map(|packets| format!(" of {}", counted(packets, "packet"))).unwrap_or_default();

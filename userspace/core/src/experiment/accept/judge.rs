@@ -2,12 +2,12 @@
 
 use super::steps::{Planned, StepKind, Way, bursts, peak_bps};
 use crate::findings::{Notice, Shortfall};
+use crate::judge::{Bound, Check, ThresholdOutcome};
 use crate::measure::distribution::Stats;
 use crate::packet::frame::PREAMBLE_AND_GAP;
 use crate::plan::circuit::{Circuit, Percentile, RateBasis, Service};
 use crate::results::record::Interval;
 use crate::results::result::{FlowResult, ratio};
-use crate::results::thresholds::{Bound, Check, ThresholdOutcome};
 use crate::results::verdict::Verdict;
 use crate::show::Unit;
 use crate::time::MICROSECOND;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use wirepace_core::findings::ErrorCode;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::trial::{Direction, EndChoice, Engine, FlowSettings, FlowSpec, Limit, Pattern};
-use wirepace_datapath::internal::random;
+use wirepace_datapath::random;
 use wirepace_datapath::{HostOptions, now};
 
 use super::Session;
@@ -62,7 +62,7 @@ fn a_request_out_of_turn_ends_only_a_session_that_has_not_said_hello() {
 #[test]
 fn a_client_too_many_is_refused_until_another_leaves() {
     let limits = Limits { clients: Some(1), ..Limits::default() };
-    let agent = agent(&[], ServerOptions { limits, witness: None });
+    let agent = agent(&[], ServerOptions { limits, on_interval: None });
     let first = greeted(&agent);
     let (link, agents_link) = AgentLink::pair();
     assert!(Session::new(agent.clone(), agents_link, Mono(0)).step(Some(Request::hello(false)), Mono(0)).is_break());
@@ -167,11 +167,12 @@ fn a_servers_metrics_get_one_way_flows_and_no_round_trips() {
     for (pattern, wanted) in [(Pattern::Paced { gap_ns: 1e6 }, Some(20)), (Pattern::Request, None)] {
         let [intervals, packets] = <[Arc<AtomicU64>; 2]>::default();
         let (calls, sum) = (intervals.clone(), packets.clone());
-        let witness: crate::agent::shared::IntervalHook = Box::new(move |interval, _| {
+        let on_interval: crate::agent::shared::IntervalHook = Box::new(move |interval, _| {
             calls.fetch_add(1, Ordering::Relaxed);
             sum.fetch_add(interval.received, Ordering::Relaxed);
         });
-        let [near, far] = &armed(pattern, 20, ServerOptions { witness: Some(witness), ..ServerOptions::default() });
+        let [near, far] =
+            &armed(pattern, 20, ServerOptions { on_interval: Some(on_interval), ..ServerOptions::default() });
         near.send(Request::Start);
         far.send(Request::Start);
         received(0, [near, far]);
@@ -183,7 +184,7 @@ fn a_servers_metrics_get_one_way_flows_and_no_round_trips() {
 #[test]
 fn a_trial_that_outlasts_the_servers_time_is_ended() {
     let limits = Limits { time_ns: Some(3600 * SECOND), ..Limits::default() };
-    let [_near, far] = &armed(Pattern::Request, 20, ServerOptions { limits, witness: None });
+    let [_near, far] = &armed(Pattern::Request, 20, ServerOptions { limits, on_interval: None });
     far.send(Request::Start);
     far.expect(|event| matches!(event, Event::Progress { .. }).then_some(()));
     far.ahead_ns.store(3606 * SECOND, Ordering::Relaxed);

@@ -8,7 +8,7 @@ use tracing::Span;
 use wirepace_core::findings::Error;
 use wirepace_core::time::Mono;
 use wirepace_core::{Failure, Result, show};
-use wirepace_datapath::internal::{duration, lock, spawn};
+use wirepace_datapath::{duration, lock, spawn};
 
 use super::flow::{Flow, FlowFacts};
 use super::state::{Stint, TICK_NS};

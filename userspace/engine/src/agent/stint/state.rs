@@ -232,7 +232,9 @@ impl Stint {
     /// Returns whether it was the flow's last report.
     fn take_in(&mut self, event: Event) -> bool {
         match (event, &mut self.journal) {
-            (Event::Interval { range_ns, tally, stretch, .. }, Some(journal)) => journal.add(range_ns, &tally, stretch),
+            (Event::Interval { range_ns, tally, incidents, .. }, Some(journal)) => {
+                journal.add(range_ns, &tally, incidents)
+            }
             (Event::Notice(notice), _)
                 if notice.level == Level::Warning && self.closing.notices.len() < MOST_WARNINGS =>
             {

@@ -7,7 +7,7 @@ use wirepace_core::findings::Warning;
 use wirepace_core::results::result::Usage;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_datapath::Nic;
-use wirepace_datapath::internal::{DropCounters, EffortSample, Worker};
+use wirepace_datapath::{DropCounters, EffortSample, Worker};
 
 use super::senders::Senders;
 use crate::agent::context::Context;

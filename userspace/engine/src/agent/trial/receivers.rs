@@ -9,14 +9,14 @@ use wirepace_core::measure::link_history::LinkLoss;
 use wirepace_core::measure::port_evidence::PortEvidence;
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::results::outage::{Outage, Silences};
-use wirepace_core::results::outcome::{Drained, Fates};
+use wirepace_core::results::outcome::{Drained, PacketCounts};
 use wirepace_core::results::record::Interval;
 use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::spread::{IntervalMerger, IntervalReport};
 use wirepace_core::time::{ClockMap, Mono};
 use wirepace_core::trial::{Capture, Timestamp, TimestampChoice};
 use wirepace_core::{Failure, Result};
-use wirepace_datapath::internal::{DropCounters, Missed, Worker, moderation_warning};
+use wirepace_datapath::{DropCounters, Missed, Worker, moderation_warning};
 use wirepace_datapath::{Inbound, InboundReport, Nic, ReceiveOptions, Route};
 
 use super::link_watch::LinkWatch;
@@ -33,7 +33,7 @@ pub struct ReceivingLeg {
     /// Its place among its flow's sub-flows.
     subflow: usize,
     interval_ns: i64,
-    fates: Fates,
+    counts: PacketCounts,
     link_loss: LinkLoss,
     phase: Phase,
 }
@@ -102,7 +102,7 @@ impl ReceivingLeg {
     ) -> Result<()> {
         self.phase = Phase::Reported;
         let totals = self.inbound.totals().unwrap_or_default();
-        let missed = Missed { lost: Some(self.fates.lost), ..self.inbound.missed(&self.route)? };
+        let missed = Missed { lost: Some(self.counts.lost), ..self.inbound.missed(&self.route)? };
         let warn = |warning| context.warn_of_flow(&self.leg, warning);
         if totals.unstamped > 0 {
             warn(Warning::UnstampedPackets { packets: totals.unstamped, timestamp: self.timestamp().to_string() })?;
@@ -116,7 +116,7 @@ impl ReceivingLeg {
         let dropped = drops.add_received(totals.delivered, &missed);
         let Missed { is_counted, discarded, has_other_xdp_program, queues, .. } = missed;
         let port = Some(PortEvidence { is_counted, discarded, link: self.link_loss, has_other_xdp_program });
-        let subflows = self.inbound.fates_by_port(self.fates);
+        let subflows = self.inbound.counts_by_port(self.counts);
         let drained = Drained { dropped, queues, basis, busy_ns: totals.busy_ns, subflows, port, silences };
         context.link.send(Event::Drained { leg, drained })
     }
@@ -168,8 +168,8 @@ impl Receivers {
         let first_leg = self.flows.get(&leg.flow).map_or(number, |flow| flow.first_leg);
         let (intervals, silences) = (IntervalMerger::new(subflow + 1), Silences::new(&leg.spec, subflow + 1));
         self.flows.insert(leg.flow, Flow { first_leg, intervals, silences, correction_ns: 0 });
-        let (fates, link_loss, phase) = (Fates::default(), LinkLoss::default(), Phase::Measuring);
-        self.legs.insert(number, ReceivingLeg { leg, route, inbound, subflow, interval_ns, fates, link_loss, phase });
+        let (counts, link_loss, phase) = (PacketCounts::default(), LinkLoss::default(), Phase::Measuring);
+        self.legs.insert(number, ReceivingLeg { leg, route, inbound, subflow, interval_ns, counts, link_loss, phase });
         Ok(prepared)
     }
 
@@ -238,9 +238,9 @@ impl Receivers {
                         context.link.send(receiving.checked_event(number, by_socket))?
                     }
                     InboundReport::Interval(interval) => {
-                        receiving.fates.add(&interval.tally.counts);
+                        receiving.counts.add(&interval.tally.counts);
                         if let Some(link) = self.link.as_mut().filter(|_| interval.tally.counts.lost > 0) {
-                            receiving.link_loss.add(link.loss_in(&interval.stretch));
+                            receiving.link_loss.add(link.loss_in(&interval.incidents));
                         }
                         flow.intervals.add(receiving.subflow, *interval);
                     }
@@ -255,7 +255,7 @@ impl Receivers {
                     flow.correct_delays(&mut interval.tally, timebase, context)?;
                 }
                 if let Some(silences) = &mut flow.silences {
-                    silences.add(interval.range_ns, &interval.tally.counts, &interval.stretch);
+                    silences.add(interval.range_ns, &interval.tally.counts, &interval.incidents);
                 }
                 pass_on_interval(interval, flow.first_leg, receiving, context)?;
             }
@@ -275,15 +275,15 @@ fn pass_on_interval(
     receiving: &ReceivingLeg,
     context: &Context<'_>,
 ) -> Result<()> {
-    let (IntervalReport { range_ns, tally, stretch }, spec) = (interval, &receiving.leg.spec);
+    let (IntervalReport { range_ns, tally, incidents }, spec) = (interval, &receiving.leg.spec);
     // A round trip is no one-way delay, and a warm-up is no measurement.
     let is_one_way_test = !spec.pattern.is_echo() && !spec.settings.warm_up;
     if let Some(on_interval) = context.agent.on_interval.as_ref().filter(|_| is_one_way_test) {
         on_interval(&Interval::new(0, spec, receiving.wire_bits(), range_ns, &tally), receiving.route.peer.ip());
     }
     if tally.counts.lost > 0 && is_one_way_test {
-        context.link.send(Event::Losses { leg, losses: TimedLoss::all_of(&stretch) })?;
+        context.link.send(Event::Losses { leg, losses: TimedLoss::all_of(&incidents) })?;
     }
-    let losses = stretch.losses(range_ns, receiving.interval_ns);
-    context.link.send(Event::Interval { leg, range_ns, tally: Box::new(tally), losses, stretch })
+    let losses = incidents.losses(range_ns, receiving.interval_ns);
+    context.link.send(Event::Interval { leg, range_ns, tally: Box::new(tally), losses, incidents })
 }

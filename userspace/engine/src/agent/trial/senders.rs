@@ -10,7 +10,7 @@ use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::Pattern;
 use wirepace_core::units::exceeds_speed;
 use wirepace_core::{Context as _, Result};
-use wirepace_datapath::internal::Worker;
+use wirepace_datapath::Worker;
 use wirepace_datapath::{Nic, Outbound, Route, SendOptions};
 use wirepace_sys::route::Changes;
 

@@ -7,10 +7,10 @@ use wirepace_core::measure::event::{Event, EventKind, Place};
 use wirepace_core::measure::ledger::Lost;
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::results::outcome::{DirectionOutcome, FlowOutcome, Sent, TrialOutcome};
-use wirepace_core::results::record::{Checkpoint, Interval, Record, Stint, StintEnd};
+use wirepace_core::results::record::{Checkpoint, Interval, Record, SoakTrial, SoakTrialEnd};
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::results::verdict::{Ending, Judgement, Verdict};
-use wirepace_core::soak::log::OpenStint;
+use wirepace_core::soak::log::OpenTrial;
 use wirepace_core::soak::patterns::Span;
 use wirepace_core::soak::places::{self, DropPeriod, Evidence};
 use wirepace_core::spread::merge_sent;
@@ -83,35 +83,35 @@ impl FinalReports {
     }
 }
 
-pub fn wait_ns(stint: &Stint) -> i64 {
+pub fn wait_ns(stint: &SoakTrial) -> i64 {
     stint.start.spec.settings.wait_ns.unwrap_or(SECOND)
 }
 
-fn last_arrival_ns(open: &OpenStint, offset_ns: i64) -> i64 {
+fn last_arrival_ns(open: &OpenTrial, offset_ns: i64) -> i64 {
     open.tally().counts.last_arrival.map_or(open.heard_until_ns, |at| at.0.saturating_add(offset_ns))
 }
 
 /// A receiver that never had the sender's totals can't know of the packets after the last that came.
-pub fn tail(open: &OpenStint, reports: &FinalReports, offset_ns: i64) -> Vec<Record> {
-    let packets = merge_sent(&open.stint.start.spec, &reports.sent).packets.saturating_sub(open.accounted());
+pub fn tail(open: &OpenTrial, reports: &FinalReports, offset_ns: i64) -> Vec<Record> {
+    let packets = merge_sent(&open.trial.start.spec, &reports.sent).packets.saturating_sub(open.accounted());
     if packets == 0 || !reports.are_complete() {
         return Vec::new();
     }
-    let (start, from_ns) = (&open.stint.start, last_arrival_ns(open, offset_ns));
+    let (start, from_ns) = (&open.trial.start, last_arrival_ns(open, offset_ns));
     let (lost, mut tally) = (Tally::of_loss(packets), open.tally());
     tally.add(&lost);
     let length_ns = (packets as f64 * start.spec.pattern.mean_gap_ns().unwrap_or(0.0)) as i64;
-    let event = Event::new(&open.stint.flow, EventKind::Loss, from_ns, length_ns);
+    let event = Event::new(&open.trial.flow, EventKind::Loss, from_ns, length_ns);
     let interval = Interval::new(0, &start.spec, start.wire_bits, [open.length_ns(); 2], &lost);
     vec![
         Record::Event(Event { packets: Some(packets), delay_before_ns: tally.counts.last_delay_ns, ..event }),
         Record::Interval(Box::new(Interval { utc_ns: Some(from_ns), ..interval })),
-        Record::Checkpoint(Box::new(Checkpoint { flow: open.stint.flow.clone(), tally, basis: open.basis() })),
+        Record::Checkpoint(Box::new(Checkpoint { flow: open.trial.flow.clone(), tally, basis: open.basis() })),
     ]
 }
 
-fn result(open: &OpenStint, reports: &FinalReports, ending: Ending) -> TrialResult {
-    let (stint, are_complete) = (&open.stint, reports.are_complete());
+fn result(open: &OpenTrial, reports: &FinalReports, ending: Ending) -> TrialResult {
+    let (stint, are_complete) = (&open.trial, reports.are_complete());
     let [sender, receiver] = reports.closings.clone().map(Option::unwrap_or_default);
     let mut flow = FlowOutcome::new(stint.start.spec.clone(), stint.encapsulation);
     flow.sender = Some(stint.start.sender.clone());
@@ -145,7 +145,7 @@ fn result(open: &OpenStint, reports: &FinalReports, ending: Ending) -> TrialResu
 pub struct Ended {
     /// The silences that the receiver could not report, since no packet came before them or none after.
     pub outages: Vec<Event>,
-    pub end: StintEnd,
+    pub end: SoakTrialEnd,
     /// What cut the stint short.
     pub cause: Option<Failure>,
     pub pause: Break,
@@ -153,7 +153,7 @@ pub struct Ended {
 
 /// A stint's losses with their places, and the time after its last arrival.
 struct Aftermath<'a> {
-    open: &'a OpenStint,
+    open: &'a OpenTrial,
     evidence: Evidence,
     loss_places: Vec<Place>,
     gap_ns: f64,
@@ -208,8 +208,8 @@ impl Aftermath<'_> {
 }
 
 /// `open` has had the records of [`tail`]. `receiver` is that host's name.
-pub fn end(open: &OpenStint, reports: FinalReports, offset_ns: i64, receiver: &str) -> Ended {
-    let (stint, cause) = (&open.stint, reports.cause());
+pub fn end(open: &OpenTrial, reports: FinalReports, offset_ns: i64, receiver: &str) -> Ended {
+    let (stint, cause) = (&open.trial, reports.cause());
     let sender_was_stopped =
         reports.closings[Role::Sender as usize].as_ref().is_some_and(|closing| closing.was_stopped);
     let is_whole = cause.is_none() && !reports.was_stopped && !sender_was_stopped;
@@ -250,11 +250,11 @@ pub fn end(open: &OpenStint, reports: FinalReports, offset_ns: i64, receiver: &s
 
     let cause = cause.map(|(why, _)| why);
     if let Some(cause) = cause.as_ref().filter(|_| result.verdict == Verdict::Interrupted) {
-        let reason = Reason::StintBrokeOff { cause: cause.message.clone() };
+        let reason = Reason::FlowBrokeOff { cause: cause.message.clone() };
         result.set_judgement(Judgement::new(Verdict::Interrupted, reason));
     }
     let outage = |span: &Span| Event::new(&stint.flow, EventKind::Outage, span.from, span.length_ns());
     let utc_ns = if path_is_down { tail.from } else { tail.until };
-    let end = StintEnd { flow: stint.flow.clone(), utc_ns, result, places };
+    let end = SoakTrialEnd { flow: stint.flow.clone(), utc_ns, result, places };
     Ended { outages: unreported.iter().map(outage).collect(), end, cause, pause }
 }

@@ -10,7 +10,7 @@ use crate::control::message::{Event, Request};
 use crate::control::stint::{Collect, Collected};
 use crate::coordinator::observer::Observer;
 use crate::coordinator::remote::Remote;
-use wirepace_datapath::internal::duration;
+use wirepace_datapath::duration;
 use wirepace_datapath::now;
 
 const RETRY_NS: i64 = 500 * MILLISECOND;

@@ -4,13 +4,13 @@ use wirepace_core::findings::{Error, Note, Notice, Warning};
 use wirepace_core::measure::event::{Event, SteppedClock};
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::plan::{Plan, Slot};
-use wirepace_core::results::record::{Checkpoint, Record, Stint};
+use wirepace_core::results::record::{Checkpoint, Record, SoakTrial};
 use wirepace_core::results::result::ClockBasis;
 use wirepace_core::soak::journal::Entry;
 use wirepace_core::soak::log::FlowLog;
 use wirepace_core::time::{MILLISECOND, SECOND};
 use wirepace_core::{Failure, Result};
-use wirepace_datapath::internal::random;
+use wirepace_datapath::random;
 
 use super::breaks::Break;
 use super::closing::{self, Ended, FinalReports};
@@ -66,7 +66,7 @@ impl<S: Servers> Runner<'_, S> {
                 self.book_outage(slot, &mut pause);
                 continue;
             }
-            self.sleep_until(slot.start_ns - if self.log.stints == 0 { FIRST_LEAD_NS } else { LEAD_NS });
+            self.sleep_until(slot.start_ns - if self.log.trials == 0 { FIRST_LEAD_NS } else { LEAD_NS });
             pause.begin_attempt(self.wall_ns());
             let started = self.prepare(slot).and_then(|setup| self.start(setup, slot, &mut pause));
             pause.watch_until(self.wall_ns());
@@ -105,7 +105,7 @@ impl<S: Servers> Runner<'_, S> {
     }
 
     fn note_failure(&mut self, why: &Failure) {
-        self.observer.note(Note::StintFailed { cause: why.message.clone(), cause_code: why.code.clone() }.into());
+        self.observer.note(Note::FlowFailed { cause: why.message.clone(), cause_code: why.code.clone() }.into());
     }
 
     fn next_slot(&self) -> Option<Slot> {
@@ -144,13 +144,13 @@ impl<S: Servers> Runner<'_, S> {
         let FlowSetup { start, encapsulation, warnings: notices } = setup;
         let mut duration_ns = start.spec.duration_ns().unwrap_or(0);
         // However short a break is, it is missed time.
-        let follows_break = self.log.stints > 0 && slot.start_ns == self.log.settled_until_ns;
+        let follows_break = self.log.trials > 0 && slot.start_ns == self.log.settled_until_ns;
         if follows_break || utc_ns - slot.start_ns > PUNCTUAL_NS {
             pause.watch_until(utc_ns);
             self.book_outage(Slot { end_ns: utc_ns, ..slot }, pause);
             duration_ns = duration_ns.min(slot.end_ns - utc_ns);
         }
-        self.emit(Record::Stint(Box::new(Stint {
+        self.emit(Record::SoakTrial(Box::new(SoakTrial {
             flow: self.flow.into(),
             ticket: hex::encode(ticket),
             utc_ns,
@@ -173,7 +173,7 @@ impl<S: Servers> Runner<'_, S> {
 
     /// Follows the open stint, if any, to its end. Returns the break that follows it.
     fn follow(&mut self) -> Break {
-        let Some(stint) = self.log.open.as_ref().map(|open| open.stint.clone()) else { return Break::default() };
+        let Some(stint) = self.log.open.as_ref().map(|open| open.trial.clone()) else { return Break::default() };
         let mut ticket = Ticket::default();
         // No agent knows a ticket that a damaged file has left at zero.
         let _ = hex::decode_to_slice(&stint.ticket, &mut ticket);
@@ -299,7 +299,7 @@ impl<S: Servers> Runner<'_, S> {
         }
         if let Some(closing) = &mut closing {
             closing.notices = closing.all_notices().into_iter().map(|notice| notice.at_host(&host)).collect();
-            closing.host.take_if(|_| self.log.stints > DETAILED_STINTS);
+            closing.host.take_if(|_| self.log.trials > DETAILED_STINTS);
         }
         reports.causes[place] = closing.as_ref().and_then(|closing| Some(closing.failure()?.at(&host)));
         reports.has_ended[place] = closing.is_some();
@@ -308,7 +308,7 @@ impl<S: Servers> Runner<'_, S> {
     }
 
     fn add_checkpoint(&mut self, tally: Tally, basis: ClockBasis, is_last: bool) {
-        let tally = match (self.log.stints <= DETAILED_STINTS, is_last) {
+        let tally = match (self.log.trials <= DETAILED_STINTS, is_last) {
             (true, true) => tally,
             (true, false) => tally.coarsened(7),
             (false, _) => tally.coarsened(5),
@@ -355,7 +355,7 @@ impl<S: Servers> Runner<'_, S> {
         if offset_ns.abs() > 100 * MILLISECOND {
             end.result.add_notice(Warning::SenderClockOffset { offset_ns: -offset_ns });
         }
-        self.emit(Record::StintEnd(Box::new(end)));
+        self.emit(Record::SoakTrialEnd(Box::new(end)));
         cause.inspect(|why| self.note_failure(why));
         Some(pause)
     }

@@ -5,7 +5,7 @@ use std::thread;
 use wirepace_core::findings::Error;
 use wirepace_core::plan::PlannedFlow;
 use wirepace_core::{Failure, Result};
-use wirepace_datapath::internal::duration;
+use wirepace_datapath::duration;
 use wirepace_sys::clock;
 
 use super::collector::{Answer, Collector, Route};

@@ -72,9 +72,7 @@ impl Observer for FlowObserver<'_> {
             return;
         }
         self.noted.push(note.clone());
-        for record in Record::of_note(note.of_flow(self.flow)) {
-            self.store(record);
-        }
+        self.store(Record::of_note(note.of_flow(self.flow)));
     }
 
     fn is_interrupted(&self) -> bool {

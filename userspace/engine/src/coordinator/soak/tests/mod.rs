@@ -63,8 +63,10 @@ impl Soak {
     }
 
     fn stint_seconds(&self) -> Vec<i64> {
-        let stints =
-            self.records.iter().filter_map(|record| if let Record::Stint(stint) = record { Some(stint) } else { None });
+        let stints = self
+            .records
+            .iter()
+            .filter_map(|record| if let Record::SoakTrial(stint) = record { Some(stint) } else { None });
         stints.map(|stint| (stint.utc_ns - EPOCH_NS) / SECOND).collect()
     }
 

@@ -16,7 +16,7 @@ use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Mode, Pattern};
 use wirepace_core::{Failure, Result};
-use wirepace_datapath::internal::lock;
+use wirepace_datapath::lock;
 
 use crate::agent::stint::{Flow, FlowFacts, Stint};
 use crate::control::message::{Event, HostTotals, Ticket};
@@ -99,13 +99,13 @@ impl SimulatedFlow {
         let mut tally = Box::new(Tally::of_loss(self.drain.flatten().map_or(0, |sent| sent.packets - path.arrived)));
         tally.counts.received = path.arrived - before;
         tally.counts.last_arrival = (path.arrived > before).then(|| wall_clock().stamp(path.last_arrival));
-        let stretch = IntervalIncidents { began: wall_clock().stamp(since), incidents: Vec::new() };
+        let incidents = IntervalIncidents { began: wall_clock().stamp(since), incidents: Vec::new() };
         events.push(Event::Interval {
             leg: 0,
             range_ns: [since - self.started, now - self.started],
             tally,
             losses: Vec::new(),
-            stretch,
+            incidents,
         });
         self.reported = (now, path.arrived);
         if self.drain.is_some() {

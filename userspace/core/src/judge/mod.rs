@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::result::{FlowResult, TrialResult, ratio};
-use super::verdict::Verdict;
 use crate::findings::{Notice, Shortfall};
 use crate::named::named;
+use crate::results::result::{FlowResult, TrialResult, ratio};
+use crate::results::verdict::Verdict;
 use crate::show::{self, Unit};
 use crate::trial::Thresholds;
 
