@@ -2,8 +2,10 @@
 
 use wirepace_core::measure::meter::{Meter, gaps_for};
 use wirepace_core::packet::frame::Encapsulation;
-use wirepace_core::results::outcome::{FlowOutcome, TrialOutcome};
-use wirepace_core::results::record::{Interval, Record};
+use wirepace_core::results::accumulator::{FlowAccumulator, Report};
+use wirepace_core::results::journal::Entry;
+use wirepace_core::results::record::Record;
+use wirepace_core::results::trial::TrialAccumulator;
 use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::trial::pacer::Pacer;
@@ -14,9 +16,8 @@ use wirepace_report::text::TrialText;
 pub fn control(bytes: &[u8]) {
     let (pattern, limit) = (Pattern::Paced { gap_ns: 1e6 }, Limit::Count(100));
     let spec = FlowSpec::new(Direction::Forward, 1000, pattern, limit, FlowSettings::default());
-    let (forward, reverse, warnings) = Default::default();
-    let flows = vec![FlowOutcome::new(spec, Encapsulation::default())];
-    let mut outcome = TrialOutcome { flows, forward, reverse, ending: Ending::Completed, warnings };
+    let flows = vec![FlowAccumulator::new(spec, Encapsulation::default())];
+    let mut outcome = TrialAccumulator::new(flows, Ending::Completed);
     for line in bytes.split(|byte| *byte == b'\n') {
         serde_json::from_slice(line).into_iter().for_each(obey);
         serde_json::from_slice(line).into_iter().for_each(|event| take_in(&mut outcome, event));
@@ -43,19 +44,27 @@ fn pace(spec: &FlowSpec) {
     spec.reply();
 }
 
-fn take_in(outcome: &mut TrialOutcome, event: Event) {
-    let flow = &mut outcome.flows[0];
-    match event {
-        Event::Interval { range_ns, tally, .. } => {
-            flow.tally.add(&tally);
-            let interval = Interval::new(0, &flow.spec, flow.wire_bits(), range_ns, &tally);
-            TrialText::default().lines(&Record::Interval(Box::new(interval)));
+fn take_entry(flow: &mut FlowAccumulator, entry: Entry) {
+    match entry {
+        Entry::Interval(interval) => {
+            flow.add(Report::Interval(&interval));
+            TrialText::default().lines(&Record::Interval(interval));
         }
-        Event::Progress { sent, .. } | Event::SenderFinished { sent, .. } => flow.sent = sent,
-        Event::Drained { drained, .. } => flow.drained = Some(drained),
-        Event::Finished(account) => outcome.forward = account.direction_to(&account),
-        Event::Collected(Some(collected)) => {
-            collected.total.into_iter().for_each(|(tally, _)| flow.tally = tally.coarsened(5))
+        Entry::Incident(kind, incident) | Entry::Summary(kind, incident) => flow.add(Report::Incident(kind, incident)),
+        Entry::Trace(_) => {}
+    }
+}
+
+fn take_in(trial: &mut TrialAccumulator, event: Event) {
+    let flow = &mut trial.flows[0];
+    match event {
+        Event::Entries(entries) => entries.into_iter().for_each(|(_, entry)| take_entry(flow, entry)),
+        Event::Total { tally, basis, .. } => flow.add(Report::Total(&tally.coarsened(5), basis)),
+        Event::Progress { sent, .. } | Event::SenderFinished { sent, .. } => flow.add(Report::Sent(sent)),
+        Event::Drained { drained, .. } => flow.add(Report::Drained(drained)),
+        Event::Finished(totals) => {
+            trial.forward = totals.direction_to(&totals);
+            totals.histories.into_iter().for_each(|(_, history)| flow.add(Report::History(history)));
         }
         _ => {}
     }

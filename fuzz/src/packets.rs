@@ -109,7 +109,6 @@ pub fn streams(bytes: &[u8]) {
         drops: HostDrops::default(),
         closed: arrived,
         ending: Ending::Completed,
-        warnings: Vec::new(),
     };
     let _ = outcome.result();
 }

@@ -124,7 +124,7 @@ fn a_site_that_fails_rejoins_and_the_other_goes_on() {
     sites.senders[1] = None;
     wait_until("it is missed", || sites.scratch.records("run", "notice").iter().any(|note| note["code"] == "retrying"));
     sites.senders[1] = Some(sites.rig.a.serve("--port 7231"));
-    wait_until("its stint has ended", || !sites.scratch.records("run", "stint_end").is_empty());
+    wait_until("its trial has ended", || !sites.scratch.records("run", "stint_end").is_empty());
     let before = sites.sum("two", "received");
     wait_until("it is back", || sites.sum("two", "received") > before);
     coordinator.signal("INT");
@@ -133,8 +133,8 @@ fn a_site_that_fails_rejoins_and_the_other_goes_on() {
         &document,
         json!({"trials.0.verdict": "interrupted", "trials.0.flows.0.lost.total": 0, "trials.0.flows.1.lost.total": 0}),
     );
-    let stints = sites.scratch.records("run", "stint");
-    assert_eq!(stints.iter().filter(|stint| stint["flow"] == "one").count(), 1);
+    let trials = sites.scratch.records("run", "stint");
+    assert_eq!(trials.iter().filter(|trial| trial["flow"] == "one").count(), 1);
     let outages: Vec<_> = events(&document, "outage").into_iter().filter(|event| event["detail"].is_string()).collect();
     assert!(matches!(&outages[..], [outage] if outage["flow"] == "two" && outage["place"] == "sender"), "{outages:?}");
 }
@@ -146,12 +146,12 @@ fn a_repeated_plan_runs_at_its_times() {
     let top = format!("duration = '12s'\nstart = {start}repeat = {{ every = '8s', for = '2s' }}");
     let document = sites.start(&top, &["one"], "").finish().document(0);
     let start_ns = number(&sites.scratch.records("run", "plan")[0], "start_utc_ns");
-    let stints = sites.scratch.records("run", "stint");
-    let times = |key| stints.iter().map(move |stint| (number(stint, key) - start_ns) / 1e9);
+    let trials = sites.scratch.records("run", "stint");
+    let times = |key| trials.iter().map(move |trial| (number(trial, key) - start_ns) / 1e9);
     assert_eq!(times("until_utc_ns").map(f64::round).collect::<Vec<_>>(), [2.0, 10.0]);
     assert!(times("utc_ns").zip([0.0, 8.0]).all(|(began, due)| began >= due - 1e-3));
     assert!((1.0..=2000.0).contains(&number(&document, "trials.0.flows.0.receiver.packets")));
-    // The wait between a stint's set-up and its start is no part of its intervals.
+    // The wait between a trial's set-up and its start is no part of its intervals.
     let intervals = sites.scratch.records("run", "interval");
     let firsts = intervals.iter().filter(|interval| interval["start_ns"] == 0);
     let began: Vec<_> = firsts.map(|interval| (number(interval, "utc_ns") - start_ns) / 1e9).collect();
@@ -159,7 +159,7 @@ fn a_repeated_plan_runs_at_its_times() {
 }
 
 #[test]
-fn a_stint_that_was_stopped_is_not_whole_though_the_file_lacks_its_end() {
+fn a_trial_that_was_stopped_is_not_whole_though_the_file_lacks_its_end() {
     let sites = Sites::new(Rig::direct());
     let coordinator = sites.start("duration = '10min'\ninterval = '200ms'", &["one"], "");
     sites.scratch.await_intervals("run", 2);
@@ -256,7 +256,7 @@ fn prometheus_scrapes_the_metrics_and_answers_the_dashboards_queries() {
 #[test]
 fn each_loss_says_where_it_was() {
     let sites = Sites::new(Rig::routed());
-    // The stint of flow one is received by AF_XDP, before the firewall, and that of flow two by a socket.
+    // The trial of flow one is received by AF_XDP, before the firewall, and that of flow two by a socket.
     let plan = sites.plan("duration = '2s'\ninterval = '200ms'", &["one", "two"]);
     std::fs::write(
         &plan,
@@ -304,7 +304,8 @@ fn a_fault_on_the_way_back_and_a_frozen_sender_are_not_outages_of_the_path() {
     std::thread::sleep(std::time::Duration::from_secs(11));
     sites.rig.a.clear_filters();
     frozen.signal("CONT");
-    wait_until("both are back", || sites.scratch.records("run", "stint").len() >= 4);
+    let outages = || sites.scratch.records("run", "event").iter().filter(|event| event["kind"] == "outage").count();
+    wait_until("both are back", || outages() >= 2);
     let before = ["one", "two"].map(|flow| (flow, sites.sum(flow, "received")));
     wait_until("both send", || before.iter().all(|(flow, received)| sites.sum(flow, "received") > *received));
     coordinator.signal("INT");

@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use crate::findings::{Reason, Warning};
 use crate::plan::Plan;
+use crate::results::accumulator::{Ends, FlowAccumulator, Report};
 use crate::results::document::Document;
-use crate::results::interval_sum::IntervalSum;
-use crate::results::record::{FlowStart, Interval, Record};
-use crate::results::result::{ClockBasis, FlowResult, PacketSize, TrialResult};
+use crate::results::record::{Interval, Record};
+use crate::results::result::{PacketSize, TrialResult};
 use crate::results::verdict::{Judgement, Verdict};
 use crate::soak::timeline::{Conclusion, Timeline};
 use crate::trial::MOST_FLOWS;
@@ -16,30 +16,10 @@ use crate::trial::MOST_FLOWS;
 pub struct Replay {
     document: Document,
     /// The flows of a trial that has started and has no result yet.
-    unfinished: Option<Vec<Unfinished>>,
+    unfinished: Option<Vec<FlowAccumulator>>,
     /// The timeline, if the file is a soak's.
     soak: Option<Timeline>,
     has_ended: bool,
-}
-
-#[derive(Default)]
-struct Unfinished {
-    name: String,
-    /// `listen` has none, since it learns of its flows from their packets.
-    start: Option<FlowStart>,
-    sum: IntervalSum,
-    wire_bits: f64,
-}
-
-impl Unfinished {
-    fn result(&self) -> FlowResult {
-        let size = PacketSize {
-            payload_bytes: None,
-            wire_bits: Some(self.wire_bits / self.sum.tally.counts.received.max(1) as f64),
-        };
-        let unannounced = || self.sum.measured(&self.name, size, ClockBasis::UNKNOWN);
-        self.start.as_ref().map_or_else(unannounced, |start| self.sum.result(start, ClockBasis::UNKNOWN))
-    }
 }
 
 impl Replay {
@@ -51,12 +31,7 @@ impl Replay {
         self.soak.iter_mut().for_each(|soak| soak.add(record));
         match record {
             Record::Start { flows, .. } => {
-                let announced = |start: &FlowStart| Unfinished {
-                    name: start.spec.name.clone(),
-                    start: Some(start.clone()),
-                    ..Unfinished::default()
-                };
-                self.unfinished = Some(flows.iter().take(MOST_FLOWS).map(announced).collect());
+                self.unfinished = Some(flows.iter().take(MOST_FLOWS).map(FlowAccumulator::of_start).collect());
             }
             Record::TcpStart { .. } => self.unfinished = Some(Vec::new()),
             Record::Interval(_) if self.soak.is_some() => self.reopen(),
@@ -72,13 +47,17 @@ impl Replay {
 
     fn add_interval(&mut self, interval: &Interval) {
         let flows = self.unfinished.get_or_insert_default();
-        if flows.len() < MOST_FLOWS && flows.iter().all(|flow| flow.name != interval.flow) {
-            flows.push(Unfinished { name: interval.flow.clone(), ..Unfinished::default() });
+        // `listen` learns of its flows from their packets.
+        if flows.len() < MOST_FLOWS && flows.iter().all(|flow| flow.spec.name != interval.flow) {
+            flows.push(FlowAccumulator::of_source(interval.flow.clone(), PacketSize::default()));
         }
-        if let Some(flow) = flows.iter_mut().find(|flow| flow.name == interval.flow) {
-            flow.sum.add(interval);
-            flow.wire_bits +=
+        let Some(flow) = flows.iter_mut().find(|flow| flow.spec.name == interval.flow) else { return };
+        let bits_before = flow.wire_bits() * flow.tally.counts.received as f64;
+        flow.add(Report::Interval(interval));
+        if flow.ends == Ends::Receiver {
+            let bits =
                 interval.wire_bps.unwrap_or(0.0) * interval.end_ns.saturating_sub(interval.start_ns) as f64 / 1e9;
+            flow.size.wire_bits = Some((bits_before + bits) / flow.tally.counts.received.max(1) as f64);
         }
     }
 
@@ -104,7 +83,7 @@ impl Replay {
         }
         if let Some(flows) = self.unfinished {
             let judgement = Judgement::new(Verdict::Interrupted, Reason::FileEndsEarly {});
-            let mut trial = TrialResult::new(judgement, flows.iter().map(Unfinished::result).collect());
+            let mut trial = TrialResult::new(judgement, flows.iter().map(FlowAccumulator::result).collect());
             if !flows.is_empty() {
                 trial.add_notice(Warning::TrialEndMissing {});
             }

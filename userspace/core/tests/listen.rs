@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wirepace_core::Result;
 use wirepace_core::listen::{ByteOrder, Counter, Format, HostDrops, ListenOutcome, ListenSpec, Sources, StreamPacket};
+use wirepace_core::measure::ledger::SharedDrops;
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::results::verdict::{Ending, Verdict};
@@ -37,10 +38,12 @@ fn measure(format: Format, arrivals: &[Arrival], receiver_drops: u64) -> Result<
         encapsulation: Encapsulation::default(),
         sources: accounts.into_iter().zip(intervals.iter_mut().map(|interval| interval.take())).collect(),
         ignored: sources.ignored,
-        drops: HostDrops { receiver: receiver_drops, ..HostDrops::default() },
+        drops: HostDrops {
+            shared: SharedDrops { receiver: receiver_drops, ..SharedDrops::default() },
+            ..HostDrops::default()
+        },
         closed: Stamp(arrivals.last().map_or(0, |last| last.1)),
         ending: Ending::Completed,
-        warnings: Vec::new(),
     };
     outcome.result()
 }
@@ -181,9 +184,9 @@ fn this_hosts_drops_are_pinned_on_a_source_only_if_they_can_be() {
     let parts = |ports: &[u16], drops| {
         let trial = measure(counter(8, 1), &ports.iter().copied().flat_map(lossy).collect::<Vec<_>>(), drops).unwrap();
         assert_eq!(trial.verdict, Verdict::ReceiverLimited);
-        [trial.flows[0].lost.receiver, trial.flows[0].lost.unattributed, trial.flows[0].lost.path]
+        [trial.flows[0].lost.receiver, trial.flows[0].lost.unattributed, trial.flows[0].lost_upstream.unwrap()]
     };
-    assert_eq!([parts(&[1], 4), parts(&[1, 2], 20), parts(&[1, 2], 4)], [[4, 0, 6], [10, 0, 0], [0, 4, 6]]);
+    assert_eq!([parts(&[1], 4), parts(&[1, 2], 20), parts(&[1, 2], 4)], [[4, 6, 6], [10, 0, 0], [0, 10, 6]]);
 }
 
 #[test]

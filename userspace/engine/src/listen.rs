@@ -8,6 +8,8 @@ use wirepace_core::Result;
 use wirepace_core::findings::{Level, Note, Notice, Warning};
 use wirepace_core::listen::{HostDrops, Ignored, ListenOutcome, ListenSpec, SourceInterval};
 use wirepace_core::measure::clock::Steering;
+use wirepace_core::measure::ledger::SharedDrops;
+use wirepace_core::measure::port_evidence::PortEvidence;
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::results::record::{Interval, Record};
@@ -212,20 +214,19 @@ impl Listening<'_> {
         sources.sort_by_key(|(_, tally)| tally.counts.first_arrival);
 
         let missed = self.listener.missed(delivered)?;
-        let mut drops = HostDrops { receiver: missed.after_xdp + missed.at_socket, ..HostDrops::default() };
+        let port = PortEvidence { has_other_xdp_program: missed.has_other_xdp_program, ..PortEvidence::default() };
+        let mut drops = HostDrops { port, ..HostDrops::default() };
+        drops.shared.receiver = missed.after_xdp + missed.at_socket;
         let (setup, encapsulation) = (self.listener.setup.clone(), self.encapsulation());
         let mut warnings = self.warnings;
         if let Some(counters) = &mut self.drops {
-            drops.receiver = counters.add_received(delivered, &missed);
-            drops.shared = counters.receiving()?;
+            let receiver = counters.add_received(delivered, &missed);
+            drops.shared = SharedDrops { receiver, ..counters.receiving()? };
             let link_change = counters.link_change()?;
-            if matches!(link_change, Some(Warning::LinkWentDown { .. })) {
-                // No counter shows what a dead link lost.
-                drops.shared.hosts = u64::MAX;
-            }
+            drops.lost_link = matches!(link_change, Some(Warning::LinkWentDown { .. }));
             warnings.extend(link_change.map(Notice::from));
             if missed.discarded > 0 {
-                warnings.push(Warning::ReceiverDiscarded { packets: missed.discarded.min(drops.receiver) }.into());
+                warnings.push(Warning::ReceiverDiscarded { packets: missed.discarded.min(receiver) }.into());
             }
             let gaps_ns = sources.iter().filter_map(|(_, tally)| Some(tally.histograms.spacing_ns.as_ref()?.mean));
             let least_gap_ns = gaps_ns.reduce(f64::min).filter(|_| setup.timestamp != Some(Timestamp::Hardware));
@@ -240,8 +241,7 @@ impl Listening<'_> {
         }
         drops.queues = missed.queues;
         let closed = stream_clock().stamp(closed);
-        let outcome =
-            ListenOutcome { setup, encapsulation, sources, ignored, drops, closed, ending, warnings: Vec::new() };
+        let outcome = ListenOutcome { setup, encapsulation, sources, ignored, drops, closed, ending };
         Ok((outcome, warnings))
     }
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use socket2::Socket;
 use wirepace_core::findings::Error;
 use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::accumulator::{FlowAccumulator, Report};
 use wirepace_core::results::multicast::GroupSummary;
-use wirepace_core::results::outcome::FlowOutcome;
 use wirepace_core::results::record::{FlowStart, Record};
 use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{ClockMap, MILLISECOND, utc};
@@ -107,10 +107,11 @@ impl Group {
             ports.send(&mut self.route, &spec, token, sending, &|notice| notices.borrow_mut().push(notice))?;
         self.await_link(observer)?;
 
-        let mut flow = FlowOutcome::new(spec.clone(), self.encapsulation());
-        let (frame_bytes, wire_bits) = (flow.encapsulation.frame_bytes(spec.payload_bytes), flow.wire_bits());
-        let sender = flow.sender.insert(outbound.setup().clone()).clone();
+        let encapsulation = self.encapsulation();
+        let (frame_bytes, wire_bits) = (encapsulation.frame_bytes(spec.payload_bytes), spec.wire_bits(encapsulation));
+        let sender = outbound.setup().clone();
         let start = FlowStart { spec, frame_bytes, wire_bits, sender, receiver: None, local_ports: Vec::new() };
+        let mut flow = FlowAccumulator::of_start(&start);
         observer.record(Record::Start { trial: 0, utc: utc(SystemTime::now()), flows: vec![start] });
         outbound.start(now() + START_LEAD_NS);
         let mut ending = Ending::Completed;
@@ -124,7 +125,10 @@ impl Group {
             }
             thread::sleep(POLL_PERIOD);
         };
-        flow.sent = outbound.sent();
+        flow.add(Report::Sent(outbound.sent()));
+        // The last packet needs a moment to reach the port.
+        thread::sleep(POLL_PERIOD);
+        outbound.unsent().into_iter().for_each(|packets| flow.add(Report::Unsent(packets)));
         let ending = outcome.as_ref().err().map_or(ending, Ending::broken_by);
         let (summary, mut result) = GroupSummary::of(self.route.peer, flow, ending);
         notices

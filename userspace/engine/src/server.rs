@@ -155,9 +155,6 @@ impl Server {
                     CoordinatorLink::to_coordinator(channel).map(|link| agent.serve(link)).map(|()| info!("left"))
                 }
                 Incoming::Stream(ticket, stream) => agent.admit_stream(&ticket, stream),
-                Incoming::Redial(ticket, channel) => {
-                    CoordinatorLink::limit_writes(&channel).and_then(|()| agent.admit_redial(&ticket, channel))
-                }
             };
             match incoming.and_then(serve) {
                 Ok(()) => {}

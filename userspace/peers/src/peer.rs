@@ -7,10 +7,9 @@ use std::time::SystemTime;
 use socket2::Socket;
 use wirepace_core::findings::{Error, Note, Reason, Warning};
 use wirepace_core::packet::frame::{Encapsulation, SENT_TTL};
-use wirepace_core::results::outcome::{FlowOutcome, TrialOutcome};
 use wirepace_core::results::record::{FlowStart, Record};
 use wirepace_core::results::result::{EndSetup, TrialResult};
-use wirepace_core::results::verdict::{Ending, Judgement, Verdict};
+use wirepace_core::results::verdict::{Judgement, Verdict};
 use wirepace_core::time::{MILLISECOND, Mono, SECOND, Stamp, utc};
 use wirepace_core::trial::path_size::SizeSearch;
 use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
@@ -285,11 +284,6 @@ impl<E: Echo> Peer<E> {
         self.trials += 1;
         result
     }
-}
-
-pub(crate) fn outcome_of(flow: FlowOutcome, ending: Ending) -> TrialOutcome {
-    let (forward, reverse, warnings) = Default::default();
-    TrialOutcome { flows: vec![flow], forward, reverse, ending, warnings }
 }
 
 /// Without the far host's counters, no loss can be laid on the path.

@@ -4,9 +4,11 @@ use wirepace_core::Result;
 use wirepace_core::findings::Warning;
 use wirepace_core::measure::clock::ClockSource;
 use wirepace_core::measure::meter::{Meter, Packet, gaps_for};
-use wirepace_core::results::outcome::{Drained, FlowOutcome};
+use wirepace_core::results::accumulator::FlowAccumulator;
+use wirepace_core::results::outcome::Drained;
 use wirepace_core::results::record::{Interval, Record};
 use wirepace_core::results::result::{ClockBasis, EndSetup, TrialResult};
+use wirepace_core::results::trial::TrialAccumulator;
 use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{ClockMap, Mono, SECOND};
 use wirepace_core::trial::{FlowSpec, Limit, Mode, Timestamp};
@@ -14,7 +16,7 @@ use wirepace_engine::coordinator::Observer;
 use wirepace_engine::now;
 use wirepace_sys::clock;
 
-use crate::peer::{Echo, Peer, doubt_far_end, outcome_of};
+use crate::peer::{Echo, Peer, doubt_far_end};
 use crate::timing::approach;
 
 /// The next request goes only once the last one's wait is over, so every gap is overdue as soon as it is seen.
@@ -22,7 +24,7 @@ const NO_MORE_WAIT_NS: i64 = i64::MIN;
 const INTERVAL_NS: i64 = SECOND;
 
 struct RoundTrips {
-    flow: FlowOutcome,
+    flow: FlowAccumulator,
     meter: Meter,
     start: Mono,
     reported_ns: i64,
@@ -73,7 +75,7 @@ impl<E: Echo> Peer<E> {
         let sender = self.setup(Mode::Plain);
         let receiver = EndSetup { timestamp: Some(Timestamp::Kernel), ..sender.clone() };
         self.announce(spec, sender.clone(), Some(receiver.clone()), observer);
-        let mut flow = FlowOutcome::new(spec.clone(), self.encapsulation());
+        let mut flow = FlowAccumulator::new(spec.clone(), self.encapsulation());
         (flow.sender, flow.receiver) = (Some(sender), Some(receiver));
         let meter = Meter::new(NO_MORE_WAIT_NS, gaps_for(0.0, 0));
         let mut trial = RoundTrips { flow, meter, start: now(), reported_ns: 0, mistimed: 0 };
@@ -90,9 +92,9 @@ impl<E: Echo> Peer<E> {
         let RoundTrips { mut flow, mistimed, .. } = trial;
         let histograms = Box::new(flow.tally.histograms.clone());
         observer.record(Record::Histograms { trial: self.trials, flow: spec.name.clone(), histograms });
-        let basis = ClockBasis { clock: ClockSource::Shared, error_bound: None };
+        let basis = ClockBasis::new(ClockSource::Shared, None);
         flow.drained = Some(Drained::new(0, basis));
-        let mut result = outcome_of(flow, ending).result();
+        let mut result = TrialAccumulator::new(vec![flow], ending).result();
         if mistimed > 0 {
             result.add_notice(Warning::ImpossibleTimestamps { round_trips: mistimed });
         }

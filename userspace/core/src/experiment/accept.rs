@@ -1,6 +1,6 @@
 //! A service activation test after ITU-T Y.1564: each service alone in steps, and then all at once.
 
-mod judge;
+mod limits;
 mod steps;
 
 use std::collections::VecDeque;
@@ -10,13 +10,15 @@ use serde::{Deserialize, Serialize};
 
 pub use steps::{StepKind, Way};
 
+use self::limits::{Limits, Remark};
 use self::steps::Planned;
 use super::{Experiment, Step};
-use crate::findings::{ErrorCode, Failure, Notice, Result, Shortfall};
-use crate::judge::{Assessment, Check, ThresholdOutcome};
-use crate::plan::circuit::{Circuit, Service};
+use crate::findings::{ErrorCode, Failure, Result, Shortfall};
+use crate::judge::{Assessment, Check, Measured, ThresholdOutcome};
+use crate::plan::circuit::Circuit;
 use crate::results::record::Interval;
 use crate::results::result::TrialResult;
+use crate::show::Unit;
 use crate::time::SECOND;
 use crate::trial::{Direction, FlowSettings, TrialSpec};
 
@@ -33,6 +35,9 @@ pub struct StepResult {
     /// The number of the trial that was judged, from 0, and how many were needed.
     pub trial: usize,
     pub attempts: u32,
+    /// It was cut short, so its figures cover only part of its time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
     pub outcome: ThresholdOutcome,
     pub checks: Vec<Check>,
 }
@@ -53,6 +58,9 @@ pub struct ServiceResult {
     pub outcome: ThresholdOutcome,
     pub limits: Vec<LimitResult>,
     pub steps: Vec<StepResult>,
+    /// The steps that were still to run when the test was cut short.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_tested: Vec<StepKind>,
 }
 
 /// Its `checks` are the limits that were not met.
@@ -68,8 +76,7 @@ pub struct Summary {
 struct Progress {
     mtu: Vec<LimitResult>,
     steps: Vec<StepResult>,
-    /// What its limits alone don't say.
-    remarks: Vec<(ThresholdOutcome, Notice)>,
+    remarks: Vec<Remark>,
 }
 
 pub struct Accept {
@@ -79,12 +86,20 @@ pub struct Accept {
     settings: FlowSettings,
     to_do: VecDeque<Planned>,
     attempts: u32,
+    is_cut_short: bool,
     /// What the last step has left to drain or to refill.
     rest_ns: i64,
     intervals: Vec<Interval>,
     trials: usize,
     /// One for each service.
     progress: Vec<Progress>,
+}
+
+/// An estimate that the clocks' relation withholds leaves the limit as open as one within their error does.
+fn is_undecided_by_clocks(check: &Check) -> bool {
+    let is_withheld =
+        check.unit == Unit::Ns && check.value.is_none() && check.outcome == ThresholdOutcome::Inconclusive;
+    check.is_within_clock_error() || is_withheld
 }
 
 impl Accept {
@@ -95,7 +110,7 @@ impl Accept {
             let mtu = ways.iter().map(|way| LimitResult {
                 direction: way.direction,
                 step: None,
-                check: judge::mtu(service, way),
+                check: limits::mtu(service, way),
             });
             progress.push(Progress { mtu: mtu.collect(), ..Progress::default() });
             let mut fits = true;
@@ -111,6 +126,7 @@ impl Accept {
             settings,
             to_do,
             attempts: 0,
+            is_cut_short: false,
             rest_ns: 0,
             intervals: Vec::new(),
             trials: 0,
@@ -137,13 +153,49 @@ impl Accept {
     fn offer_round_trips(&mut self) {
         for (number, progress) in self.progress.iter().enumerate() {
             let has_had_one = progress.steps.iter().any(|step| step.step == StepKind::RoundTrip);
-            if !has_had_one && progress.steps.iter().flat_map(|step| &step.checks).any(judge::is_undecided_by_clocks) {
+            if !has_had_one && progress.steps.iter().flat_map(|step| &step.checks).any(is_undecided_by_clocks) {
                 self.to_do.push_back(Planned::round_trip(number));
             }
         }
     }
 
-    fn service_result(&self, service: &Service, progress: &Progress, is_finished: bool) -> ServiceResult {
+    /// Adds an attempt at the next step to each service's results. Returns whether the hosts left a limit undecided.
+    fn add_attempt(&mut self, planned: &Planned, trial: &TrialResult, is_partial: bool) -> bool {
+        let judge = |((number, way), flow): ((usize, &Way), _)| {
+            let (circuit, service) = (&self.circuit, &self.circuit.services[number]);
+            let limits = Limits { circuit, service, way, planned, measured: Measured::of(trial, flow) };
+            (number, way.direction, planned.offered_bps(service), limits.checks(&self.intervals), limits.remark())
+        };
+        let judged: Vec<_> = self.flows(planned).zip(&trial.flows).map(judge).collect();
+        let (step, trial, attempts) = (planned.kind, self.trials, self.attempts + 1);
+        (self.trials, self.attempts) = (trial + 1, attempts);
+        let mut is_spoiled = false;
+        for (number, direction, offered_bps, mut checks, remark) in judged {
+            let Progress { steps, remarks, .. } = &mut self.progress[number];
+            let is_repeated =
+                |earlier: &StepResult| attempts > 1 && earlier.direction == direction && earlier.trial + 1 == trial;
+            let earlier = steps.iter().position(is_repeated).map(|place| steps.remove(place));
+            for earlier in earlier.iter().flat_map(|earlier| &earlier.checks) {
+                match checks.iter_mut().find(|check| check.figure == earlier.figure) {
+                    Some(check) => *check = check.clone().after(earlier),
+                    None => checks.extend((earlier.outcome == ThresholdOutcome::Fail).then(|| earlier.clone())),
+                }
+            }
+            let outcome = checks.iter().map(|check| check.outcome).max().unwrap_or(ThresholdOutcome::Pass);
+            let is_by_hosts = |check: &Check| {
+                check.outcome == ThresholdOutcome::Inconclusive
+                    && check.value.is_some()
+                    && !check.is_within_clock_error()
+            };
+            is_spoiled |= outcome != ThresholdOutcome::Fail && checks.iter().any(is_by_hosts);
+            steps.push(StepResult { step, direction, offered_bps, trial, attempts, is_partial, outcome, checks });
+            remarks.extend(remark.filter(|remark| !remarks.contains(remark)));
+        }
+        is_spoiled
+    }
+
+    fn service_result(&self, number: usize) -> ServiceResult {
+        let (service, progress) = (&self.circuit.services[number], &self.progress[number]);
         let mut limits = progress.mtu.clone();
         for step in &progress.steps {
             for check in &step.checks {
@@ -152,16 +204,24 @@ impl Accept {
                     .iter_mut()
                     .find(|known| known.direction == step.direction && known.check.figure == check.figure)
                 {
-                    Some(known) if judge::is_worse(check, &known.check) => *known = result,
+                    Some(known) if limits::is_worse(check, &known.check) => *known = result,
                     Some(_) => {}
                     None => limits.push(result),
                 }
             }
         }
         let of_remarks = progress.remarks.iter().map(|(outcome, _)| *outcome);
-        let least = if is_finished { ThresholdOutcome::Pass } else { ThresholdOutcome::Inconclusive };
+        let least = if self.is_finished() { ThresholdOutcome::Pass } else { ThresholdOutcome::Inconclusive };
         let outcome = limits.iter().map(|limit| limit.check.outcome).chain(of_remarks).fold(least, Ord::max);
-        ServiceResult { name: service.name.clone(), outcome, limits, steps: progress.steps.clone() }
+        // A step that awaits a repeat has its figures already.
+        let to_do = self.to_do.iter().skip((self.attempts > 0).into());
+        let not_tested =
+            to_do.filter(|planned| planned.services.contains(&number)).map(|planned| planned.kind).collect();
+        ServiceResult { name: service.name.clone(), outcome, limits, steps: progress.steps.clone(), not_tested }
+    }
+
+    fn is_finished(&self) -> bool {
+        self.to_do.is_empty() && !self.is_cut_short
     }
 }
 
@@ -185,33 +245,20 @@ impl Experiment for Accept {
 
     fn absorb(&mut self, trial: &TrialResult) {
         let Some(planned) = self.to_do.pop_front() else { return };
-        self.trials += 1;
-        self.attempts += 1;
         self.rest_ns = planned.rest_ns(&self.circuit);
-        let judge = |((number, way), flow): ((usize, &Way), _)| {
-            let (circuit, service) = (&self.circuit, &self.circuit.services[number]);
-            let measured = judge::Measured { circuit, service, way, planned: &planned, verdict: trial.verdict, flow };
-            (number, way.direction, planned.offered_bps(service), measured.judge(&self.intervals))
-        };
-        let judged: Vec<_> = self.flows(&planned).zip(&trial.flows).map(judge).collect();
-        if judged.iter().any(|(.., judgement)| judgement.is_spoiled) && self.attempts < MOST_ATTEMPTS {
+        if self.add_attempt(&planned, trial, false) && self.attempts < MOST_ATTEMPTS {
             return self.to_do.push_front(planned);
         }
-        let attempts = std::mem::take(&mut self.attempts);
-        for (number, direction, offered_bps, judge::Judgement { checks, remarks, .. }) in judged {
-            let outcome = checks.iter().map(|check| check.outcome).max().unwrap_or(ThresholdOutcome::Pass);
-            let progress = &mut self.progress[number];
-            let (step, trial) = (planned.kind, self.trials - 1);
-            progress.steps.push(StepResult { step, direction, offered_bps, trial, attempts, outcome, checks });
-            for remark in remarks {
-                if !progress.remarks.contains(&remark) {
-                    progress.remarks.push(remark);
-                }
-            }
-        }
+        self.attempts = 0;
         if planned.kind == StepKind::Hold {
             self.offer_round_trips();
         }
+    }
+
+    fn absorb_partial(&mut self, trial: &TrialResult) {
+        let Some(planned) = self.to_do.pop_front() else { return };
+        self.add_attempt(&planned, trial, true);
+        (self.attempts, self.is_cut_short) = (0, true);
     }
 
     /// A class that the path drops fails its service, and the others go on.
@@ -237,15 +284,15 @@ impl Experiment for Accept {
 
     fn summary(&self) -> Summary {
         let (mut assessment, mut services) = (Assessment::passed(), Vec::new());
-        for (service, progress) in self.circuit.services.iter().zip(&self.progress) {
-            let result = self.service_result(service, progress, self.to_do.is_empty());
+        for (number, (service, progress)) in self.circuit.services.iter().zip(&self.progress).enumerate() {
+            let result = self.service_result(number);
             for limit in result.limits.iter().filter(|limit| limit.check.outcome != ThresholdOutcome::Pass) {
                 assessment.add_explained(limit.check.clone().of(format!("{} {}", service.name, limit.direction)));
             }
             progress.remarks.iter().for_each(|(outcome, remark)| assessment.add(*outcome, remark.clone()));
             services.push(result);
         }
-        if !self.to_do.is_empty() {
+        if !self.is_finished() {
             assessment.add(ThresholdOutcome::Inconclusive, Shortfall::Unfinished {}.into());
         }
         Summary { circuit: self.circuit.clone(), assessment, services }

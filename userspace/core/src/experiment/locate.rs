@@ -168,6 +168,10 @@ impl Experiment for Locate {
         self.flows = Some(trial.flows.clone());
     }
 
+    fn absorb_partial(&mut self, trial: &TrialResult) {
+        self.absorb(trial);
+    }
+
     fn time_left_ns(&self) -> i64 {
         // Linux routers answer once a second.
         let tracing_ns = if self.routes.is_none() { i64::from(self.plan.ports) * SECOND } else { 0 };

@@ -49,8 +49,10 @@ pub trait Experiment {
     type Summary: Serialize;
 
     fn next(&mut self) -> Option<Step>;
-    /// Takes the result of the last step's trial. An interrupted or failed one is never passed on.
+    /// Takes the result of the last step's trial. It ran to its end.
     fn absorb(&mut self, trial: &TrialResult);
+    /// Takes the result of a trial that was interrupted or failed, after which there is no other.
+    fn absorb_partial(&mut self, _trial: &TrialResult) {}
     fn trace(&mut self, _rows: &[TraceRow]) {}
     fn routes(&mut self, _routes: Vec<PortRoute>) {}
 

@@ -4,10 +4,10 @@ use serde::Serialize;
 
 use super::{LimitedBy, search, tcp};
 use crate::findings::Shortfall;
-use crate::judge::{Assessment, Bound, Check, ThresholdOutcome};
+use crate::judge::{Assessment, Bound, Check, Measured, ThresholdOutcome};
+use crate::plan::circuit::Percentile;
 use crate::results::result::TrialResult;
 use crate::results::tcp_stream::TcpLimit;
-use crate::results::verdict::Verdict;
 use crate::show::Unit;
 use crate::trial::Thresholds;
 
@@ -24,14 +24,6 @@ pub struct Judged<'a, S> {
 pub struct Requirements {
     pub min_rate_bps: Option<f64>,
     pub max_delay_ns: Option<i64>,
-}
-
-/// `is_paths` is whether the path, and not the tester, set the figure.
-fn add(assessment: &mut Assessment, mut check: Check, is_paths: bool) {
-    if check.outcome == ThresholdOutcome::Fail && !is_paths {
-        check.outcome = ThresholdOutcome::Inconclusive;
-    }
-    assessment.add_explained(check);
 }
 
 /// An experiment that was cut short passes nothing.
@@ -57,19 +49,20 @@ impl Requirements {
                 .with_loss
                 .map_or((found.lossless_wire_bps, found.limited_by), |lossy| (lossy.wire_bps, lossy.limited_by));
             if let Some(least) = self.min_rate_bps {
-                let is_paths = matches!(limit, LimitedBy::Path | LimitedBy::RandomLoss);
-                let mut check = Check::new("rate", Unit::Bps, rate, Bound::AtLeast, least).of(&subject);
                 // The search stops within its resolution of the path's limit.
-                if is_paths && rate.is_none() {
-                    check.outcome = ThresholdOutcome::Fail;
-                }
-                add(&mut assessment, check, is_paths && rate.is_none_or(|rate| rate * search::RESOLUTION < least));
+                let is_paths = matches!(limit, LimitedBy::Path | LimitedBy::RandomLoss);
+                let most = is_paths.then(|| rate.unwrap_or(0.0) * search::RESOLUTION);
+                assessment.add_explained(
+                    Check::new("rate", Unit::Bps, rate, Bound::AtLeast, least).between(rate, most).of(&subject),
+                );
             }
             if let Some(most) = self.max_delay_ns {
-                let delay = found.confirming_trial.and_then(|trial| trials.get(trial)?.flows.first()?.delay_ns);
-                let (value, bound) =
-                    (delay.map(|delay| delay.stats.max), delay.and_then(|delay| delay.basis.error_bound));
-                add(&mut assessment, Check::of_delay("greatest delay", value, bound, most).of(&subject), true);
+                let trial = found.confirming_trial.and_then(|trial| trials.get(trial));
+                let check = match trial.and_then(|trial| Some(Measured::of(trial, trial.flows.first()?))) {
+                    Some(measured) => measured.delay(Percentile::Greatest, most),
+                    None => Check::of_delay("greatest delay", None, None, most),
+                };
+                assessment.add_explained(check.of(&subject));
             }
         }
         Some(conclude(assessment, is_finished))
@@ -84,15 +77,13 @@ impl Requirements {
             let is_hosts = matches!(point.limited_by, TcpLimit::SenderCpu | TcpLimit::ReceiverCpu | TcpLimit::LinkDown);
             if let Some(least) = self.min_rate_bps {
                 let check = Check::new("goodput", Unit::Bps, point.goodput_bps, Bound::AtLeast, least);
-                add(&mut assessment, of_trial(check), point.limited_by == TcpLimit::Path);
+                let most = point.goodput_bps.filter(|_| point.limited_by == TcpLimit::Path);
+                assessment.add_explained(of_trial(check.between(point.goodput_bps, most)));
             }
             if let Some(most) = self.max_delay_ns {
                 let value = point.delay.map(|delay| delay.round_trip.loaded_ns.max);
-                add(
-                    &mut assessment,
-                    of_trial(Check::of_delay("greatest loaded round trip", value, Some(0), most)),
-                    !is_hosts,
-                );
+                let check = Check::of_delay("greatest loaded round trip", value, Some(0), most);
+                assessment.add_explained(of_trial(check.between_delays(value.filter(|_| !is_hosts), value)));
             }
         }
         Some(conclude(assessment, is_finished))
@@ -104,12 +95,7 @@ pub fn of_latency(thresholds: Thresholds, trials: &[TrialResult], is_finished: b
     let mut assessment = thresholds.any().then(Assessment::passed)?;
     for (trial, flow) in trials.iter().filter_map(|trial| Some((trial, trial.flows.first()?))) {
         let subject = format!("{}-byte requests", flow.payload_bytes.unwrap_or(0));
-        for mut check in thresholds.checks(trial.verdict, flow) {
-            if check.unit == Unit::Ns {
-                check.figure = "greatest round trip".into();
-            }
-            add(&mut assessment, check.of(&subject), trial.verdict == Verdict::Valid);
-        }
+        thresholds.hold(&Measured::of(trial, flow), &subject, &mut assessment);
     }
     Some(conclude(assessment, is_finished))
 }

@@ -98,6 +98,10 @@ impl Experiment for Tcp {
         });
     }
 
+    fn absorb_partial(&mut self, trial: &TrialResult) {
+        self.absorb(trial);
+    }
+
     fn time_left_ns(&self) -> i64 {
         self.trials[self.points.len()..]
             .iter()

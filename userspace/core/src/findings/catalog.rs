@@ -9,7 +9,7 @@ use crate::show;
 /// The figures of a finding, by name. Units are in the names.
 pub type Figures = BTreeMap<String, Value>;
 
-/// The code of a finding that has only its text, such as one from release 0.1.0.
+/// The code of a finding that has only its text, such as one from the earliest files.
 pub const UNSPECIFIED: &str = "unspecified";
 
 /// Declares an enum of findings. Each entry is `Variant { figures } = code => (sentence) hint(remedy);`.

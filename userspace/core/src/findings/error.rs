@@ -47,10 +47,6 @@ catalog! {
         // What ends a soak's trial early.
         ServerRestarted {} = ServerStopped => ("the server was restarted");
         ReceiverSilent { waited_s: u64 } = NoAnswer => ("the receiver did not answer for {waited_s} s, so sending stopped");
-        ReturnPathDown { waited_s: u64 } = ReturnPathDown => (
-            "test packets still arrived, but no answer came back for {waited_s} s, so sending stopped");
-        ServerPaused { paused_ns: i64 } = ServerPaused => ("the server's process was frozen for {}", ns(paused_ns));
-        SenderTotalsMissing {} = ConnectionLost => ("the sender never said how many packets it had sent");
         BacklogOvertaken {} = FileDamaged => ("the server no longer has the results that the file lacks");
 
         // A server's limits.
@@ -58,7 +54,7 @@ catalog! {
             "the server already has {}, its --max-clients", show::counted(clients, "client"))
             hint("try again later, {ASK_OPERATOR}");
         TooManySoakFlows { flows: usize } = ServerBusy => (
-            "the server already runs {flows} flows of soaks, the most that it can");
+            "the server already holds {flows} trials that can be resumed, the most that it can");
         RateInUse { asked_bps: f64, in_use_bps: f64, max_bps: f64 } = ServerBusy => (
             "{}, beside {} in use, is more than the server's --max-rate of {}",
             Unit::Bps.beside(asked_bps, max_bps - in_use_bps)[0], bps(in_use_bps), bps(max_bps))

@@ -6,7 +6,7 @@ named! {
     /// What `error.code` holds. Errors share a code where a script would act alike on them.
     #[non_exhaustive]
     ErrorCode {
-        /// The error has only its message, as from an older server.
+        /// The error has only its message, as in the earliest files.
         Unspecified = "unspecified",
         /// An option, plan or file is wrong.
         BadInput = "bad-input",
@@ -38,10 +38,6 @@ named! {
         ConnectionLost = "connection-lost",
         /// The server was stopped during the test.
         ServerStopped = "server-stopped",
-        /// A server's process did not run for some seconds of a soak.
-        ServerPaused = "server-paused",
-        /// A soak's test packets arrive, and the receiver's answers don't get back.
-        ReturnPathDown = "return-path-down",
         /// The far end has no room for the test now.
         ServerBusy = "server-busy",
         /// The request is beyond what the server allows.

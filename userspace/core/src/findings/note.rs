@@ -15,7 +15,7 @@ catalog! {
         PeerPathMtu { far_end: String, largest_payload_bytes: u32 } = "path-mtu" => (
             "the largest payload is {largest_payload_bytes} bytes: a hop, or {far_end}, passes nothing larger");
         /// The path failed under load, and the run waits for it.
-        Redialling {} = "redialling" => ("the server has not been heard for 8 s; dialling again, and the load pauses");
+        Redialling {} = "redialling" => ("the server is out of reach; dialling again, and the load pauses");
         /// The path is back after an outage.
         Reconnected {} = "reconnected" => ("the server answers again");
         /// The server asks for no key.

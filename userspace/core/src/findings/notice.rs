@@ -63,7 +63,7 @@ impl Notice {
         }
     }
 
-    /// For a sentence that came without a code, from an older agent or file.
+    /// For a sentence that came without a code, from one of the earliest files.
     pub fn from_text(level: Level, text: impl Into<String>) -> Self {
         Self::new(UNSPECIFIED, level, text.into(), Figures::new())
     }

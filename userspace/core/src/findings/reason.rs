@@ -142,16 +142,16 @@ catalog! {
         /// A source was silent for more of the time than `--max-loss` allows.
         SourceDied { silent_ns: i64, silent_share: f64 } = "excess-silence" => (
             "nothing came in the last {}, which is {} of the time", ns(silent_ns), percent(silent_share));
-        /// The path was down for more of a soak than `max_loss` allows.
+        /// The path was down for more of the time than `max_loss` allows.
         PathWasDown { outage_ns: i64, loss_ratio: f64, max_loss_ratio: f64 } = "excess-outage" => (
             "the path was down for {}, which brings the loss to {}, more than {}",
             ns(outage_ns), percent(loss_ratio), percent(max_loss_ratio));
-        /// A break in a soak leaves its loss undecided.
+        /// The loss is not proven to be the path's.
         LossInDoubt { packets: u64 } = "loss-uncertain" => (
             "the loss is over the limit only with {} that a host may have dropped", in_packets(packets));
         BreakUnexplained { missed_ns: i64 } = "loss-uncertain" => (
             "the flow did not run for {}, and the path may have been down in that time", ns(missed_ns));
-        /// Under half of a soak's time was measured.
+        /// Under half of a flow's time was measured.
         MostlyUnmeasured { measured_ns: i64, missed_ns: i64 } = "mostly-unmeasured" => (
             "only {} was measured, and {} was not", ns(measured_ns), ns(missed_ns));
         /// Delay was over `--max-delay`.

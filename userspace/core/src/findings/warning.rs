@@ -28,7 +28,7 @@ catalog! {
              if the firewall marks such packets, a socket's take another route.");
         /// Sending paused after 8 s without an answer.
         SendingPaused { paused_ns: i64 } = "sending-paused" => (
-            "The path stopped answering, so sending was paused for {}. Thresholds count that time as loss.",
+            "The path stopped answering, so sending was paused for {}. If the path was down, that counts as loss.",
             ns(paused_ns));
         /// The sender's own catching up may have caused some of the loss.
         CatchUpLoss { packets: u64 } = "catch-up-loss" => (
@@ -65,9 +65,7 @@ catalog! {
         PartialCounts {} = "partial-counts" => ("The figures cover only the packets that the receiver had reported on.");
         /// A host may have caused some of the loss.
         SharedDrops { packets: u64 } = "shared-drops" => (
-            "The hosts' shared drop counters rose, and could explain {}.", counted(packets, "lost packet"));
-        OwnSharedDrops { packets: u64 } = "shared-drops" => (
-            "This host's shared drop counters rose, and could explain {}.", counted(packets, "lost packet"));
+            "Drop counters that all of a host's traffic shares rose, and could explain {}.", counted(packets, "lost packet"));
         /// The sending host discarded packets after its kernel had taken them.
         SenderDiscarded { packets: u64 } = "sender-discarded" => (
             "The sending host discarded {} before its port; look at its firewall and its queueing discipline.",
@@ -86,14 +84,13 @@ catalog! {
         OtherXdpProgram { packets: u64 } = "other-xdp-program" => (
             "Another XDP program is attached to the receiving port, and could explain {}.",
             counted(packets, "lost packet"));
-        /// The path's loss rests on the hosts' drop counters, and not on counts at both ports.
+        /// The flow was not counted at both ports, so no loss is proven to be the path's.
         PathUnproven { packets: u64, uncounted_at: String } = "path-unproven" => (
-            "The flow was not counted at {}. The path's loss of {} rests only on the hosts' interface and protocol \
-             counters, which don't account for it.",
+            "The flow was not counted at {}, so the loss of {} may be the path's or a host's firewall's.",
             if uncounted_at == "both" { "either port".into() } else { format!("the {uncounted_at}'s port") },
             in_packets(packets));
         SourceUncounted { packets: u64 } = "path-unproven" => (
-            "The source's port was not counted, so the path's loss of {} may include some that never left the source.",
+            "The source's port was not counted, so the loss of {} may be the path's or the source's.",
             in_packets(packets));
         /// A hop rewrote the DSCP.
         DscpChanged { sent: u8, received: Vec<u8> } = "dscp-changed" => (
@@ -165,8 +162,8 @@ catalog! {
              trace from before the queue drained lack that correction.", ns(correction_ns));
         /// The clocks' offset rests on probes that all queued.
         OffsetFromLoadedProbes { round_trip_ns: i64 } = "offset-from-loaded-probes" => (
-            "The clock probes never found the path idle; the quickest took {}. If a queue stood one way, part of its \
-             delay is shown in the other direction.", ns(round_trip_ns));
+            "The clock probes never found the path idle; the quickest took {}. A queue that stood one way would show \
+             partly in the other, so one-way delay is not given, and the intervals' delays show only its changes.", ns(round_trip_ns));
         /// One host's clock stepped against the other's.
         ClockStepped { step_ns: i64 } = "clock-stepped" => (
             "The sender's clock stepped by {} against the receiver's; the delay's error bound allows for it.",
@@ -207,7 +204,7 @@ catalog! {
         TrialEndMissing {} = "coarse-distributions" => (
             "Without the trial's end, loss is not attributed, jitter has no distribution, and a percentile of delay \
              may be off by 6% of its distance from the median.");
-        SoakTrialEndMissing {} = "coarse-distributions" => (
+        CoarseDistributions {} = "coarse-distributions" => (
             "The receiver's final histograms are missing for part of the time. A percentile of delay may therefore \
              be off by 6% of its distance from the median, and IPDV and spacing cover fewer packets.");
         /// A soak had too many losses to list each.

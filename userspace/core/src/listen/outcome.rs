@@ -3,11 +3,14 @@
 use super::source::{Absence, SourceTotals};
 use super::sources::{Ignored, MOST_SOURCES, MOST_THREADS};
 use crate::findings::{Error, Failure, Notice, Reason, Warning};
-use crate::measure::ledger::{Lost, OwnDrops, SharedDrops, attribute};
+use crate::measure::ledger::SharedDrops;
+use crate::measure::port_evidence::PortEvidence;
 use crate::measure::tally::Tally;
 use crate::packet::frame::Encapsulation;
-use crate::results::result::{ClockBasis, EndSetup, FlowResult, PacketSize, QueueCount, SourceFacts, TrialResult};
-use crate::results::validity::receiver_drops;
+use crate::results::accumulator::{FlowAccumulator, Report};
+use crate::results::outcome::Drained;
+use crate::results::result::{ClockBasis, EndSetup, PacketSize, QueueCount, SourceFacts, TrialResult};
+use crate::results::trial::TrialAccumulator;
 use crate::results::verdict::{Ending, Judgement, Verdict};
 use crate::time::{SECOND, Stamp};
 
@@ -16,9 +19,9 @@ const SHORTEST_FRAME: f64 = 64.0;
 /// What this host dropped of all sources together.
 #[derive(Clone, Debug, Default)]
 pub struct HostDrops {
-    /// Packets of the stream that reached the host but not the worker.
-    pub receiver: u64,
     pub shared: SharedDrops,
+    pub lost_link: bool,
+    pub port: PortEvidence,
     pub queues: Option<Vec<QueueCount>>,
 }
 
@@ -30,7 +33,6 @@ pub struct ListenOutcome {
     pub drops: HostDrops,
     pub closed: Stamp,
     pub ending: Ending,
-    pub warnings: Vec<String>,
 }
 
 impl Encapsulation {
@@ -48,13 +50,21 @@ impl ListenOutcome {
 
     /// Fails if no source could be measured.
     pub fn result(&self) -> Result<TrialResult, Failure> {
-        let mut flows: Vec<_> = self.measured().map(|(source, tally)| self.flow(source, tally)).collect();
+        let flows: Vec<_> = self.measured().map(|(source, tally)| self.flow(source, tally)).collect();
         if flows.is_empty() {
             return Err(Failure::of(self.nothing_measured()));
         }
-        let ledgers = self.ledgers(&flows);
-        flows.iter_mut().zip(ledgers).for_each(|(flow, lost)| flow.lost = lost);
-        let mut trial = TrialResult::new(self.judgement(&flows), flows);
+        let mut trial = TrialAccumulator::new(flows, self.ending.clone());
+        (trial.forward.shared, trial.forward.lost_link) = (self.drops.shared, self.drops.lost_link);
+        let mut trial = trial.result();
+        for (flow, (source, tally)) in trial.flows.iter_mut().zip(self.measured()) {
+            flow.source = Some(SourceFacts { silent_ns: final_silence_ns(tally, self.closed), ..source.facts.clone() });
+            flow.receiver.payload_bps =
+                flow.receiver.packets_per_second.map(|pps| pps * 8.0 * source.mean_payload_bytes);
+        }
+        if let Some(graver) = self.judgement().filter(|found| found.verdict.gravity() > trial.verdict.gravity()) {
+            trial.set_judgement(graver);
+        }
         self.add_warnings(&mut trial);
         Ok(trial)
     }
@@ -66,59 +76,35 @@ impl ListenOutcome {
         } else if self.ignored.unreadable > 0 {
             let fitting_format = self.ignored.fitting_format.map(String::from);
             Error::WrongFormat { packets: self.ignored.unreadable, fitting_format }
-        } else if self.drops.receiver > 0 {
-            Error::NoneReachedEngine { packets: self.drops.receiver, engine: self.setup.engine.to_string() }
+        } else if self.drops.shared.receiver > 0 {
+            Error::NoneReachedEngine { packets: self.drops.shared.receiver, engine: self.setup.engine.to_string() }
         } else {
             Error::NoPacketCame {}
         }
     }
 
-    fn flow(&self, source: &SourceTotals, tally: &Tally) -> FlowResult {
+    fn flow(&self, source: &SourceTotals, tally: &Tally) -> FlowAccumulator {
         let SourceTotals { address, payload_bytes, mean_payload_bytes, .. } = *source;
         let size = PacketSize { payload_bytes, wire_bits: Some(self.encapsulation.mean_wire_bits(mean_payload_bytes)) };
-        let mut flow = FlowResult::measured(&address.to_string(), tally, size, None, ClockBasis::UNKNOWN);
+        let mut flow = FlowAccumulator::of_source(address.to_string(), size);
         flow.frame_bytes = payload_bytes.map(|bytes| self.encapsulation.frame_bytes(bytes).max(SHORTEST_FRAME as u32));
-        flow.source = Some(SourceFacts { silent_ns: final_silence_ns(tally, self.closed), ..source.facts.clone() });
-        flow.receiver.payload_bps = flow.receiver.packets_per_second.map(|pps| pps * 8.0 * mean_payload_bytes);
-        flow.receiver.setup = Some(self.setup.clone());
-        flow.receiver.queues = self.drops.queues.clone().filter(|_| self.sources.len() == 1);
+        flow.receiver = Some(self.setup.clone());
+        let queues = self.drops.queues.clone().filter(|_| self.sources.len() == 1);
+        flow.add(Report::Total(tally, ClockBasis::UNKNOWN));
+        flow.add(Report::Drained(Drained { queues, port: self.drops.port, ..Drained::new(0, ClockBasis::UNKNOWN) }));
         flow
     }
 
-    /// The receiver's counter is for all sources, so it is shared out just as a NIC's is.
-    fn ledgers(&self, flows: &[FlowResult]) -> Vec<Lost> {
-        let losses: Vec<_> =
-            flows.iter().map(|flow| OwnDrops { lost: flow.lost.total, ..OwnDrops::default() }).collect();
-        let own = attribute(&losses, SharedDrops { nic: self.drops.receiver, nic_was_ours: true, hosts: 0 });
-        let rest: Vec<_> = own.iter().map(|own| OwnDrops { lost: own.path, ..OwnDrops::default() }).collect();
-        let join = |(own, rest): (&Lost, Lost)| Lost {
-            total: own.total,
-            receiver: own.nic,
-            unattributed: own.unattributed + rest.unattributed,
-            ..rest
-        };
-        own.iter().zip(attribute(&rest, self.drops.shared)).map(join).collect()
-    }
-
-    fn judgement(&self, flows: &[FlowResult]) -> Judgement {
-        let HostDrops { receiver, shared, .. } = self.drops;
-        if let Some(reason) = self.measured().find_map(|(source, _)| unknown_loss(source)) {
-            Judgement::new(Verdict::Failed, reason)
-        } else if let Some(cut_short) = self.ending.judgement() {
-            cut_short
-        } else if let Some(reason) = receiver_drops(receiver, flows.iter().any(|flow| flow.lost.total > 0), shared) {
-            Judgement::new(Verdict::ReceiverLimited, reason)
-        } else if self.ignored.beyond_caps > 0 {
-            let packets = self.ignored.beyond_caps;
-            let reason = Reason::TooManySources { packets, most_sources: MOST_SOURCES, most_threads: MOST_THREADS };
-            Judgement::new(Verdict::ReceiverLimited, reason)
-        } else {
-            Judgement::new(Verdict::Valid, Reason::ListenerKeptUp {})
-        }
+    /// The faults that only a stream from other equipment can have.
+    fn judgement(&self) -> Option<Judgement> {
+        let unknown = self.measured().find_map(|(source, _)| unknown_loss(source));
+        let packets = self.ignored.beyond_caps;
+        let too_many = Reason::TooManySources { packets, most_sources: MOST_SOURCES, most_threads: MOST_THREADS };
+        let too_many = (packets > 0).then(|| Judgement::new(Verdict::ReceiverLimited, too_many));
+        unknown.map(|reason| Judgement::new(Verdict::Failed, reason)).or(too_many)
     }
 
     fn add_warnings(&self, trial: &mut TrialResult) {
-        trial.add_sentences(&self.warnings);
         if self.ignored.unreadable > 0 {
             trial.add_notice(Warning::OtherFormat { packets: self.ignored.unreadable });
         }
@@ -126,16 +112,6 @@ impl ListenOutcome {
             for warning in source_warnings(source, tally, self.closed) {
                 trial.add_labelled_notice(Notice::from(warning).of_flow(source.address.to_string()));
             }
-        }
-        let unattributed = trial.flows.iter().map(|flow| flow.lost.unattributed).fold(0, u64::saturating_add);
-        if unattributed > 0 && self.drops.shared.hosts == u64::MAX {
-            trial.add_notice(Warning::LostNearLinkChange { packets: unattributed });
-        } else if unattributed > 0 {
-            trial.add_notice(Warning::OwnSharedDrops { packets: unattributed });
-        }
-        let on_path = trial.flows.iter().map(|flow| flow.lost.path).fold(0, u64::saturating_add);
-        if on_path > 0 {
-            trial.add_notice(Warning::SourceUncounted { packets: on_path });
         }
     }
 }
@@ -162,7 +138,7 @@ fn final_silence_ns(tally: &Tally, closed: Stamp) -> Option<i64> {
 }
 
 fn source_warnings(source: &SourceTotals, tally: &Tally, closed: Stamp) -> Vec<Warning> {
-    let mut warnings = tally.counts.warnings();
+    let mut warnings = Vec::new();
     let mut warn_if_any = |count: u64, warning: fn(u64) -> Warning| {
         if count > 0 {
             warnings.push(warning(count));

@@ -223,6 +223,8 @@ pub struct Steering {
     /// The least that must be added for no delay to be negative.
     floor_ns: Option<i64>,
     settled_correction_ns: i64,
+    /// The probes had not found the path idle before the load began.
+    began_loaded: bool,
 }
 
 impl Steering {
@@ -242,6 +244,7 @@ impl Steering {
             revision_ns: 0,
             floor_ns: None,
             settled_correction_ns: 0,
+            began_loaded: fit.loaded_round_trip_ns().is_some(),
         }
     }
 
@@ -300,6 +303,11 @@ impl Steering {
         self.unsettled.push_back((end, self.map.offset_at(end)));
         self.settle(fit, 0);
         self.bound_ns
+    }
+
+    /// The least round trip, if the probes never found the path idle.
+    pub fn loaded_round_trip_ns(&self, fit: &ClockFit) -> Option<i64> {
+        fit.loaded_round_trip_ns().filter(|_| self.began_loaded)
     }
 
     /// The steps of the peer's clock against ours since the trial began.

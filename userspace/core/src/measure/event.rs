@@ -3,19 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::incident::EventKind;
+use super::incident::Incident;
 use crate::named::named;
-use crate::time::utc_of_ns;
-
-named! {
-    EventKind {
-        Loss = "loss",
-        Reordering = "reordering",
-        /// Nothing arrived for a second or more, or the flow couldn't run.
-        Outage = "outage",
-        DelayStep = "delay-step",
-        ClockStep = "clock-step",
-    }
-}
+use crate::time::{Stamp, utc_of_ns};
 
 named! {
     /// Which clock stepped, as one host saw it.
@@ -59,7 +50,7 @@ impl Place {
     }
 }
 
-/// The place of a trial's events of one kind, from a time until the next entry for that kind.
+/// The place of a trial's events of one kind, from a time on the sender's clock until the next entry for that kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct EventPlace {
     pub kind: EventKind,
@@ -75,6 +66,9 @@ pub struct Event {
     pub utc: String,
     /// `utc`, in ns since 1970.
     pub utc_ns: i64,
+    /// How far the coordinator's clock was ahead of the sender's.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub clock_offset_ns: i64,
     pub duration_ns: i64,
     /// The packets lost or reordered. An outage in which nothing was sent has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -96,11 +90,15 @@ pub struct Event {
     /// The error code of an outage's cause, if an error caused it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause_code: Option<String>,
-    /// The host that saw a clock step, and the clock. Release 0.1.0 stored neither.
+    /// The host that saw a clock step, and the clock. The earliest files have neither.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clock: Option<SteppedClock>,
+}
+
+pub(crate) fn is_zero(ns: &i64) -> bool {
+    *ns == 0
 }
 
 impl Event {
@@ -110,6 +108,7 @@ impl Event {
             kind,
             utc: utc_of_ns(utc_ns),
             utc_ns,
+            clock_offset_ns: 0,
             duration_ns,
             packets: None,
             place: None,
@@ -121,6 +120,21 @@ impl Event {
             host: None,
             clock: None,
         }
+    }
+
+    pub fn of_incident(flow: &str, kind: EventKind, incident: &Incident) -> Self {
+        Self {
+            packets: (kind != EventKind::Outage).then_some(incident.packets),
+            delay_before_ns: incident.delay_before_ns,
+            ..Self::new(flow, kind, incident.from.0, incident.length_ns())
+        }
+    }
+
+    /// On the sender's clock.
+    pub fn incident(&self) -> Incident {
+        let from = Stamp(self.utc_ns.saturating_sub(self.clock_offset_ns));
+        let (packets, count) = (self.packets.unwrap_or(0), self.summarises.unwrap_or(1));
+        Incident { from, until: from + self.duration_ns, packets, count, delay_before_ns: self.delay_before_ns }
     }
 
     pub fn clock_step(flow: &str, utc_ns: i64, step_ns: i64, host: &str, clock: SteppedClock) -> Self {
@@ -142,10 +156,10 @@ impl Event {
         self.kind == EventKind::Outage && self.detail.is_some() && self.place != Some(Place::Path)
     }
 
-    /// On a clock that is `offset_ns` ahead.
+    /// On a clock that is `offset_ns` ahead of the sender's.
     #[must_use]
     pub fn shifted(self, offset_ns: i64) -> Self {
         let utc_ns = self.utc_ns.saturating_add(offset_ns);
-        Self { utc: utc_of_ns(utc_ns), utc_ns, ..self }
+        Self { utc: utc_of_ns(utc_ns), utc_ns, clock_offset_ns: offset_ns, ..self }
     }
 }

@@ -1,20 +1,49 @@
 //! The losses, reordering and silences of one interval, each with its time, in memory that is allocated once.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::event::EventKind;
-use crate::time::{MILLISECOND, Stamp};
+use crate::named::named;
+use crate::time::{MILLISECOND, SECOND, Stamp};
+use crate::trial::Pattern;
 
 /// The most incidents of each kind that one interval lists. The rest are summarised.
 pub const MOST_IN_INTERVAL: usize = 256;
 /// Reordered packets this close together are one burst.
 const BURST_GAP_NS: i64 = 100 * MILLISECOND;
 const KINDS: [EventKind; 3] = [EventKind::Loss, EventKind::Reordering, EventKind::Outage];
+/// For a whole flow. Beyond this, neighbours are joined.
+const MOST_IN_FLOW: usize = 65_536;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+named! {
+    EventKind {
+        Loss = "loss",
+        Reordering = "reordering",
+        /// Nothing arrived for a second or more, or the flow couldn't run.
+        Outage = "outage",
+        DelayStep = "delay-step",
+        ClockStep = "clock-step",
+    }
+}
+
+/// A longer time in which nothing arrives is an outage. `pattern` is that of one of so many sub-flows. Round trips have
+/// none, since they fall silent after any one loss.
+pub fn least_outage_ns(pattern: Pattern, subflows: u32) -> Option<i64> {
+    let usual_ns = match pattern {
+        Pattern::Paced { gap_ns } => 10.0 * gap_ns,
+        // A longer random gap has a chance of 1 in 10^13.
+        Pattern::Poisson { gap_ns } => 30.0 * gap_ns,
+        Pattern::Burst { period_ns, .. } => 1.5 * period_ns,
+        Pattern::Max => 0.0,
+        Pattern::Request | Pattern::Reply => return None,
+    };
+    Some(SECOND.max((usual_ns / f64::from(subflows.max(1))) as i64))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incident {
     /// For a loss or a silence, the arrivals on either side of it.
     pub from: Stamp,
@@ -26,11 +55,75 @@ pub struct Incident {
 }
 
 impl Incident {
+    pub fn loss([from, until]: [Stamp; 2], packets: u64) -> Self {
+        Self { from, until, packets, count: 1, delay_before_ns: None }
+    }
+
+    pub fn length_ns(&self) -> i64 {
+        self.until - self.from
+    }
+
+    /// When the packet before it was sent.
+    pub fn sent_from(&self) -> Stamp {
+        self.from + self.delay_before_ns.unwrap_or(0).wrapping_neg()
+    }
+
+    /// Whether it lies partly within a time. One with no length may also lie at either end.
+    pub fn touches(&self, [from, until]: [Stamp; 2]) -> bool {
+        if self.from == self.until {
+            (from..=until).contains(&self.from)
+        } else {
+            self.from < until && from < self.until
+        }
+    }
+
+    /// Whether it stands for several losses that are too few to have been spread evenly over its time.
+    pub fn is_sparse_summary(&self) -> bool {
+        (2..=MOST_IN_INTERVAL as u64).contains(&self.count)
+    }
+
     pub fn absorb(&mut self, other: &Self) {
         self.from = self.from.min(other.from);
         self.until = self.until.max(other.until);
         self.packets = self.packets.saturating_add(other.packets);
         self.count = self.count.saturating_add(other.count);
+    }
+}
+
+/// One kind of a flow's incidents, in bounded room.
+#[derive(Clone, Debug, Default)]
+pub struct IncidentList(Vec<Incident>);
+
+impl IncidentList {
+    pub fn push(&mut self, incident: Incident) {
+        if self.0.len() >= MOST_IN_FLOW {
+            // Long runs stay whole if they can, since outages are found from them.
+            self.join_pairs(SECOND / 4);
+            if self.0.len() > MOST_IN_FLOW * 3 / 4 {
+                self.join_pairs(i64::MAX);
+            }
+        }
+        self.0.push(incident);
+    }
+
+    fn join_pairs(&mut self, longest_ns: i64) {
+        let may_join = |incident: &Incident| incident.count > 1 || incident.length_ns() <= longest_ns;
+        let mut has_joined = false;
+        self.0.dedup_by(|later, earlier| {
+            has_joined = !has_joined && may_join(later) && may_join(earlier);
+            if has_joined {
+                earlier.absorb(later);
+            }
+            has_joined
+        });
+    }
+}
+
+impl Deref for IncidentList {
+    type Target = [Incident];
+
+    fn deref(&self) -> &[Incident] {
+        &self.0
     }
 }
 

@@ -1,12 +1,13 @@
 //! The measurement of one flow. Both engines and `analyze` feed every packet through here.
 
+use super::incident::least_outage_ns;
 use super::parts::PortLosses;
 use super::recorder::Recorder;
 use super::sequence::{Loss, Seen, Sequence};
 use super::tally::Block;
 use crate::packet::cycle::Cycle;
-use crate::time::{SECOND, Stamp};
-use crate::trial::{FlowSpec, Pattern};
+use crate::time::Stamp;
+use crate::trial::FlowSpec;
 
 /// Fields of the IP header that routers change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,9 +150,7 @@ impl Meter {
     pub fn expect(&mut self, spec: &FlowSpec) {
         self.deadline_ns = spec.settings.deadline_ns.unwrap_or(i64::MAX);
         self.losses.gap_ns = spec.pattern.mean_gap_ns().unwrap_or(0.0);
-        if let Pattern::Paced { gap_ns } = spec.pattern {
-            self.silence_ns = SECOND.max((10.0 * gap_ns) as i64);
-        }
+        self.silence_ns = least_outage_ns(spec.pattern, spec.subflows()).unwrap_or(i64::MAX);
         if let Some(mix) = spec.settings.mix {
             self.losses.sizes = Cycle::new(mix.order());
             *self.block = Block::for_sizes(mix.sizes().len());

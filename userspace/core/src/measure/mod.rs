@@ -1,7 +1,6 @@
 //! Turns arrivals into counts, distributions and events, and relates two hosts' clocks.
 
 pub mod bars;
-pub mod catch_up_loss;
 pub mod clock;
 pub mod distribution;
 pub mod drift;
@@ -16,6 +15,5 @@ pub mod parts;
 pub mod pauses;
 pub mod port_evidence;
 pub mod recorder;
-pub mod route_change_loss;
 pub mod sequence;
 pub mod tally;

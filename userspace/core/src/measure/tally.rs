@@ -1,4 +1,4 @@
-//! What a receiver measured over a stretch of time. Tallies of successive stretches add up.
+//! What a receiver measured over a time. Tallies of successive times add up.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub struct Counts {
     pub first_arrival: Option<Stamp>,
     pub last_arrival: Option<Stamp>,
     pub last_delay_ns: Option<i64>,
-    /// RFC 3550's running estimate at the end of the stretch.
+    /// RFC 3550's running estimate at the end of the time.
     pub jitter_ns: Option<f64>,
     /// Bit n is set if a packet arrived with DSCP n.
     pub dscp_seen: u64,
@@ -204,6 +204,15 @@ impl Tally {
             Distribution::merge(sum, more);
         }
     }
+}
+
+/// What a receiver measured in one interval.
+#[derive(Clone, Debug, Default)]
+pub struct IntervalReport {
+    /// From the flow's first arrival.
+    pub range_ns: [i64; 2],
+    pub tally: Tally,
+    pub incidents: IntervalIncidents,
 }
 
 /// A tally in the making, allocated once and handed back and forth between a worker and its reporter.

@@ -189,7 +189,7 @@ impl Circuit {
             hold_ns: root.get("hold_time", time)?.unwrap_or(60 * SECOND),
             steps: root.get("steps", whole(1..=MOST_STEPS))?.unwrap_or(4),
             directions: root.get("direction", directions)?.unwrap_or(vec![Direction::Forward, Direction::Reverse]),
-            rates: root.get("rates", basis)?.unwrap_or(RateBasis::Wire),
+            rates: root.get("rates", basis)?.unwrap_or(RateBasis::Frame),
             services: services(root)?,
         })
     }

@@ -1,14 +1,16 @@
-//! A trial's result and verdict, and the records that carry them to every output.
+//! From what the ends report to a trial's result and verdict, and the records that carry those to every output.
 
+pub mod accumulator;
+pub mod availability;
 mod blame;
 pub mod document;
-pub(crate) mod interval_sum;
+pub mod journal;
 pub mod multicast;
-pub mod outage;
+pub mod outages;
 pub mod outcome;
 pub mod record;
 pub mod result;
 pub mod tcp;
 pub mod tcp_stream;
-pub(crate) mod validity;
+pub mod trial;
 pub mod verdict;

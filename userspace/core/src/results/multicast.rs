@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::outcome::{DirectionOutcome, FlowOutcome, TrialOutcome};
+use super::accumulator::{Ends, FlowAccumulator};
+use super::blame::sender_drops;
 use super::result::{SenderResult, TrialResult};
-use super::verdict::{Ending, Judgement, Verdict};
-use crate::findings::{Reason, Warning};
+use super::trial::TrialAccumulator;
+use super::verdict::Ending;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GroupSummary {
@@ -20,19 +21,10 @@ pub struct GroupSummary {
 }
 
 impl GroupSummary {
-    pub fn of(group: SocketAddr, flow: FlowOutcome, ending: Ending) -> (Self, TrialResult) {
-        let (sent, ttl, way) = (flow.sent, flow.spec.settings.ttl, DirectionOutcome::default());
-        let mut trial =
-            TrialOutcome { flows: vec![flow], forward: way, reverse: way, ending, warnings: Vec::new() }.result();
-        trial.withdraw_notice(Warning::PartialCounts {}.code());
-        if trial.verdict == Verdict::Valid {
-            trial.set_judgement(match sent.dropped {
-                0 => Judgement::new(Verdict::Valid, Reason::SenderKeptUp {}),
-                packets => Judgement::new(Verdict::SenderLimited, Reason::SenderDropped { packets }),
-            });
-        }
-        let sender =
-            SenderResult { packets: sent.packets, span_ns: Some(sent.span_ns), ..trial.flows.remove(0).sender };
-        (Self { group, ttl, sender, dropped: sent.dropped }, trial)
+    pub fn of(group: SocketAddr, mut flow: FlowAccumulator, ending: Ending) -> (Self, TrialResult) {
+        flow.ends = Ends::Sender;
+        let (dropped, ttl) = (sender_drops(&flow), flow.spec.settings.ttl);
+        let mut trial = TrialAccumulator::new(vec![flow], ending).result();
+        (Self { group, ttl, sender: trial.flows.remove(0).sender, dropped }, trial)
     }
 }

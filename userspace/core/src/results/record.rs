@@ -8,10 +8,10 @@ use super::result::{ClockBasis, EndSetup, TrialResult};
 use super::tcp_stream::TcpInterval;
 use crate::findings::{Failure, Level, Notice};
 use crate::measure::distribution::{Distribution, Stats};
-use crate::measure::event::{Event, EventPlace};
+use crate::measure::event::{Event, EventPlace, is_zero};
 use crate::measure::incident::LossSpan;
 use crate::measure::parts::SizeTally;
-use crate::measure::tally::{Histograms, Tally};
+use crate::measure::tally::{Counts, Histograms, Tally};
 use crate::packet::frame::Encapsulation;
 use crate::plan::Plan;
 use crate::trial::{FlowSpec, TcpSpec};
@@ -119,14 +119,17 @@ pub struct Interval {
     /// The interval's start, counted from the flow's first arrival.
     pub start_ns: i64,
     pub end_ns: i64,
-    /// When the interval began, in ns since 1970 on the clock of the host that ran the command. Release 0.1.0 gave
-    /// it only in soaks.
+    /// When the interval began, in ns since 1970 on the clock of the host that ran the command. The earliest files
+    /// give it only in soaks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub utc_ns: Option<i64>,
+    /// How far that clock was ahead of the sender's.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub clock_offset_ns: i64,
     pub received: u64,
     /// Losses that became final in this interval.
     pub lost: u64,
-    /// When those packets were due, which is earlier. A soak gives this in its events, and older versions don't give it.
+    /// When those packets were due, which is earlier. A soak gives this in its events.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<LossSpan>,
     pub loss_periods: Option<u64>,
@@ -157,11 +160,12 @@ impl Interval {
             start_ns,
             end_ns,
             utc_ns: None,
+            clock_offset_ns: 0,
             received: counts.received,
             lost: counts.lost,
             losses: Vec::new(),
             loss_periods: tally.loss_periods(),
-            corrupt: flow.settings.verify.then_some(counts.corrupt),
+            corrupt: (flow.settings.verify || counts.corrupt > 0).then_some(counts.corrupt),
             duplicates: counts.duplicates,
             reordered: counts.reordered,
             reorder_extent_max: tally.reorder_extent_max(),
@@ -175,6 +179,29 @@ impl Interval {
                 .map_or_else(Vec::new, |delay| delay.coarsened(INTERVAL_BIN_BITS).bins),
             jitter_rfc3550_ns: counts.jitter_ns,
         }
+    }
+
+    /// Its counts, and its delays in their coarse bins.
+    pub(super) fn tally(&self) -> Tally {
+        let counts = Counts {
+            received: self.received,
+            lost: self.lost,
+            corrupt: self.corrupt.unwrap_or(0),
+            duplicates: self.duplicates,
+            reordered: self.reordered,
+            too_late: self.too_late,
+            past_deadline: self.past_deadline.unwrap_or(0),
+            jitter_ns: self.jitter_rfc3550_ns,
+            ..Counts::default()
+        };
+        let delays = |stats: Stats| Distribution {
+            min: stats.min,
+            max: stats.max,
+            mean: stats.mean,
+            bins: self.delay_bins.clone(),
+        };
+        let delay_ns = self.delay_ns.filter(|_| !self.delay_bins.is_empty()).map(delays);
+        Tally { counts, histograms: Histograms { delay_ns, ..Histograms::default() }, sizes: Vec::new() }
     }
 }
 
@@ -191,7 +218,7 @@ pub enum TraceRow {
     Lost(u64, u64),
 }
 
-/// An unbroken run of one flow, which its two agents carry on by themselves.
+/// One trial of a soak's flow. There is a new one for each repeat, and after a server has failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SoakTrial {
     pub flow: String,
@@ -203,7 +230,7 @@ pub struct SoakTrial {
     pub start: FlowStart,
     /// The warnings from the trial's set-up.
     pub warnings: Vec<String>,
-    /// `warnings` with their codes. Release 0.1.0 stored none.
+    /// `warnings` with their codes. The earliest files have none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<Notice>,
 }
@@ -231,7 +258,8 @@ impl SoakTrialEnd {
     /// Gives an earlier event its place, if it is one of this trial's.
     pub fn place(&self, event: &mut Event) {
         if event.flow == self.flow && event.place.is_none() {
-            let entry = self.places.iter().rfind(|entry| entry.kind == event.kind && entry.from_utc_ns <= event.utc_ns);
+            let from_ns = event.incident().from.0;
+            let entry = self.places.iter().rfind(|entry| entry.kind == event.kind && entry.from_utc_ns <= from_ns);
             event.place = entry.map(|entry| entry.place);
         }
     }

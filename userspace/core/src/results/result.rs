@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::outage::Outage;
+use super::availability::Availability;
 use super::tcp_stream::StreamResult;
 use super::verdict::{Judgement, Verdict};
 use crate::findings::{Error, ErrorCode, Failure, Figures, Level, Notice};
@@ -15,6 +15,7 @@ use crate::measure::bars::{Bar, bars};
 use crate::measure::clock::ClockSource;
 use crate::measure::distribution::{Distribution, Stats};
 use crate::measure::ecn::EcnCounts;
+use crate::measure::event::Place;
 use crate::measure::ledger::Lost;
 use crate::measure::loaded_delay::LoadedDelay;
 use crate::measure::tally::Tally;
@@ -26,7 +27,7 @@ use crate::trial::{Capture, Engine, Mode, Pattern, Timestamp};
 pub struct TrialResult {
     pub verdict: Verdict,
     pub reason: String,
-    /// A stable name for `reason`. Results from release 0.1.0 have none.
+    /// A stable name for `reason`. The earliest files have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason_code: Option<String>,
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
@@ -102,13 +103,6 @@ impl TrialResult {
         }
     }
 
-    /// Adds warnings that have only their sentences.
-    pub fn add_sentences(&mut self, warnings: &[String]) {
-        for text in warnings {
-            self.add_notice(Notice::from_text(Level::Warning, text));
-        }
-    }
-
     fn insert_notice(&mut self, notice: Notice, names_flows: bool) {
         let sentence = |notice: &Notice| if names_flows { notice.sentence() } else { notice.sentence_without_flows() };
         for known in self.notices.iter_mut().filter(|known| known.is_like(&notice)) {
@@ -126,7 +120,7 @@ impl TrialResult {
         self.notices.push(notice);
     }
 
-    /// `notices`, and one without a code for each of `warnings` that has none, as in results from release 0.1.0.
+    /// `notices`, and one without a code for each of `warnings` that has none, as in the earliest files.
     pub fn all_notices(&self) -> Vec<Notice> {
         let worded: HashSet<String> =
             self.notices.iter().flat_map(|notice| [notice.sentence(), notice.sentence_without_flows()]).collect();
@@ -190,7 +184,7 @@ impl EndSetup {
         }
     }
 
-    /// Whether GSO batches leave this end whole. An older agent doesn't say, and veth never cuts them by default.
+    /// Whether GSO batches leave this end whole. The earliest files don't say, and veth never cuts them by default.
     pub fn sends_uncut_batches(&self) -> bool {
         self.mode == Mode::Offload && !self.cuts_batches.unwrap_or(self.driver.as_deref() != Some("veth"))
     }
@@ -201,7 +195,7 @@ pub struct PassedOver {
     pub mode: Mode,
     pub reason: String,
     pub remedy: Option<String>,
-    /// The error's code. Release 0.1.0 gives none.
+    /// The error's code. The earliest files have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
 }
@@ -244,6 +238,12 @@ pub struct SenderResult {
     /// The longest that the sender took to hand stamped packets to the kernel. Their delay may include it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub longest_send_ns: Option<i64>,
+    /// The longest backlog in the sender's own transmit queue, if it was long enough to show in the delay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backlog_ns: Option<i64>,
+    /// The share of the load asked for that reached the path, if it was under 99%.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share_offered: Option<f64>,
     /// The part of `lost.unattributed` that was lost while the sender ran over its rate to make up a pause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub catch_up_loss: Option<u64>,
@@ -299,15 +299,51 @@ pub struct SizeResult {
     pub delay_ns: Option<Stats>,
 }
 
+/// A long time in which nothing arrived: from one arrival to the next, or to the flow's start or end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Outage {
+    /// Counted from the same moment as an interval's `start_ns`.
+    pub start_ns: i64,
+    pub duration_ns: i64,
+    /// Where the fault was. Files of version 0.1 don't say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+    /// The part of it in which the sender held its load back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_ns: Option<i64>,
+}
+
 /// How the two ends' clocks were related.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClockBasis {
     pub clock: ClockSource,
     pub error_bound: Option<i64>,
+    /// The part of `error_bound` that is the same throughout, and so is no error in a difference between two delays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steady_error_bound: Option<i64>,
 }
 
 impl ClockBasis {
-    pub const UNKNOWN: Self = Self { clock: ClockSource::Unknown, error_bound: None };
+    pub const UNKNOWN: Self = Self::new(ClockSource::Unknown, None);
+
+    pub const fn new(clock: ClockSource, error_bound: Option<i64>) -> Self {
+        Self { clock, error_bound, steady_error_bound: None }
+    }
+
+    #[must_use]
+    pub fn looser(self, other: Self) -> Self {
+        std::cmp::max_by_key(other, self, |basis| basis.error_bound.unwrap_or(i64::MAX))
+    }
+
+    /// An estimate with no bound is of probes that all queued, so it would put one direction's delay in the other.
+    pub fn gives_delay(self) -> bool {
+        self.clock != ClockSource::Estimated || self.error_bound.is_some()
+    }
+
+    /// The most that the clocks can have added to the difference between two delays.
+    pub fn variation_bound(self) -> Option<i64> {
+        Some(self.error_bound?.saturating_sub(self.steady_error_bound.unwrap_or(0)).max(0).saturating_mul(2))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -357,6 +393,9 @@ pub struct FlowResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub responder: Option<EndSetup>,
     pub lost: Lost,
+    /// For a stream from other equipment: the part of `lost.unattributed` that was lost at the source or on the path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_upstream: Option<u64>,
     pub loss_ratio: Option<f64>,
     pub loss_periods: Option<u64>,
     pub loss_period_length: Option<Stats>,
@@ -364,6 +403,9 @@ pub struct FlowResult {
     /// Each long time in which nothing arrived. Absent if the receiver didn't look for them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outages: Option<Vec<Outage>>,
+    /// After ITU-T Y.1563, for an evenly paced flow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub availability: Option<Availability>,
     pub too_late: u64,
     /// Received, but with a delay longer than the deadline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -380,6 +422,9 @@ pub struct FlowResult {
     pub delay_ns: Option<Delay>,
     pub ipdv_ns: Option<Stats>,
     pub pdv_ns: Option<Stats>,
+    /// The most that the clocks can have added to, or taken from, a figure of `pdv_ns`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pdv_error_bound_ns: Option<i64>,
     pub spacing_ns: Option<Stats>,
     pub jitter_rfc3550_ns: Option<f64>,
     pub dscp: Option<Dscp>,
@@ -424,7 +469,8 @@ impl FlowResult {
     pub fn measured(name: &str, tally: &Tally, size: PacketSize, sending_ns: Option<i64>, basis: ClockBasis) -> Self {
         let Tally { counts, histograms, .. } = tally;
         let stats = |distribution: &Option<Distribution>| distribution.as_ref().map(Distribution::stats);
-        let bars = |distribution: &Option<Distribution>| distribution.as_ref().map(bars).unwrap_or_default();
+        let bars = |distribution: Option<&Distribution>| distribution.map(bars).unwrap_or_default();
+        let delays = histograms.delay_ns.as_ref().filter(|_| basis.gives_delay());
         let span_ns = counts.last_arrival.zip(counts.first_arrival).map(|(last, first)| last - first);
         // Over the arrivals alone, a flow whose second half was lost would read as full rate.
         let pps = span_ns.max(sending_ns).and_then(|ns| per_second(counts.received, ns));
@@ -449,9 +495,10 @@ impl FlowResult {
             reorder_ratio: ratio(counts.reordered, counts.received),
             reorder_extent_max: tally.reorder_extent_max(),
             reorder_extent: stats(&histograms.reorder_extent),
-            delay_ns: stats(&histograms.delay_ns).map(|stats| Delay { stats, basis }),
+            delay_ns: delays.map(|delays| Delay { stats: delays.stats(), basis }),
             ipdv_ns: stats(&histograms.ipdv_ns),
             pdv_ns: histograms.delay_ns.as_ref().map(|delay| delay.above_minimum().stats()),
+            pdv_error_bound_ns: basis.variation_bound().filter(|_| histograms.delay_ns.is_some()),
             spacing_ns: stats(&histograms.spacing_ns),
             jitter_rfc3550_ns: counts.jitter_ns,
             dscp: (counts.dscp_seen != 0)
@@ -459,9 +506,9 @@ impl FlowResult {
             ecn: Some(counts.ecn).filter(|ecn| counts.received > 0 && ecn.total() == counts.received),
             ttl: counts.ttl_range.map(|(received_min, received_max)| Ttl { sent: None, received_min, received_max }),
             histograms: Bars {
-                delay_ns: bars(&histograms.delay_ns),
-                ipdv_ns: bars(&histograms.ipdv_ns),
-                spacing_ns: bars(&histograms.spacing_ns),
+                delay_ns: bars(delays),
+                ipdv_ns: bars(histograms.ipdv_ns.as_ref()),
+                spacing_ns: bars(histograms.spacing_ns.as_ref()),
             },
             ..Self::default()
         }

@@ -23,12 +23,6 @@ fn load(spec: &TcpSpec, streams: &[Stream], direction: Direction, port_bps: Opti
     }
 }
 
-pub fn result(spec: &TcpSpec, streams: &[Stream], ending: Ending, warnings: Vec<String>) -> TrialResult {
-    let mut trial = result_through_port(spec, streams, ending, None);
-    trial.add_sentences(&warnings);
-    trial
-}
-
 /// `port_bps` is the speed of the slower of the two hosts' ports.
 pub fn result_through_port(spec: &TcpSpec, streams: &[Stream], ending: Ending, port_bps: Option<f64>) -> TrialResult {
     let limits: Vec<_> = streams

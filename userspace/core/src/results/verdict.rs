@@ -48,7 +48,7 @@ impl Ending {
 pub struct Judgement {
     pub verdict: Verdict,
     pub reason: String,
-    /// `None` if the reason comes from a file of release 0.1.0.
+    /// `None` if the reason comes from one of the earliest files.
     pub code: Option<String>,
     pub figures: Figures,
 }

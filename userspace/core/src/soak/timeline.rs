@@ -1,17 +1,17 @@
 //! A whole soak, folded from its records into one trial and a summary.
 
 use super::cycles::Series;
-use super::journal::MOST_EXACT_EVENTS;
 use super::log::FlowLog;
 use super::patterns::{self, COINCIDENCE_NS, GROUP_GAP_NS, LossGroup, Span};
 pub use super::shared_losses::SharedLoss;
 pub use super::summary::{Cycle, MOST_LISTED, MissedTime, Quantity, Summary};
-use super::{answer, grading, shared_losses};
-use crate::findings::{Reason, Warning};
-use crate::judge::Assessment;
+use super::{answer, shared_losses};
+use crate::findings::{Notice, Reason, Shortfall, Warning};
+use crate::judge::{Assessment, ThresholdOutcome};
 use crate::measure::event::{Event, EventKind};
 use crate::measure::tally::Tally;
 use crate::plan::Plan;
+use crate::results::journal::MOST_EXACT_EVENTS;
 use crate::results::record::{Interval, Record};
 use crate::results::result::TrialResult;
 use crate::results::verdict::{Judgement, Verdict};
@@ -98,13 +98,14 @@ impl Flow {
     fn judgement(&self, plan: &Plan) -> Judgement {
         let is_over = self.is_over(plan);
         let never_ran = |cause| Judgement::new(Verdict::Failed, Reason::NeverRan { cause });
-        match (&self.log.verdict, self.log.missed.clone()) {
-            (_, Some((_, cause))) if self.log.trials == 0 && is_over => never_ran(Some(cause)),
+        match (&self.log.verdict, self.log.why_missed.clone()) {
+            (_, Some(cause)) if self.log.trials == 0 && is_over => never_ran(Some(cause)),
             (Some(worst), _) if worst.verdict == Verdict::Failed => worst.clone(),
             _ if !is_over => Judgement::new(Verdict::Interrupted, Reason::FlowEndedEarly {}),
-            (_, Some((missed_ns, cause))) => {
-                Judgement::new(Verdict::Interrupted, Reason::TimeMissed { missed_ns, cause })
-            }
+            (_, Some(cause)) => Judgement::new(
+                Verdict::Interrupted,
+                Reason::TimeMissed { missed_ns: self.log.missed.total_ns(), cause },
+            ),
             (worst, None) => worst.clone().unwrap_or_else(|| never_ran(None)),
         }
     }
@@ -205,18 +206,16 @@ impl Timeline {
         let mut assessment = None;
         for (planned, flow) in self.plan.flows.iter().zip(&self.flows).filter(|(planned, _)| planned.thresholds.any()) {
             let assessment = assessment.get_or_insert_with(Assessment::passed);
-            let results = trial.flows.iter().filter(|result| result.name == planned.name);
-            let verdict = flow.judgement(&self.plan).verdict;
-            let had_breaks = verdict == Verdict::Interrupted && flow.is_over(&self.plan);
-            if let Some(result) = results.clone().next().filter(|_| had_breaks) {
-                grading::assess_with_breaks(planned, &flow.log, result, assessment);
-                continue;
-            }
-            for (outcome, shortfall) in planned.thresholds.shortfalls(verdict, results.clone()) {
-                assessment.add(outcome, shortfall.of_flow(&planned.name));
-            }
-            for check in results.flat_map(|result| planned.thresholds.checks(verdict, result)) {
-                assessment.add_check(check);
+            match trial.flows.iter().find(|result| result.name == planned.name) {
+                Some(result) => planned.thresholds.hold(
+                    &flow.log.measured(result, flow.is_over(&self.plan)),
+                    &planned.name,
+                    assessment,
+                ),
+                None => {
+                    let never_ran = Shortfall::NotValid { verdict: flow.judgement(&self.plan).verdict.to_string() };
+                    assessment.add(ThresholdOutcome::Inconclusive, Notice::from(never_ran).of_flow(&planned.name));
+                }
             }
         }
         assessment
@@ -249,7 +248,7 @@ impl Timeline {
 
         for (name, flow) in named() {
             let missed = |&(place, duration_ns)| MissedTime { flow: name.into(), place, duration_ns };
-            summary.time_missed.extend(flow.log.missed_by_place.iter().map(missed));
+            summary.time_missed.extend(flow.log.missed.0.iter().map(missed));
         }
         summary.cycles = named().flat_map(|(name, flow)| flow.cycles(name)).collect();
         let breaks = self.logs().map(|log| log.breaks).sum();

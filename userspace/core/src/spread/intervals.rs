@@ -4,27 +4,25 @@ use std::collections::VecDeque;
 
 use crate::measure::event::EventKind;
 use crate::measure::incident::{Incident, IntervalIncidents};
-use crate::measure::tally::Tally;
+use crate::measure::tally::{IntervalReport, Tally};
+use crate::time::Stamp;
 
-/// What a receiver measured in one interval.
-#[derive(Clone, Debug, Default)]
-pub struct IntervalReport {
-    /// From the flow's first arrival.
-    pub range_ns: [i64; 2],
-    pub tally: Tally,
-    pub incidents: IntervalIncidents,
-}
+const ALWAYS: [Stamp; 2] = [Stamp(i64::MIN), Stamp(i64::MAX)];
 
 /// The sub-flows' intervals must lie on one grid. A receiver that is behind makes an interval longer, and the flow's
 /// interval then grows to the next boundary that all sub-flows have.
 pub struct IntervalMerger {
     waiting: Vec<VecDeque<IntervalReport>>,
     unfinished: usize,
+    least_outage_ns: i64,
+    /// Of each sub-flow.
+    last_arrivals: Vec<Option<Stamp>>,
 }
 
 impl IntervalMerger {
-    pub fn new(subflows: usize) -> Self {
-        Self { waiting: vec![VecDeque::new(); subflows], unfinished: subflows }
+    pub fn new(subflows: usize, least_outage_ns: i64) -> Self {
+        let (waiting, last_arrivals) = (vec![VecDeque::new(); subflows], vec![None; subflows]);
+        Self { waiting, unfinished: subflows, least_outage_ns, last_arrivals }
     }
 
     pub fn add(&mut self, subflow: usize, report: IntervalReport) {
@@ -48,8 +46,14 @@ impl IntervalMerger {
             let due = waiting.iter().take_while(|report| report.range_ns[1] <= end_ns).count();
             waiting.drain(..due).reduce(join_successive)
         };
-        let parts: Vec<_> = self.waiting.iter_mut().filter_map(of_subflow).collect();
-        join_concurrent(parts)
+        let mut parts: Vec<_> = self.waiting.iter_mut().map(of_subflow).collect();
+        let quiet = parts.iter_mut().zip(&mut self.last_arrivals).map(|(part, last)| take_quiet_times(part, last));
+        let silences = quiet.reduce(|one, other| intersection(&one, &other))?.into_iter().filter(|silence| {
+            silence.from != ALWAYS[0] && silence.until != ALWAYS[1] && silence.length_ns() > self.least_outage_ns
+        });
+        let mut joined = join_concurrent(parts.into_iter().flatten().collect())?;
+        joined.incidents.incidents.extend(silences.map(|silence| (EventKind::Outage, silence)));
+        Some(joined)
     }
 
     fn common_boundary_ns(&self) -> Option<i64> {
@@ -58,6 +62,28 @@ impl IntervalMerger {
         let mut candidates = self.waiting.first()?.iter().map(|report| report.range_ns[1]);
         candidates.find(|ns| self.waiting.iter().all(|waiting| ends_at(waiting, *ns)))
     }
+}
+
+/// The long times in which nothing of a sub-flow came, with those before its first arrival and since its last.
+fn take_quiet_times(part: &mut Option<IntervalReport>, last_arrival: &mut Option<Stamp>) -> Vec<Incident> {
+    let mut times = Vec::new();
+    if let Some(IntervalReport { tally, incidents, .. }) = part {
+        let first_ever = tally.counts.first_arrival.filter(|_| last_arrival.is_none());
+        times.extend(first_ever.map(|first| Incident::loss([ALWAYS[0], first], 0)));
+        let silences = incidents.incidents.extract_if(.., |(kind, _)| *kind == EventKind::Outage);
+        times.extend(silences.map(|(_, silence)| silence).filter(|silence| silence.count == 1));
+        *last_arrival = tally.counts.last_arrival.or(*last_arrival);
+    }
+    times.push(Incident::loss([last_arrival.unwrap_or(ALWAYS[0]), ALWAYS[1]], 0));
+    times
+}
+
+/// A flow is silent only while all its sub-flows are.
+fn intersection(one: &[Incident], other: &[Incident]) -> Vec<Incident> {
+    let pairs = one.iter().flat_map(|a| other.iter().map(move |b| (a, b)));
+    let shared =
+        pairs.map(|(a, b)| Incident { until: a.until.min(b.until), ..*std::cmp::max_by_key(a, b, |time| time.from) });
+    shared.filter(|time| time.from < time.until).collect()
 }
 
 fn join_successive(mut earlier: IntervalReport, later: IntervalReport) -> IntervalReport {
@@ -96,7 +122,6 @@ fn join_overlapping(mut incidents: Vec<(EventKind, Incident)>) -> Vec<(EventKind
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::Stamp;
 
     fn report(range_ns: [i64; 2], received: u64) -> IntervalReport {
         let mut report = IntervalReport { range_ns, ..IntervalReport::default() };
@@ -110,7 +135,7 @@ mod tests {
 
     #[test]
     fn an_interval_waits_for_all_sub_flows_and_grows_with_the_slowest() {
-        let mut merger = IntervalMerger::new(2);
+        let mut merger = IntervalMerger::new(2, 5);
         for (end_ns, received) in [(10, 1), (20, 2), (30, 4), (34, 8)] {
             merger.add(0, report([(end_ns - 1) / 10 * 10, end_ns], received));
         }
@@ -122,6 +147,25 @@ mod tests {
         assert_eq!(taken(&mut merger), [([0, 10], 17), ([10, 30], 38)]);
         merger.finish_one();
         assert_eq!(taken(&mut merger), [([30, 35], 72)]);
+    }
+
+    #[test]
+    fn an_outage_is_a_time_in_which_every_sub_flow_was_silent() {
+        let part = |range_ns, arrivals: [i64; 2], silences: &[[i64; 2]]| {
+            let mut part = report(range_ns, 1);
+            [part.tally.counts.first_arrival, part.tally.counts.last_arrival] = arrivals.map(|ns| Some(Stamp(ns)));
+            let silence = |times: &[i64; 2]| (EventKind::Outage, Incident::loss(times.map(Stamp), 0));
+            part.incidents.incidents = silences.iter().map(silence).collect();
+            part
+        };
+        let mut merger = IntervalMerger::new(2, 5);
+        merger.add(0, part([0, 100], [1, 99], &[[10, 20], [40, 60], [80, 99]]));
+        merger.add(1, part([0, 100], [2, 81], &[[11, 21]]));
+        merger.add(0, part([100, 200], [101, 199], &[]));
+        merger.add(1, part([100, 200], [100, 198], &[[81, 100]]));
+        let incidents = std::iter::from_fn(|| merger.take()).flat_map(|report| report.incidents.incidents);
+        let found: Vec<_> = incidents.map(|(_, silence)| [silence.from.0, silence.until.0]).collect();
+        assert_eq!(found, [[11, 20], [81, 99]]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod intervals;
 mod split;
 mod warm_up;
 
-pub use intervals::{IntervalMerger, IntervalReport};
+pub use crate::measure::tally::IntervalReport;
+pub use intervals::IntervalMerger;
 pub use split::{merge_drained, merge_sent, split};
 pub use warm_up::{Choice, Decision, Options, Search, WarmUpHistory, is_light, warm_up_flow, worker_load};

@@ -1,7 +1,7 @@
 //! Divides a flow into sub-flows, and adds their totals up again.
 
 use crate::results::outcome::{Drained, Sent};
-use crate::results::result::{ClockBasis, QueueCount};
+use crate::results::result::QueueCount;
 use crate::trial::pacer::Lateness;
 use crate::trial::{FlowSpec, Limit, Pattern};
 
@@ -49,6 +49,7 @@ pub fn merge_sent(flow: &FlowSpec, parts: &[Sent]) -> Sent {
         busy_ns: most(|part| part.busy_ns),
         paused_ns: most(|part| part.paused_ns),
         longest_send_ns: most(|part| part.longest_send_ns),
+        backlog_ns: most(|part| part.backlog_ns),
         lateness: Lateness {
             stalls: parts.iter().map(|part| part.lateness.stalls).max().unwrap_or(0),
             stalled_ns: most(|part| part.lateness.stalled_ns),
@@ -71,22 +72,17 @@ pub fn merge_sent(flow: &FlowSpec, parts: &[Sent]) -> Sent {
 /// The sub-flows' receivers' totals as one. `None` if there are none.
 pub fn merge_drained(parts: impl IntoIterator<Item = Drained>) -> Option<Drained> {
     parts.into_iter().reduce(|mut sum, part| {
-        sum.port = Some(sum.port_evidence().merge(part.port_evidence()));
+        sum.port = sum.port.merge(part.port);
         sum.dropped = sum.dropped.saturating_add(part.dropped);
         sum.busy_ns = sum.busy_ns.max(part.busy_ns);
         sum.subflows.extend(part.subflows);
-        sum.silences = sum.silences.or(part.silences);
-        sum.basis = looser(sum.basis, part.basis);
+        sum.gave_up = sum.gave_up.or(part.gave_up);
+        sum.basis = sum.basis.looser(part.basis);
         if let Some((queues, more)) = sum.queues.as_mut().zip(part.queues) {
             add_queue_counts(queues, &more);
         }
         sum
     })
-}
-
-fn looser(one: ClockBasis, other: ClockBasis) -> ClockBasis {
-    let bound_ns = |basis: ClockBasis| basis.error_bound.unwrap_or(i64::MAX);
-    if bound_ns(other) > bound_ns(one) { other } else { one }
 }
 
 fn add_queue_counts(sums: &mut Vec<QueueCount>, more: &[QueueCount]) {

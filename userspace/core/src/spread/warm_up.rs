@@ -2,7 +2,7 @@
 //!
 //! A warm-up runs at the rate asked, with packets that don't count, and measures how busy that keeps the workers.
 
-use crate::results::outcome::FlowOutcome;
+use crate::results::accumulator::FlowAccumulator;
 use crate::results::result::FlowResult;
 use crate::time::MILLISECOND;
 use crate::trial::{FlowSettings, FlowSpec, Limit};
@@ -42,7 +42,7 @@ pub fn warm_up_flow(flow: &FlowSpec, round_trip_ns: i64) -> FlowSpec {
 }
 
 /// The share of its time that the flow's busiest sub-flow needs of a worker, at the rate asked. It can exceed 1.
-pub fn worker_load(flow: &FlowOutcome, result: &FlowResult) -> Option<f64> {
+pub fn worker_load(flow: &FlowAccumulator, result: &FlowResult) -> Option<f64> {
     let gap_ns = flow.spec.pattern.peak_gap_ns()?;
     let load = |busy_ns: i64, packets: u64| busy_ns as f64 / (packets.max(1) as f64 * gap_ns);
     let sending = load(flow.sent.busy_ns.max(flow.sent.blocked_ns), flow.sent.packets);

@@ -115,9 +115,12 @@ fn only_the_path_can_fail_a_threshold() {
         let flow = &mut trial.flows[0];
         flow.sender.packets = 100;
         flow.receiver.packets = received;
+        flow.lost.total = 100 - received;
+        *if verdict == Verdict::ReceiverLimited { &mut flow.lost.receiver } else { &mut flow.lost.path } =
+            flow.lost.total;
         // Every delay is 1000 ± 100 ns.
         let stats = Tally::of_loss(1000).histograms.loss_period_length.unwrap().stats();
-        flow.delay_ns = Some(Delay { stats, basis: ClockBasis { clock: ClockSource::Shared, error_bound: Some(100) } });
+        flow.delay_ns = Some(Delay { stats, basis: ClockBasis::new(ClockSource::Shared, Some(100)) });
         Thresholds { max_loss: Some(0.01), max_delay_ns }.assess(&trial).unwrap().outcome.unwrap()
     };
     assert_eq!(outcome(Verdict::Valid, 99, Some(1100)), Pass);
@@ -127,6 +130,10 @@ fn only_the_path_can_fail_a_threshold() {
     assert_eq!(outcome(Verdict::Valid, 100, Some(1099)), Inconclusive);
     assert_eq!(outcome(Verdict::Valid, 98, Some(1099)), Fail);
     assert_eq!(outcome(Verdict::SenderLimited, 100, None), Inconclusive);
+    for verdict in [Verdict::SenderLimited, Verdict::Interrupted, Verdict::Failed] {
+        assert_eq!([outcome(verdict, 50, None), outcome(verdict, 100, Some(899))], [Fail; 2], "{verdict}");
+        assert_eq!(outcome(verdict, 99, Some(1100)), Inconclusive, "{verdict}");
+    }
     assert_eq!(outcome(Verdict::ReceiverLimited, 50, None), Inconclusive);
     assert_eq!(Thresholds::default().assess(&trial(Verdict::Valid, 1)), None);
 }

@@ -5,9 +5,11 @@ use wirepace_core::experiment::Experiment;
 use wirepace_core::measure::clock::ClockSource;
 use wirepace_core::measure::meter::{Meter, Packet};
 use wirepace_core::packet::frame::Encapsulation;
-use wirepace_core::results::outcome::{DirectionOutcome, Drained, FlowOutcome, TrialOutcome};
+use wirepace_core::results::accumulator::FlowAccumulator;
+use wirepace_core::results::outcome::Drained;
 use wirepace_core::results::record::Interval;
 use wirepace_core::results::result::{ClockBasis, TrialResult};
+use wirepace_core::results::trial::TrialAccumulator;
 use wirepace_core::results::verdict::Ending;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND, Stamp};
 use wirepace_core::trial::pacer::Pacer;
@@ -114,13 +116,13 @@ impl Link {
         self.outcome(spec).result()
     }
 
-    pub fn outcome(&self, spec: &FlowSpec) -> TrialOutcome {
+    pub fn outcome(&self, spec: &FlowSpec) -> TrialAccumulator {
         self.simulate(spec, i64::MAX / 2, &mut Session::new(0)).0
     }
 
-    fn simulate(&self, spec: &FlowSpec, interval_ns: i64, session: &mut Session) -> (TrialOutcome, Vec<Interval>) {
+    fn simulate(&self, spec: &FlowSpec, interval_ns: i64, session: &mut Session) -> (TrialAccumulator, Vec<Interval>) {
         spec.validate().unwrap();
-        let mut flow = FlowOutcome::new(spec.clone(), path().encapsulation);
+        let mut flow = FlowAccumulator::new(spec.clone(), path().encapsulation);
         let mut pacer = Pacer::new(spec.pattern, spec.limit, spec.settings.catch_up_ns, Mono(0), 7);
         let (Session { bottleneck, rng, .. }, mut receiver) = (session, Queue::default());
         let (mut now, mut arrivals, mut dropped) = (0, Vec::new(), 0);
@@ -141,7 +143,7 @@ impl Link {
                 }
                 let at = match self.bottleneck {
                     Some((bps, bytes)) => {
-                        let service_ns = flow.encapsulation.wire_bits(payload_bytes) * 1e9 / bps;
+                        let service_ns = path().encapsulation.wire_bits(payload_bytes) * 1e9 / bps;
                         bottleneck.shape(at, service_ns, bytes * 8e9 / bps, self.bucket_bytes * 8e9 / bps)?
                     }
                     None => at,
@@ -190,12 +192,10 @@ impl Link {
         }
         meter.finish(flow.sent.packets, &mut ());
         flow.tally.add(&meter.into_block().take());
-        flow.drained = Some(Drained::new(dropped, ClockBasis { clock: ClockSource::Shared, error_bound: Some(0) }));
-        let (forward, reverse) = (DirectionOutcome::default(), DirectionOutcome::default());
-        (
-            TrialOutcome { flows: vec![flow], forward, reverse, ending: Ending::Completed, warnings: Vec::new() },
-            intervals,
-        )
+        let mut drained = Drained::new(dropped, ClockBasis::new(ClockSource::Shared, Some(0)));
+        drained.port.is_counted = true;
+        (flow.drained, flow.unsent) = (Some(drained), Some(0));
+        (TrialAccumulator::new(vec![flow], Ending::Completed), intervals)
     }
 }
 

@@ -75,7 +75,7 @@ fn a_stream_that_delivers_what_was_asked_on_a_busy_host_is_valid() {
     let asked = spec.paced_bytes_per_second().unwrap() * 8.0 / 1e6;
     for (share, says) in [(0.99, "kept to the rate"), (0.92, "delivered 92.0%")] {
         let streams = [stream(&[asked * share; 3], &Info { retransmits: 0, ..lossy(0) }, true, [None; 2])];
-        let trial = tcp::result(&spec, &streams, Ending::Completed, Vec::new());
+        let trial = tcp::result_through_port(&spec, &streams, Ending::Completed, None);
         assert_eq!(conclusion(&trial), (Verdict::Valid, TcpLimit::Request, "rate-kept"));
         assert!(trial.streams[0].reason.contains(says), "{trial:?}");
     }
@@ -87,7 +87,7 @@ fn a_hosts_own_link_going_down_is_that_hosts() {
         [([Some("eth2"), None], Verdict::SenderLimited), ([None, Some("eth2")], Verdict::ReceiverLimited)]
     {
         let streams = [stream(&[90.0, 0.0, 90.0], &lossy(0), false, down)];
-        let trial = tcp::result(&spec(None), &streams, Ending::Completed, Vec::new());
+        let trial = tcp::result_through_port(&spec(None), &streams, Ending::Completed, None);
         assert_eq!(conclusion(&trial), (verdict, TcpLimit::LinkDown, "own-link-down"));
     }
 }
@@ -118,7 +118,7 @@ fn what_limited_tcp_follows_from_the_evidence() {
         };
         let mut stream = Stream::default();
         stream.advance(0, "forward".into(), Some(sample(cpu_ns[0], Some(info))), sample(cpu_ns[1], None));
-        let trial = tcp::result(&spec, &[stream], Ending::Completed, Vec::new());
+        let trial = tcp::result_through_port(&spec, &[stream], Ending::Completed, None);
         assert_eq!(
             (trial.streams[0].limited_by, trial.verdict, trial.streams[0].goodput_bps),
             (limit, verdict, Some(bytes as f64 * 8.0))
@@ -134,6 +134,6 @@ fn what_limited_tcp_follows_from_the_evidence() {
         let never_idle = Sample { elapsed_ns: SECOND, bytes: 1000, cpu_ns, idle_ns: Some(0), ..Sample::default() };
         let mut stream = Stream::default();
         stream.advance(0, "forward".into(), Some(Sample { info: Some(info), ..never_idle.clone() }), never_idle);
-        assert_eq!(tcp::result(&spec, &[stream], Ending::Completed, Vec::new()).streams[0].limited_by, limit);
+        assert_eq!(tcp::result_through_port(&spec, &[stream], Ending::Completed, None).streams[0].limited_by, limit);
     }
 }

@@ -137,6 +137,7 @@ impl Attribution {
         // Some drivers count what they missed among what they received.
         let others = of_link(|link| link.received).saturating_sub(self.reached_host + nic);
         SharedDrops {
+            receiver: 0,
             nic: nic.saturating_sub(self.starved),
             nic_was_ours: others <= self.reached_host / 10,
             hosts: dropped + of_nic(|nic| nic.doubtful) + self.bad_checksums + self.uncounted,

@@ -5,6 +5,7 @@ use wirepace_core::findings::{Level, Notice, Warning};
 use wirepace_core::trial::Direction;
 use wirepace_datapath::PortSet;
 
+use super::outbox::Room;
 use super::peer_path::PeerPath;
 use super::shared::Agent;
 use crate::control::CoordinatorLink;
@@ -15,9 +16,16 @@ pub struct Context<'a> {
     pub link: &'a CoordinatorLink,
     pub path: &'a PeerPath,
     pub ports: &'a mut PortSet,
+    pub room: Room,
+    /// No coordinator can see that both ends are there.
+    pub is_cut_off: bool,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub fn new(agent: &'a Agent, link: &'a CoordinatorLink, path: &'a PeerPath, ports: &'a mut PortSet) -> Self {
+        Self { agent, link, path, ports, room: Room::NONE, is_cut_off: false }
+    }
+
     pub fn sends(&self, leg: &Leg) -> bool {
         (leg.spec.direction == Direction::Forward) == self.path.is_near()
     }

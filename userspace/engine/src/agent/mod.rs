@@ -1,15 +1,15 @@
 //! One host's end of any number of trials. Each coordinator drives it through a session of its own.
 
 mod context;
-mod entrusted;
 mod limits;
+mod load;
 mod observation;
+pub(crate) mod outbox;
 mod peer_path;
 mod rendezvous;
 mod session;
 mod shared;
 mod side_channel;
-pub(crate) mod stint;
 mod streams;
 mod timebase;
 mod traceroute;

@@ -1,7 +1,8 @@
-//! An agent's side of one control connection. Whatever the coordinator has set up ends with the connection.
+//! An agent's side of one coordinator's control connection, and of those that take its place after a break.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use tracing::{info, warn};
@@ -10,14 +11,12 @@ use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::packet::probe::LARGEST_PAYLOAD;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::trial::{Limit, LocalEnd, MOST_PORTS, MOST_SUBFLOWS_IN_TRIAL, check_interval};
-use wirepace_core::units::LONGEST_DURATION_NS;
 use wirepace_core::{Failure, Result, show};
 use wirepace_datapath::PortSet;
-use wirepace_datapath::{duration, lock};
 
 use super::context::Context;
-use super::entrusted::EntrustedFlow;
 use super::limits::ClientSlot;
+use super::load::{Found, Load, Registration};
 use super::observation::Observation;
 use super::peer_path::PeerPath;
 use super::shared::Agent;
@@ -25,8 +24,7 @@ use super::streams::Streams;
 use super::traceroute;
 use super::trial::Trial;
 use super::waiting::{out_of_turn, pause};
-use crate::control::message::{Event, Leg, Request, Ticket};
-use crate::control::redial::Redial;
+use crate::control::message::{Event, Leg, Persistence, Position, Request, Start, Ticket};
 use crate::control::{CoordinatorLink, Patience};
 use wirepace_datapath::now;
 
@@ -48,8 +46,12 @@ struct Session {
     patience: Patience,
     said_stopping: bool,
     client_slot: Option<ClientSlot>,
-    /// What the coordinator will dial again with, if the running trial's path fails.
-    redial_ticket: Option<Ticket>,
+    /// From a trial's arming until the next trial's set-up.
+    load: Option<Box<Load>>,
+    /// Present if the load can be resumed.
+    registration: Option<Registration>,
+    /// When the connection broke, while there is no new one.
+    detached: Option<Mono>,
     /// When it last had a request, or a load to look after.
     busy: Mono,
 }
@@ -58,12 +60,17 @@ impl Agent {
     /// Does as the coordinator says until it goes away.
     pub fn serve(self: Arc<Self>, link: CoordinatorLink) {
         let mut session = Session::new(self, link, now());
-        while let Ok(request) = session.link.receive(session.tick_period()) {
+        while let ControlFlow::Continue(request) = session.next_request() {
             if session.step(request, now()).is_break() {
                 break;
             }
         }
-        session.expect_redial(None);
+        if let Some((registration, load)) = session.registration.take().zip(session.load.take())
+            && load.is_unattended()
+            && session.trial.is_none()
+        {
+            registration.keep(load, now());
+        }
     }
 }
 
@@ -82,22 +89,48 @@ impl Session {
             patience: Patience::Usual,
             said_stopping: false,
             client_slot: None,
-            redial_ticket: None,
+            load: None,
+            registration: None,
+            detached: None,
             busy: now,
         }
     }
 
-    /// Takes the ticket, and the length of the load in ns.
-    fn expect_redial(&mut self, redial: Option<(Ticket, i64)>) {
-        let mut awaited = lock(&self.agent.awaited_redials);
-        if let Some(earlier) = std::mem::replace(&mut self.redial_ticket, redial.map(|(ticket, _)| ticket)) {
-            awaited.remove(&earlier);
+    /// Waits for one tick at most. Breaks when the coordinator has gone for good.
+    fn next_request(&mut self) -> ControlFlow<(), Option<Request>> {
+        if let Some((link, request)) = self.registration.as_ref().and_then(|own| own.resumptions.try_recv().ok()) {
+            (self.link, self.detached) = (link, None);
+            return ControlFlow::Continue(Some(request));
         }
-        self.link.outlive_outages(redial.map(|(ticket, load_ns)| {
-            let (admit, admitted) = crossbeam_channel::bounded(1);
-            awaited.insert(ticket, admit);
-            (Redial::Await(admitted), duration(load_ns.clamp(0, LONGEST_DURATION_NS)))
-        }));
+        if self.detached.is_none() {
+            if let Ok(request) = self.link.receive(self.tick_period()) {
+                return ControlFlow::Continue(request);
+            }
+            self.detached = Some(now());
+            self.load.iter_mut().for_each(|load| load.outbox.detach());
+        }
+        if !self.awaits_coordinator(now()) {
+            return ControlFlow::Break(());
+        }
+        thread::sleep(self.tick_period());
+        ControlFlow::Continue(None)
+    }
+
+    fn awaits_coordinator(&self, now: Mono) -> bool {
+        let started = self.load.as_ref().and_then(|load| load.started).filter(|_| !self.agent.is_stopping());
+        let Some(((Start { persistence, .. }, started), since)) = started.zip(self.detached) else { return false };
+        match persistence {
+            Persistence::None => false,
+            Persistence::Outages { .. } => {
+                self.link.was_cut_off() && now < persistence.waits_until(since, persistence.load_ends(started))
+            }
+            Persistence::Unattended(_) => self.trial.is_some(),
+        }
+    }
+
+    /// Under a load, events go by way of its outbox.
+    fn events(&self) -> &CoordinatorLink {
+        self.load.as_ref().map_or(&self.link, |load| &load.link)
     }
 
     /// Set-up is a chain of short waits, so it gets the shortest ticks.
@@ -120,31 +153,131 @@ impl Session {
             return ControlFlow::Break(());
         }
         let outcome = match request {
+            Some(Request::Resume { ticket, position }) => return self.resume(ticket, position, now),
             Some(request) => self.answer(request, now),
             None => Ok(()),
         };
-        let Err(failure) = outcome.and_then(|()| self.tick(now)) else { return ControlFlow::Continue(()) };
-        warn!("{}", show::printable(&failure.message));
-        self.trial = None;
-        self.streams = None;
-        let is_told = self.link.send(Event::Aborted(failure)).is_ok();
-        if is_told && self.client_slot.is_some() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        let mut goes_on = true;
+        if let Err(failure) = outcome.and_then(|()| self.tick(now)) {
+            warn!("{}", show::printable(&failure.message));
+            self.trial = None;
+            self.streams = None;
+            goes_on = self.events().send(Event::Aborted(failure)).is_ok() && self.client_slot.is_some();
+        }
+        self.flush();
+        if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+
+    fn flush(&mut self) {
+        // A link that has closed shows when it is next read, and the outbox keeps what it missed.
+        let _ = self.load.iter_mut().flat_map(|load| load.take_unsent()).try_for_each(|event| self.link.send(event));
+    }
+
+    /// Takes up a load that has ended, or hands the connection to the session that runs it.
+    fn resume(&mut self, ticket: Ticket, position: Position, now: Mono) -> ControlFlow<()> {
+        if !self.load.as_ref().is_some_and(|load| load.has_ticket(ticket)) {
+            match self.agent.loads.find(ticket) {
+                Found::Ended(load, registration) => (self.load, self.registration) = (Some(load), Some(registration)),
+                Found::Running(session) => {
+                    let link = std::mem::replace(&mut self.link, CoordinatorLink::pair().0);
+                    // If that fails, the connection closes and the coordinator dials again.
+                    let _ = session.try_send((link, Request::Resume { ticket, position }));
+                    return ControlFlow::Break(());
+                }
+                Found::Unknown => {
+                    let _ = self.link.send(Event::Aborted(Failure::of(Error::ServerRestarted {})));
+                    return ControlFlow::Break(());
+                }
+            }
+        }
+        if let Some(load) = &mut self.load {
+            info!("resumed");
+            load.peer_is_cut_off = false;
+            load.outbox.detach();
+            let answer =
+                load.outbox.resume(position).map_or_else(Event::Aborted, |()| load.clock_reading(position, now));
+            // A link that has closed shows when it is next read.
+            let _ = self.link.send(answer);
+        }
+        self.flush();
+        ControlFlow::Continue(())
     }
 
     fn tick(&mut self, now: Mono) -> Result<()> {
         if self.agent.is_stopping() && !self.said_stopping {
             self.said_stopping = true;
-            self.link.send(Event::Stopping)?;
+            self.events().send(Event::Stopping)?;
         }
         self.streams.iter().flat_map(Streams::events).try_for_each(|event| self.link.send(event?))?;
         let (Some(trial), Some(path)) = (&mut self.trial, &self.path) else { return Ok(()) };
-        if !trial.is_under_load() {
-            send_host_record(&mut self.observation, &self.link)?;
+        let mut context = Context::new(&self.agent, &self.link, path, &mut self.ports);
+        if let Some(load) = &mut self.load {
+            load.clock = trial.clocks.sender_map();
+            context.is_cut_off = load.is_unattended() || load.peer_is_cut_off || self.detached.is_some();
+            (context.link, context.room) = (&load.link, load.outbox.room());
         }
-        trial.tick(&mut Context { agent: &self.agent, link: &self.link, path, ports: &mut self.ports }, now)
+        if !trial.is_under_load() {
+            send_host_record(&mut self.observation, context.link)?;
+        }
+        trial.tick(&mut context, now)?;
+        if trial.is_wound_up(now) { self.finish(now) } else { Ok(()) }
+    }
+
+    /// Ends the trial with its totals. It may have been wound up already.
+    fn finish(&mut self, now: Mono) -> Result<()> {
+        let (Some(trial), Some(path), Some(load)) = (self.trial.take(), &self.path, &self.load) else { return Ok(()) };
+        let totals = trial.finish(&Context::new(&self.agent, &load.link, path, &mut self.ports), now)?;
+        send_host_record(&mut self.observation, &load.link)?;
+        path.side_channel.set_period(None);
+        self.link.set_patience(self.patience);
+        if load.is_unattended() {
+            info!("ended");
+            // The coordinator may be days away, and other trials need the port.
+            (self.path, self.ports) = (None, PortSet::new(self.agent.datapath.clone()));
+        }
+        load.link.send(Event::Finished(Box::new(totals)))
+    }
+
+    /// Takes the requests that belong to a load, and gives any other back. One may come twice, after a break.
+    fn answer_under_load(&mut self, request: Request, now: Mono) -> Result<Option<Request>> {
+        let Some(load) = &mut self.load else { return Ok(Some(request)) };
+        match request {
+            Request::StartLoad(start) if load.started.is_none() => {
+                let (trial, path) = self.trial.as_mut().zip(self.path.as_ref()).ok_or_else(out_of_turn)?;
+                if !matches!(start.persistence, Persistence::None) {
+                    self.registration = Some(self.agent.loads.register(start.ticket)?);
+                }
+                load.started = Some((start, now));
+                load.outbox.keeps_stored_entries = load.is_unattended();
+                trial.start(path, start.persistence.unattended(), now)?;
+            }
+            Request::Acknowledge(position) => {
+                load.outbox.acknowledge(position);
+                self.link.send(load.clock_reading(position, now)).ok();
+            }
+            Request::PeerIsCutOff(is_cut_off) => load.peer_is_cut_off = is_cut_off,
+            Request::Stop => self.trial.iter_mut().for_each(Trial::stop),
+            Request::Drain { leg, sent } => self.trial.iter_mut().try_for_each(|trial| trial.drain(leg, sent, now))?,
+            Request::Finish => self.finish(now)?,
+            Request::Release => {
+                load.is_released = true;
+                self.link.send(Event::Done)?;
+            }
+            Request::Cancel => return Ok(self.end_load(request)),
+            _ if self.trial.is_some() => return Err(out_of_turn()),
+            _ => return Ok(self.end_load(request)),
+        }
+        Ok(None)
+    }
+
+    fn end_load(&mut self, next: Request) -> Option<Request> {
+        self.flush();
+        (self.load, self.registration) = (None, None);
+        Some(next)
     }
 
     fn answer(&mut self, request: Request, now: Mono) -> Result<()> {
+        let Some(request) = self.answer_under_load(request, now)? else { return Ok(()) };
         let reply = match request {
             Request::Hello { version, may_reset } => {
                 if self.client_slot.is_none() {
@@ -157,14 +290,6 @@ impl Session {
                 Some(Event::Hello { version: env!("CARGO_PKG_VERSION").into(), may_reset: own_may_reset })
             }
             _ if self.client_slot.is_none() => return Err(out_of_turn()),
-            Request::Collect(request) => Some(Event::Collected(self.agent.stints.collect(&request, now).map(Box::new))),
-            Request::Entrust(order) => {
-                let (trial, path) = self.trial.take().zip(self.path.take()).ok_or_else(out_of_turn)?;
-                let ports = std::mem::replace(&mut self.ports, PortSet::new(self.agent.datapath.clone()));
-                let observation = std::mem::take(&mut self.observation);
-                EntrustedFlow::new(self.agent.clone(), trial, path, ports, observation).start(&order, now)?;
-                Some(Event::Done)
-            }
             Request::CallFrom(local_end) => {
                 self.local_end = local_end;
                 None
@@ -174,14 +299,6 @@ impl Session {
                     self.path.insert(PeerPath::open(&self.agent, &self.link, (approach, &self.local_end), ticket)?);
                 self.ports.start_from_last_cpu(!path.is_near());
                 Some(Event::Met(path.side.clone()))
-            }
-            Request::ExpectRedial { ticket, load_ns } => {
-                self.expect_redial(Some((ticket, load_ns)));
-                None
-            }
-            Request::Finish | Request::Cancel => {
-                self.expect_redial(None);
-                self.answer_on_path(request, now)?
             }
             // A caller with nothing to wait for has no use for it.
             Request::Confirm => None,
@@ -193,7 +310,7 @@ impl Session {
     fn answer_on_path(&mut self, request: Request, now: Mono) -> Result<Option<Event>> {
         let path = self.path.as_ref().ok_or_else(out_of_turn)?;
         let (link, side_channel) = (&self.link, &path.side_channel);
-        let context = &mut Context { agent: &self.agent, link, path, ports: &mut self.ports };
+        let context = &mut Context::new(&self.agent, link, path, &mut self.ports);
         Ok(Some(match (request, &mut self.trial) {
             (Request::Survey { top }, None) => {
                 path.await_exchanges(link, 1)?;
@@ -231,19 +348,8 @@ impl Session {
                 self.observation.begin(&path.side.egress.name)?;
                 trial.arm(context, peer_cpus, now)?;
                 link.set_patience(Patience::Usual);
+                self.load = Some(Box::new(Load::new(trial.flow_count(), trial.clocks.sender_map())));
                 Event::Done
-            }
-            (Request::Start, Some(trial)) => return trial.start(now).map(|()| None),
-            (Request::Stop, Some(trial)) => {
-                trial.stop();
-                return Ok(None);
-            }
-            (Request::Drain { leg, sent }, Some(trial)) => return trial.drain(leg, sent).map(|()| None),
-            (Request::Finish, trial) => {
-                let totals = trial.take().ok_or_else(out_of_turn)?.finish(context)?;
-                side_channel.set_period(None);
-                link.set_patience(self.patience);
-                Event::Finished(Box::new(totals))
             }
             (Request::OpenStreams { spec, tickets }, None) => {
                 info!(

@@ -1,7 +1,6 @@
-//! What all sessions and stints of one host share.
+//! What all sessions of one host share.
 
 use std::collections::HashMap;
-use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -14,9 +13,8 @@ use wirepace_datapath::lock;
 use wirepace_datapath::{Datapath, HostOptions, now};
 
 use super::limits::{Budget, Limits};
+use super::load::Loads;
 use super::rendezvous::{Expected, UdpListener};
-use super::stint::Stints;
-use crate::control::channel::Channel;
 use crate::control::message::Ticket;
 
 /// What only an agent that is a server has.
@@ -35,9 +33,7 @@ pub struct Agent {
     pub(super) udp_listener: Option<UdpListener>,
     /// The TCP streams that sessions are waiting for.
     pub(super) awaited_streams: Mutex<HashMap<Ticket, Sender<TcpStream>>>,
-    /// The sessions whose coordinators may dial again.
-    pub(super) awaited_redials: Mutex<HashMap<Ticket, Sender<io::Result<Channel>>>>,
-    pub(super) stints: Stints,
+    pub(super) loads: Loads,
     pub(super) on_interval: Option<IntervalHook>,
     stopping: AtomicBool,
 }
@@ -51,8 +47,7 @@ impl Agent {
             budget: Budget::new(server.limits),
             udp_listener: (!listen.is_empty()).then(|| UdpListener::start(listen)).transpose()?,
             awaited_streams: Mutex::default(),
-            awaited_redials: Mutex::default(),
-            stints: Stints::default(),
+            loads: Loads::default(),
             on_interval: server.on_interval,
             stopping: AtomicBool::new(false),
         }))
@@ -71,15 +66,8 @@ impl Agent {
         }
     }
 
-    pub(crate) fn admit_redial(&self, ticket: &Ticket, channel: Channel) -> Result<()> {
-        match lock(&self.awaited_redials).get(ticket).map(|session| session.try_send(Ok(channel))) {
-            Some(Ok(())) => Ok(()),
-            _ => Err(Failure::of(Error::Internal { what: "no test expects this connection".into() })),
-        }
-    }
-
     pub fn release_what_is_idle(&self) {
-        self.stints.forget_expired(now());
+        self.loads.forget_expired(now());
         self.datapath.release_idle_ports();
     }
 

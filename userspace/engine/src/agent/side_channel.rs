@@ -40,7 +40,6 @@ struct Shared {
     period_ns: AtomicI64,
     /// When the last pong came, and the last ping or pong.
     last_answered: AtomicI64,
-    last_heard: AtomicI64,
     fit: Mutex<ClockFit>,
     /// The exchanges so far, while they are being kept.
     kept: Mutex<Option<Vec<Exchange>>>,
@@ -80,7 +79,6 @@ impl Shared {
             .map(|wall_ns| wall_clock.time_of(Stamp(wall_ns)))
             .filter(|at| (0..5 * MILLISECOND).contains(&(read - *at)))
             .unwrap_or(read);
-        self.last_heard.store(read.0, Ordering::Relaxed);
         match probe.kind {
             Kind::PING => {
                 let head = Probe { kind: Kind::PONG, ..probe }.to_bytes();
@@ -124,13 +122,12 @@ impl SideChannel {
         // Room for a round of full-size probes, where that is allowed.
         let _ = udp::enlarge_receive_buffer(&probes.socket, 1 << 20);
         let (answered, answers) = crossbeam_channel::bounded(256);
-        let [period_ns, last_answered, last_heard] = [QUICK_PERIOD_NS, i64::MIN / 2, i64::MIN / 2].map(AtomicI64::new);
+        let [period_ns, last_answered] = [QUICK_PERIOD_NS, i64::MIN / 2].map(AtomicI64::new);
         let shared = Arc::new(Shared {
             probes,
             token,
             period_ns,
             last_answered,
-            last_heard,
             fit: Mutex::default(),
             kept: Mutex::default(),
             answers: answered,
@@ -169,10 +166,6 @@ impl SideChannel {
 
     pub fn unanswered_ns(&self, now: Mono) -> i64 {
         now - Mono(self.shared.last_answered.load(Ordering::Relaxed))
-    }
-
-    pub fn unheard_ns(&self, now: Mono) -> i64 {
-        now - Mono(self.shared.last_heard.load(Ordering::Relaxed))
     }
 
     pub fn is_alive(&self, now: Mono) -> bool {

@@ -108,7 +108,10 @@ impl Timebase {
     pub fn basis(&mut self, fit: &ClockFit, end: Mono, present: &HostClock) -> ClockBasis {
         match &mut self.relation {
             Relation::Estimated(steering) => {
-                ClockBasis { clock: ClockSource::Estimated, error_bound: steering.bound_ns(fit, end) }
+                let error_bound = steering.bound_ns(fit, end).filter(|_| steering.loaded_round_trip_ns(fit).is_none());
+                // The path's asymmetry, which no probe reveals, is the same for every packet.
+                let steady_error_bound = error_bound.and(fit.round_trip_ns()).map(|round_trip_ns| round_trip_ns / 2);
+                ClockBasis { clock: ClockSource::Estimated, error_bound, steady_error_bound }
             }
             Relation::Claimed { .. } if self.contradicted => ClockBasis::UNKNOWN,
             Relation::Claimed { source: ClockSource::External, bound_ns, .. } => {
@@ -118,12 +121,13 @@ impl Timebase {
                     .synchronised_within_ns
                     .zip(self.own.synchronised_within_ns)
                     .map(|(now, then)| (now - then).max(0));
-                worsened_ns.map_or(ClockBasis::UNKNOWN, |worsened_ns| ClockBasis {
-                    clock: ClockSource::External,
-                    error_bound: Some(*bound_ns + worsened_ns + stepped_ns).filter(|ns| *ns < clock::UNSTATED_BOUND_NS),
+                worsened_ns.map_or(ClockBasis::UNKNOWN, |worsened_ns| {
+                    let bound_ns =
+                        Some(*bound_ns + worsened_ns + stepped_ns).filter(|ns| *ns < clock::UNSTATED_BOUND_NS);
+                    ClockBasis::new(ClockSource::External, bound_ns)
                 })
             }
-            Relation::Claimed { source, bound_ns, .. } => ClockBasis { clock: *source, error_bound: Some(*bound_ns) },
+            Relation::Claimed { source, bound_ns, .. } => ClockBasis::new(*source, Some(*bound_ns)),
         }
     }
 
@@ -139,8 +143,9 @@ impl Timebase {
                 let steps = steps_ns.map(|&step_ns| Warning::ClockStepped { step_ns });
                 let correction_ns = Some(steering.correction_ns()).filter(|ns| ns.abs() > LEAST_CORRECTION_SHOWN_NS);
                 let corrected = correction_ns.map(|correction_ns| Warning::OffsetCorrected { correction_ns });
-                let loaded =
-                    fit.loaded_round_trip_ns().map(|round_trip_ns| Warning::OffsetFromLoadedProbes { round_trip_ns });
+                let loaded = steering
+                    .loaded_round_trip_ns(fit)
+                    .map(|round_trip_ns| Warning::OffsetFromLoadedProbes { round_trip_ns });
                 steps.chain(corrected).chain(loaded).collect()
             }
             Relation::Claimed { .. } if self.contradicted => vec![Warning::ClocksDiverged {}],

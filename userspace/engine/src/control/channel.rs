@@ -11,8 +11,8 @@ use wirepace_core::findings::Error;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::tcp;
 
-use super::common::Ticket;
 use super::key::Key;
+use super::load::Ticket;
 use crate::source::Source;
 
 const MAGIC: &[u8; 8] = b"WIREPACE";
@@ -29,7 +29,6 @@ const READ_SLICE: Duration = Duration::from_millis(250);
 
 const FOR_CONTROL: u8 = 0;
 const FOR_STREAM: u8 = 1;
-const FOR_REDIAL: u8 = 2;
 const OPEN: u8 = 0;
 const KEYED: u8 = 1;
 
@@ -46,8 +45,6 @@ pub fn stream_greeting(ticket: &Ticket) -> Vec<u8> {
 pub enum Incoming {
     Coordinator(Channel),
     Stream(Ticket, TcpStream),
-    /// A coordinator whose earlier connection was cut off.
-    Redial(Ticket, Channel),
 }
 
 /// Fills `buffer`. `give_up` is asked after each slice of silence, with the silence so far.
@@ -167,23 +164,8 @@ pub(crate) fn dial_from(source: &Source, time: Duration) -> io::Result<TcpStream
 
 impl Channel {
     /// Also tells whether the server proved that it has the key.
-    pub fn to_server(stream: TcpStream, key: Option<&Key>, cancelled: &dyn Fn() -> bool) -> Result<(Self, bool)> {
-        Self::open(stream, FOR_CONTROL, key, cancelled)
-    }
-
-    /// A channel to take the place of the one that the server was given `ticket` on.
-    pub(super) fn to_session(stream: TcpStream, key: Option<&Key>, ticket: &Ticket) -> Result<Self> {
-        let (mut channel, _) = Self::open(stream, FOR_REDIAL, key, &|| false)?;
-        channel.send(ticket).cannot("send a ticket").map(|()| channel)
-    }
-
-    fn open(
-        mut stream: TcpStream,
-        purpose: u8,
-        key: Option<&Key>,
-        cancelled: &dyn Fn() -> bool,
-    ) -> Result<(Self, bool)> {
-        let ours = greeting(purpose);
+    pub fn to_server(mut stream: TcpStream, key: Option<&Key>, cancelled: &dyn Fn() -> bool) -> Result<(Self, bool)> {
+        let ours = greeting(FOR_CONTROL);
         let greet = || {
             stream.write_all(&ours)?;
             let handshake = Handshake::new(stream, cancelled)?;
@@ -217,19 +199,7 @@ impl Channel {
             return Err(Failure::of(Error::ClientProtocol { theirs: version.into(), ours: VERSION.into() }));
         }
         let greetings = [&MAGIC[..], &[version, purpose], &ours].concat();
-        let mut channel = handshake.run(key.unwrap_or(&Key::OPEN), &greetings, false).cannot("authenticate")?;
-        if purpose == FOR_CONTROL {
-            return Ok(Incoming::Coordinator(channel));
-        }
-        let ticket = channel.receive_exactly().cannot("read a ticket")?;
-        Ok(Incoming::Redial(ticket, channel))
-    }
-
-    /// A short message that is due at once.
-    pub(super) fn receive_exactly<const BYTES: usize>(&mut self) -> io::Result<[u8; BYTES]> {
-        let deadline = Instant::now() + HANDSHAKE_TIME;
-        let message = self.receive(BYTES, |_| Instant::now() > deadline)?;
-        message.try_into().map_err(|_| io::Error::new(ErrorKind::InvalidData, "a message is too short"))
+        handshake.run(key.unwrap_or(&Key::OPEN), &greetings, false).cannot("authenticate").map(Incoming::Coordinator)
     }
 
     /// The time since the peer's kernel last acknowledged anything. It does that even while its process is frozen.

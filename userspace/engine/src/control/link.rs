@@ -2,22 +2,20 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wirepace_core::findings::{Error, Notice};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_datapath::lock;
 
 use super::channel::Channel;
-use super::connection::{State, carry};
+use super::connection::{Reading, State, carry};
 use super::message::{Event, Request};
-use super::redial::Redial;
 
 const QUEUED_MESSAGES: usize = 256;
-/// What may pile up for a channel, as in an outage. A session must go on meanwhile, to pause and resume its load.
+/// What may pile up for a channel that is stalled. A session must go on meanwhile, to pause its load.
 const MOST_UNSENT: usize = 1 << 16;
 const LARGEST_REQUEST: usize = 256 << 10;
 const LARGEST_EVENT: usize = 16 << 20;
@@ -52,6 +50,11 @@ impl<Out, In> Link<Out, In> {
         Self::pair_with(bounded(QUEUED_MESSAGES))
     }
 
+    /// For a thread that reads what it has sent.
+    pub(crate) fn unbounded_pair() -> (Self, Link<In, Out>) {
+        Self::pair_with(unbounded())
+    }
+
     fn pair_with((out, their_inbox): (Sender<Out>, Receiver<Out>)) -> (Self, Link<In, Out>) {
         let (their_out, inbox) = bounded(QUEUED_MESSAGES);
         let state = Arc::new(State { patience_s: (Patience::Usual as u64).into(), ..State::default() });
@@ -75,28 +78,13 @@ impl<Out, In> Link<Out, In> {
         }
     }
 
-    /// Whether bulk data can be sent without holding up what matters more.
-    pub fn has_room(&self) -> bool {
-        self.out.len() < QUEUED_MESSAGES / 8
-    }
-
     pub fn set_patience(&self, patience: Patience) {
         self.state.patience_s.store(patience as u64, Ordering::Relaxed);
     }
 
-    /// Until this is called with `None`, a path that fails under a load of that length is waited for.
-    pub(crate) fn outlive_outages(&self, redial: Option<(Redial, Duration)>) {
-        *lock(&self.state.redial) = redial.map(|(redial, load)| (redial, Instant::now() + load));
-    }
-
-    /// Lets an agent in this process know when its coordinator has lost the other one.
-    pub(crate) fn share_outages_of(&self, other: &Self) {
-        self.state.other_is_cut_off.get_or_init(|| other.state.is_cut_off.clone());
-    }
-
-    /// Whether an outage is being waited out.
-    pub(crate) fn is_cut_off(&self) -> bool {
-        self.state.other_is_cut_off.get().unwrap_or(&self.state.is_cut_off).load(Ordering::Relaxed)
+    /// Whether it closed because its path failed.
+    pub(crate) fn was_cut_off(&self) -> bool {
+        self.state.was_cut_off.load(Ordering::Relaxed)
     }
 
     /// Whether either end has warned that its link may reset.
@@ -112,7 +100,7 @@ impl<Out, In> Link<Out, In> {
 
 impl AgentLink {
     pub fn to_agent(channel: Channel) -> Result<Self> {
-        over(channel, LARGEST_EVENT)
+        over(channel, Reading { largest_bytes: LARGEST_EVENT, outlasts_outage: true })
     }
 }
 
@@ -121,22 +109,18 @@ impl CoordinatorLink {
         self.send(Event::Notice(Box::new(notice.into())))
     }
 
-    /// A client that beats its heart but reads nothing would otherwise hold its session for ever.
-    pub(crate) fn limit_writes(channel: &Channel) -> Result<()> {
-        channel.limit_writes(Duration::from_secs(Patience::LinkMayReset as u64)).cannot("set up the connection")
-    }
-
     pub fn to_coordinator(channel: Channel) -> Result<Self> {
-        Self::limit_writes(&channel)?;
-        over(channel, LARGEST_REQUEST)
+        // A client that beats its heart but reads nothing would otherwise hold its session for ever.
+        channel.limit_writes(Duration::from_secs(Patience::LinkMayReset as u64)).cannot("set up the connection")?;
+        over(channel, Reading { largest_bytes: LARGEST_REQUEST, outlasts_outage: false })
     }
 }
 
-fn over<Out, In>(channel: Channel, largest: usize) -> Result<Link<Out, In>>
+fn over<Out, In>(channel: Channel, reading: Reading) -> Result<Link<Out, In>>
 where
     Out: Serialize + Send + 'static,
     In: DeserializeOwned + Send + 'static,
 {
-    let (link, Link { out: delivered, inbox: outgoing, state }) = Link::<Out, In>::pair_with(unbounded());
-    carry(channel, (outgoing, delivered), state, largest).map(|()| link)
+    let (link, Link { out: delivered, inbox: outgoing, state }) = Link::<Out, In>::unbounded_pair();
+    carry(channel, (outgoing, delivered), state, reading).map(|()| link)
 }

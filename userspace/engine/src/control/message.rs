@@ -1,7 +1,6 @@
 //! The messages. A session is `Hello` and `Meet`, then any number of surveys and trials. A trial is `Connect`,
-//! `PrepareReceivers`, `PrepareSenders`, `Check`, `Arm`, `Start`, `Drain` and `Finish`; a TCP trial is
-//! `OpenStreams`, `Start` and `Cancel`. A soak's stint has `Entrust` in place of `Start`, and then `Collect`, which
-//! needs no more than `Hello` before it.
+//! `PrepareReceivers`, `PrepareSenders`, `Check`, `Arm`, `StartLoad`, `Drain` and `Finish`; a TCP trial is
+//! `OpenStreams`, `Start` and `Cancel`. After a break under a load, a new connection begins with `Resume`.
 
 use std::net::SocketAddr;
 
@@ -9,20 +8,17 @@ use serde::{Deserialize, Serialize};
 use wirepace_core::Failure;
 use wirepace_core::findings::Notice;
 use wirepace_core::host::HostRecord;
-use wirepace_core::measure::catch_up_loss::TimedLoss;
 use wirepace_core::measure::clock::Exchange;
-use wirepace_core::measure::incident::{IntervalIncidents, LossSpan};
 use wirepace_core::measure::tally::Tally;
+use wirepace_core::results::journal::Entry;
 use wirepace_core::results::outcome::{Drained, Sent};
-use wirepace_core::results::record::TraceRow;
-use wirepace_core::results::result::EndSetup;
+use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::results::tcp::Sample;
 use wirepace_core::time::{MILLISECOND, Stamp};
-use wirepace_core::trial::{Capture, CatchUpPeriod, ClockChoice, FlowSpec, LocalEnd, TcpSpec, Timestamp};
+use wirepace_core::trial::{Capture, ClockChoice, FlowSpec, LocalEnd, TcpSpec, Timestamp};
 use wirepace_core::trial::{Hops, Reach, RouteQuery};
 
-pub use super::common::{HostTotals, RoleTotals, Ticket};
-use super::stint::{Collect, Collected, Entrust};
+pub use super::load::{ClockStep, HostTotals, LONGEST_OUTAGE_NS, Persistence, Position, RoleTotals, Start, Ticket};
 
 /// From `Start` to the first packet: time for the last path checks to clear and for the workers to wake.
 pub(crate) const START_LEAD_NS: i64 = 10 * MILLISECOND;
@@ -64,11 +60,6 @@ pub enum Request {
         approach: Approach,
         ticket: Ticket,
     },
-    /// If the path fails under the next load, which lasts this long, the coordinator will dial again with the ticket.
-    ExpectRedial {
-        ticket: Ticket,
-        load_ns: i64,
-    },
     /// Tells the caller that the listener has heard it.
     Confirm,
     /// Find the largest payload, up to this, that reaches the other agent.
@@ -103,6 +94,19 @@ pub enum Request {
     Arm {
         peer_cpus: Vec<usize>,
     },
+    StartLoad(Start),
+    /// Lets the agent forget entries, and asks for its `Clock`.
+    Acknowledge(Position),
+    /// Takes the place of the connection that started the load. The agent answers with its `Clock`.
+    Resume {
+        ticket: Ticket,
+        position: Position,
+    },
+    /// Whether the coordinator has lost the other agent.
+    PeerIsCutOff(bool),
+    /// A soak's result file has the trial whole, so the agent needn't keep it long.
+    Release,
+    /// Of TCP streams.
     Start,
     Stop,
     /// `None` if the sender has vanished.
@@ -129,9 +133,6 @@ pub enum Request {
         query: RouteQuery,
         tickets: Vec<Ticket>,
     },
-    /// Start the armed flow, and carry it on whatever becomes of this connection.
-    Entrust(Entrust),
-    Collect(Collect),
 }
 
 impl Request {
@@ -171,44 +172,24 @@ pub enum Event {
         leg: usize,
         sent: Sent,
     },
-    CaughtUp {
-        leg: usize,
-        periods: Vec<CatchUpPeriod>,
-    },
-    /// The leg's route has changed.
-    Rerouted {
-        leg: usize,
-        at: Stamp,
-        is_followed: bool,
-    },
-    /// The estimate of the clocks' offset has improved, so the leg's delays so far are to be moved by this.
-    ClockCorrected {
-        leg: usize,
-        shift_ns: i64,
-    },
-    /// When the next interval's lost packets were sent.
-    Losses {
-        leg: usize,
-        losses: Vec<TimedLoss>,
-    },
     SenderFinished {
         leg: usize,
         sent: Sent,
     },
-    /// Of a whole flow, under the number of its first leg.
-    Interval {
+    /// The next of the trial's journal entries, each with its leg. All but a trace are under their flow's first leg.
+    Entries(Vec<(usize, Entry)>),
+    /// Of all of a flow's entries so far.
+    Total {
         leg: usize,
-        range_ns: [i64; 2],
         tally: Box<Tally>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        losses: Vec<LossSpan>,
-        /// Only a stint has a use for it, within the agent.
-        #[serde(skip)]
-        incidents: IntervalIncidents,
+        basis: ClockBasis,
     },
-    Trace {
-        leg: usize,
-        rows: Vec<TraceRow>,
+    /// All since a soak's trial began.
+    ClockSteps(Vec<ClockStep>),
+    /// The time on the clock that the entries are timed by, and when the coordinator asked for it.
+    Clock {
+        asked_ns: i64,
+        now: Stamp,
     },
     Drained {
         leg: usize,
@@ -229,8 +210,6 @@ pub enum Event {
     Routes(Vec<Hops>),
     /// Comes when the load has ended.
     Observed(Box<HostRecord>),
-    /// `None` if the agent has no such stint.
-    Collected(Option<Box<Collected>>),
     Notice(Box<Notice>),
     /// The agent's process has been told to stop, and will wait a moment for the trial to wind up.
     Stopping,

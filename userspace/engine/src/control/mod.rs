@@ -1,12 +1,10 @@
 //! How a coordinator talks to its agents. `docs/protocol.md` describes the wire.
 
 pub mod channel;
-mod common;
 mod connection;
 pub mod key;
 mod link;
+mod load;
 pub mod message;
-pub(crate) mod redial;
-pub mod stint;
 
 pub use link::{AgentLink, CoordinatorLink, Link, Patience};

@@ -1,7 +1,6 @@
 //! The two agents as one stream of events, and what they have said besides: notices, host records and errors.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use wirepace_core::findings::{Error, Level, Notice};
 use wirepace_core::host::Hosts;
@@ -9,11 +8,10 @@ use wirepace_core::results::result::TrialResult;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::{Failure, Result};
 
-use super::links::{End, Links};
+use super::links::{End, Links, Redial};
 use super::observer::Observer;
 use crate::control::Patience;
 use crate::control::message::{Event, Request};
-use crate::control::redial::Redial;
 
 /// Longer than any of an agent's own waits.
 const LONGEST_REPLY_NS: i64 = 150 * SECOND;
@@ -43,7 +41,7 @@ impl Agents {
         Self {
             links: Box::new(links),
             names,
-            backlog: Default::default(),
+            backlog: [VecDeque::new(), VecDeque::new()],
             patience: Patience::Usual,
             warnings: Vec::new(),
             hosts: Box::default(),
@@ -73,13 +71,16 @@ impl Agents {
         self.links.set_patience(patience);
     }
 
-    pub fn outlive_outages(&mut self, redial: Option<(Redial, Duration)>) {
-        self.links.outlive_outages(redial);
+    pub fn wall_ns(&self) -> i64 {
+        self.links.wall_ns()
     }
 
-    /// Whether the far end is out of reach, and being waited for.
-    pub fn is_cut_off(&self) -> bool {
-        self.links.is_cut_off()
+    pub fn can_redial(&self, end: End) -> bool {
+        self.links.can_redial(end)
+    }
+
+    pub fn redial(&mut self, end: End) -> Redial {
+        self.links.redial(end)
     }
 
     /// Keeps the first failure as `broken`, and returns this one with its host.

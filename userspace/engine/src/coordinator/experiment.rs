@@ -74,6 +74,7 @@ impl Coordinator {
             };
             match outcome {
                 Ok(trial) if matches!(trial.verdict, Verdict::Interrupted | Verdict::Failed) => {
+                    experiment.absorb_partial(&trial);
                     return self.check(&trial);
                 }
                 Ok(trial) => {

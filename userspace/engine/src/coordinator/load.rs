@@ -1,294 +1,375 @@
 //! A trial from its first packet to its result, however it ends.
 
-use wirepace_core::Failure;
 use wirepace_core::findings::Error;
-use wirepace_core::findings::Note;
-use wirepace_core::measure::catch_up_loss::CatchUpLoss;
-use wirepace_core::measure::ledger::SharedDrops;
-use wirepace_core::measure::route_change_loss::RouteChangeLoss;
-use wirepace_core::results::outcome::{DirectionOutcome, Drained, FlowOutcome, Sent, TrialOutcome};
-use wirepace_core::results::record::{Interval, Record};
-use wirepace_core::results::result::TrialResult;
+use wirepace_core::measure::event::{self, EventKind, SteppedClock};
+use wirepace_core::measure::incident::Incident;
+use wirepace_core::measure::tally::Tally;
+use wirepace_core::results::accumulator::{FlowAccumulator, Report};
+use wirepace_core::results::journal::Entry;
+use wirepace_core::results::record::{Checkpoint, Interval, Record};
+use wirepace_core::results::result::{ClockBasis, TrialResult};
+use wirepace_core::results::trial::TrialAccumulator;
 use wirepace_core::results::verdict::Ending;
-use wirepace_core::spread::{merge_drained, merge_sent};
-use wirepace_core::time::{Mono, utc_of_ns};
+use wirepace_core::soak::log::OpenTrial;
+use wirepace_core::time::{Mono, SECOND, Stamp, utc_of_ns};
 use wirepace_core::trial::Pattern;
-use wirepace_sys::clock;
+use wirepace_core::{Failure, Result};
+use wirepace_datapath::random;
 
 use super::agents::Agents;
 use super::links::End;
 use super::observer::Observer;
-use super::setup::{Ready, ReadyLeg};
-use crate::control::message::{Event, HostTotals, Request, START_LEAD_NS};
-use crate::control::stint::for_agent;
+use super::session::{Session, State};
+use super::setup::Ready;
+use super::totals::Totals;
+use crate::control::message::{ClockStep, Event, Persistence, Request, Start};
 
-#[derive(Clone, Default)]
-struct Progress {
-    sent_so_far: Sent,
-    /// The sender's final totals.
-    sent: Option<Sent>,
-    told_to_drain: bool,
-    drained: Option<Drained>,
+/// How long an agent that is out of reach is still dialled after the user has asked to stop.
+const DIALLING_AFTER_STOP_NS: i64 = 4 * SECOND;
+
+/// What an agent has been told on its present connection.
+#[derive(Default)]
+struct Told {
+    stop: bool,
+    drain: Vec<usize>,
+    finish: bool,
+    peer_is_cut_off: bool,
 }
 
-struct Load<'a> {
+pub struct Load<'a> {
     agents: &'a mut Agents,
     trial: usize,
     ready: Ready,
-    /// For each leg.
-    progress: Vec<Progress>,
-    flows: Vec<FlowOutcome>,
-    /// For each flow.
-    catch_up: Vec<CatchUpLoss>,
-    route_changes: Vec<RouteChangeLoss>,
-    /// When the order to start was given, in ns since 1970.
-    started_ns: i64,
-    was_cut_off: bool,
-    alive: [bool; 2],
-    totals: [Option<HostTotals>; 2],
+    start: Start,
+    /// When the load is due to end, or for a soak its plan.
+    ends: Mono,
+    pub sessions: [Session; 2],
+    told: [Told; 2],
+    is_stopping: [bool; 2],
+    flows: Vec<FlowAccumulator>,
+    totals: Totals,
+    /// How many steps of its wall clock, and of the sender's, each end has had recorded.
+    clock_steps: [[usize; 2]; 2],
     ending: Ending,
+    interrupted: Option<Mono>,
+    /// The first thing that cut the trial short, other than the user.
+    pub cause: Option<(End, Failure)>,
 }
 
+/// Runs a trial whose agents are armed, and gives the observer its records.
 pub fn run(
     agents: &mut Agents,
     trial: usize,
     ready: Ready,
+    persistence: Persistence,
     observer: &mut dyn Observer,
-) -> (TrialOutcome, TrialResult) {
-    let flows =
-        ready.flows.iter().map(|(spec, encapsulation)| FlowOutcome::new(spec.clone(), *encapsulation)).collect();
-    let progress = vec![Progress::default(); ready.legs.len()];
-    let mut load = Load {
-        agents,
-        trial,
-        catch_up: vec![CatchUpLoss::default(); ready.flows.len()],
-        route_changes: vec![RouteChangeLoss::default(); ready.flows.len()],
-        started_ns: clock::wall(),
-        was_cut_off: false,
-        ready,
-        progress,
-        flows,
-        alive: [true; 2],
-        totals: [None, None],
-        ending: Ending::Completed,
-    };
-    load.announce(observer);
-    load.tell_both(&Request::Start);
-    while !load.is_drained() {
-        load.step(observer);
-    }
-    load.tell_both(&Request::Finish);
-    while End::BOTH.into_iter().any(|end| load.alive[end as usize] && load.totals[end as usize].is_none()) {
-        load.step(observer);
-    }
-    load.agents.set_patience(load.agents.patience);
-    load.agents.outlive_outages(None);
+) -> Result<(TrialAccumulator, TrialResult)> {
+    observer.record(Record::Start { trial, utc: utc_of_ns(agents.wall_ns()), flows: ready.starts() });
+    let ends = persistence.load_ends(agents.now());
+    let mut load = Load::new(agents, trial, ready, Start { ticket: random()?, persistence }, ends);
+    load.begin();
+    let accumulator = load.follow(observer);
+    agents.set_patience(agents.patience);
 
-    let outcome = load.into_outcome();
-    let mut result = outcome.result();
+    let mut result = accumulator.result();
     agents.complete(&mut result);
-    for FlowOutcome { spec, tally, .. } in &outcome.flows {
-        let histograms = Box::new(tally.histograms.clone());
-        observer.record(Record::Histograms { trial, flow: spec.name.clone(), histograms });
+    for flow in &accumulator.flows {
+        observer.record(Record::Histograms {
+            trial,
+            flow: flow.spec.name.clone(),
+            histograms: Box::new(flow.histograms()),
+        });
     }
     observer.record(Record::Result { trial, result: result.clone() });
-    (outcome, result)
+    Ok((accumulator, result))
 }
 
-impl Load<'_> {
+impl<'a> Load<'a> {
+    pub fn new(agents: &'a mut Agents, trial: usize, ready: Ready, start: Start, ends: Mono) -> Self {
+        let mut flows: Vec<_> = ready.starts().iter().map(FlowAccumulator::of_start).collect();
+        for requests in ready.legs.iter().filter(|leg| leg.spec.pattern == Pattern::Request) {
+            flows[requests.flow].responder = Some(requests.receiver.clone());
+        }
+        Self {
+            agents,
+            trial,
+            totals: Totals::new(ready.legs.len()),
+            ready,
+            start,
+            ends,
+            sessions: End::BOTH.map(|end| Session::new(end, start)),
+            told: End::BOTH.map(|_| Told::default()),
+            is_stopping: [false; 2],
+            flows,
+            clock_steps: [[0; 2]; 2],
+            ending: Ending::Completed,
+            interrupted: None,
+            cause: None,
+        }
+    }
+
+    pub fn begin(&mut self) {
+        // The receivers are mostly at the far end, and should be told first.
+        [End::Far, End::Near].into_iter().for_each(|end| self.tell(end, Request::StartLoad(self.start)));
+    }
+
+    /// Takes up a soak's trial from its records, in place of `begin`. The agents are yet to be dialled.
+    pub fn resume(&mut self, open: &OpenTrial) {
+        self.flows = vec![open.flow.clone()];
+        self.sessions[End::Far as usize].read = open.entries;
+        for end in End::BOTH {
+            let host = self.agents.name(end).unwrap_or_default();
+            self.clock_steps[end as usize] = CLOCKS.map(|clock| open.recorded_steps(host, clock));
+            self.sessions[end as usize].break_off(Failure::of(Error::AgentGone {}), self.agents.now());
+        }
+    }
+
+    /// Returns when both agents have given their totals, or never will.
+    pub fn follow(&mut self, observer: &mut dyn Observer) -> TrialAccumulator {
+        while !End::BOTH.into_iter().all(|end| self.has_finished(end)) {
+            self.step(observer);
+        }
+        if self.totals.was_stopped() {
+            self.cut_short(Ending::Interrupted);
+        }
+        for flow in 0..self.flows.len() {
+            self.totals.report(&self.ready, flow, &mut self.flows[flow]);
+            self.book_unseen_packets(flow, observer);
+        }
+        let trial = TrialAccumulator::new(std::mem::take(&mut self.flows), self.ending.clone());
+        self.totals.with_counters(&self.ready, trial)
+    }
+
+    fn has_finished(&self, end: End) -> bool {
+        self.totals.hosts[end as usize].is_some() || self.sessions[end as usize].is_over()
+    }
+
+    fn tell(&mut self, end: End, request: Request) {
+        // A link that has closed shows when it is next read.
+        let _ = self.agents.send(end, request);
+    }
+
+    fn sender_is_done(&self, leg: usize) -> bool {
+        self.totals.legs[leg].sent.is_some() || self.has_finished(self.ready.legs[leg].from())
+    }
+
+    fn receiver_is_done(&self, leg: usize) -> bool {
+        self.totals.legs[leg].drained.is_some() || self.has_finished(self.ready.legs[leg].to())
+    }
+
     /// The numbers of all legs but the replies.
     fn own_legs(&self) -> std::ops::Range<usize> {
         0..self.ready.legs.iter().filter(|leg| !leg.is_reply()).count()
     }
 
-    fn announce(&mut self, observer: &mut dyn Observer) {
-        let starts = self.ready.starts();
-        for (flow, start) in self.flows.iter_mut().zip(&starts) {
-            flow.sender = Some(start.sender.clone());
-            flow.receiver = start.receiver.clone();
-            flow.local_ports = start.local_ports.clone();
-        }
-        for requests in self.ready.legs.iter().filter(|leg| leg.spec.pattern == Pattern::Request) {
-            self.flows[requests.flow].responder = Some(requests.receiver.clone());
-        }
-        observer.record(Record::Start { trial: self.trial, utc: utc_of_ns(self.started_ns), flows: starts });
-    }
-
-    fn tell(&mut self, end: End, request: Request) {
-        if self.alive[end as usize] {
-            // Only an end that is no longer alive has no link.
-            let _ = self.agents.send(end, request);
-        }
-    }
-
-    fn tell_both(&mut self, request: &Request) {
-        End::BOTH.into_iter().for_each(|end| self.tell(end, request.clone()));
-    }
-
-    fn sender_is_done(&self, leg: usize) -> bool {
-        self.progress[leg].sent.is_some() || !self.alive[self.ready.legs[leg].from() as usize]
-    }
-
-    fn receiver_is_done(&self, leg: usize) -> bool {
-        self.progress[leg].drained.is_some() || !self.alive[self.ready.legs[leg].to() as usize]
-    }
-
-    fn is_drained(&self) -> bool {
-        (0..self.ready.legs.len()).all(|leg| self.sender_is_done(leg) && self.receiver_is_done(leg))
-    }
-
     fn cut_short(&mut self, ending: Ending) {
-        if self.ending == Ending::Completed && !self.is_drained() {
-            self.tell_both(&Request::Stop);
-            self.ending = ending;
-        } else if matches!((&self.ending, &ending), (Ending::Completed | Ending::Interrupted, Ending::Failed(_))) {
+        if self.ending == Ending::Completed || self.ending == Ending::Interrupted && ending != Ending::Completed {
             self.ending = ending;
         }
     }
 
-    fn fail(&mut self, end: End, failure: Failure) {
+    fn fail(&mut self, end: End, failure: Failure, ending: impl FnOnce(&Failure) -> Ending) {
         let failure = self.agents.fail(end, failure);
-        self.cut_short(Ending::broken_by(&failure));
-    }
-
-    fn watch_outage(&mut self, observer: &mut dyn Observer) {
-        if observer.is_interrupted() {
-            self.agents.outlive_outages(None);
-        }
-        let is_cut_off = self.agents.is_cut_off();
-        match (std::mem::replace(&mut self.was_cut_off, is_cut_off), is_cut_off) {
-            (false, true) => observer.note(Note::Redialling {}.into()),
-            (true, false) if self.agents.broken.is_none() => observer.note(Note::Reconnected {}.into()),
-            _ => {}
-        }
+        self.cut_short(ending(&failure));
+        self.cause.get_or_insert((end, failure));
     }
 
     fn step(&mut self, observer: &mut dyn Observer) {
-        self.watch_outage(observer);
-        if observer.is_interrupted() && self.own_legs().any(|leg| !self.sender_is_done(leg)) {
-            self.cut_short(Ending::Interrupted);
+        if observer.is_interrupted() {
+            self.interrupted.get_or_insert(self.agents.now());
+            if self.own_legs().any(|leg| !self.sender_is_done(leg)) {
+                self.cut_short(Ending::Interrupted);
+            }
+        }
+        let latest = self.interrupted.map_or(Mono::NEVER, |at| at + DIALLING_AFTER_STOP_NS);
+        for end in End::BOTH {
+            if let Some(why) = self.sessions[end as usize].redial(self.agents, latest, self.ends, observer) {
+                self.fail(end, why, Ending::broken_by);
+            }
+            if self.sessions[end as usize].is_attached() && !self.has_finished(end) {
+                self.sessions[end as usize].acknowledge_if_due(self.agents, observer);
+                self.give_orders(end);
+            }
         }
         if let Some((end, event)) = self.agents.next(Mono::NEVER, observer) {
             self.take_in(end, event, observer);
+        }
+    }
+
+    /// Each order follows from the state of the trial, so a new connection gets again whatever the old one lost.
+    fn give_orders(&mut self, end: End) {
+        let mut told = std::mem::take(&mut self.told[end as usize]);
+        let peer_is_cut_off = matches!(self.sessions[end.other() as usize].state, State::Broken { .. });
+        if std::mem::replace(&mut told.peer_is_cut_off, peer_is_cut_off) != peer_is_cut_off {
+            self.tell(end, Request::PeerIsCutOff(peer_is_cut_off));
+        }
+        if self.ending != Ending::Completed && !std::mem::replace(&mut told.stop, true) {
+            self.tell(end, Request::Stop);
         }
         for own in self.own_legs() {
             let measured = self.ready.measured_leg(own);
             // A responder goes on until the last reply is in.
             for (leg, is_due) in [(measured, self.sender_is_done(own)), (own, self.receiver_is_done(measured))] {
-                if is_due && !self.progress[leg].told_to_drain {
-                    self.progress[leg].told_to_drain = true;
-                    let sent = self.progress[own].sent.as_ref().map(for_agent);
-                    self.tell(self.ready.legs[leg].to(), Request::Drain { leg, sent });
+                if is_due && self.ready.legs[leg].to() == end && !told.drain.contains(&leg) {
+                    told.drain.push(leg);
+                    self.tell(end, Request::Drain { leg, sent: self.totals.legs[own].sent });
                 }
             }
         }
+        let is_drained = (0..self.ready.legs.len()).all(|leg| self.sender_is_done(leg) && self.receiver_is_done(leg));
+        if is_drained && !std::mem::replace(&mut told.finish, true) {
+            self.tell(end, Request::Finish);
+        }
+        self.told[end as usize] = told;
     }
 
     fn take_in(&mut self, end: End, event: Event, observer: &mut dyn Observer) {
         let sends = |leg: usize| self.ready.legs.get(leg).is_some_and(|leg| leg.from() == end);
         let receives = |leg: usize| self.ready.legs.get(leg).is_some_and(|leg| leg.to() == end);
-        let flow_measured_by =
-            |leg: usize| (receives(leg) && self.ready.measured_leg(leg) == leg).then(|| self.ready.legs[leg].flow);
         match event {
-            Event::Progress { leg, sent } if sends(leg) => self.progress[leg].sent_so_far = sent,
-            Event::SenderFinished { leg, sent } if sends(leg) => self.progress[leg].sent = Some(sent),
-            Event::CaughtUp { leg, periods } if sends(leg) => {
-                self.catch_up[self.ready.legs[leg].flow].add_periods(periods);
+            Event::Entries(entries) => {
+                let count = entries.len();
+                entries.into_iter().for_each(|(leg, entry)| self.take_entry(end, leg, entry, observer));
+                self.sessions[end as usize].count_entries(count);
             }
-            Event::Losses { leg, losses } if receives(leg) => {
-                self.route_changes[self.ready.legs[leg].flow].add_losses(&losses);
-                self.catch_up[self.ready.legs[leg].flow].add_losses(losses);
+            Event::Total { leg, tally, basis } => self.take_total(end, leg, *tally, basis, observer),
+            Event::ClockSteps(steps) => self.take_clock_steps(end, &steps, observer),
+            Event::Progress { leg, sent } if sends(leg) => self.totals.legs[leg].sent_so_far = sent,
+            Event::SenderFinished { leg, sent } if sends(leg) => self.totals.legs[leg].sent = Some(sent),
+            Event::Drained { leg, drained } if receives(leg) => self.totals.legs[leg].drained = Some(drained),
+            Event::Finished(totals) => self.totals.hosts[end as usize] = Some(*totals),
+            Event::Clock { asked_ns, now } => {
+                if self.sessions[end as usize].take_clock(asked_ns, now, self.agents.wall_ns(), observer) {
+                    self.told[end as usize] = Told::default();
+                }
             }
-            Event::Rerouted { leg, at, is_followed } if sends(leg) => {
-                self.route_changes[self.ready.legs[leg].flow].add_change(at, is_followed);
-            }
-            Event::ClockCorrected { leg, shift_ns } if receives(leg) => {
-                self.flows[self.ready.legs[leg].flow].tally.shift_delays(shift_ns);
-            }
-            Event::Interval { leg, range_ns, tally, losses, .. } => {
-                let Some(flow) = flow_measured_by(leg).map(|flow| &mut self.flows[flow]) else { return };
-                flow.tally.add(&tally);
-                let interval = Interval::new(self.trial, &flow.spec, flow.wire_bits(), range_ns, &tally);
-                let utc_ns = Some((self.started_ns + START_LEAD_NS).saturating_add(range_ns[0]));
-                observer.record(Record::Interval(Box::new(Interval { losses, utc_ns, ..interval })));
-            }
-            Event::Trace { leg, rows } => {
-                let Some(flow) = flow_measured_by(leg) else { return };
-                let subflow = self.ready.legs_of(flow).into_iter().position(|own| own == leg).unwrap_or(0);
-                observer.trace_subflow(flow, subflow, &rows);
-            }
-            Event::Drained { leg, drained } if receives(leg) => self.progress[leg].drained = Some(drained),
-            Event::Finished(totals) => self.totals[end as usize] = Some(*totals),
             Event::Stopping => {
-                self.agents.fail(end, Failure::of(Error::ServerStopped {}));
-                self.cut_short(Ending::Interrupted);
+                self.is_stopping[end as usize] = true;
+                self.fail(end, Failure::of(Error::ServerStopped {}), |_| Ending::Interrupted);
             }
-            Event::Error(failure) => self.fail(end, failure),
-            // An agent that has given its totals may go.
-            Event::Aborted(failure) if self.totals[end as usize].is_some() => drop(self.agents.fail(end, failure)),
-            Event::Aborted(failure) => {
-                self.alive[end as usize] = false;
-                self.fail(end, failure);
+            Event::Error(failure) => self.fail(end, failure, Ending::broken_by),
+            Event::Aborted(failure) => self.take_abort(end, failure),
+            // Of a leg that is not this end's.
+            Event::Progress { .. } | Event::SenderFinished { .. } | Event::Drained { .. } => {}
+            // `Agents` takes these.
+            Event::Notice(_) | Event::Observed(_) => {}
+            // Late answers from the set-up, and those of other kinds of trial.
+            Event::Hello { .. }
+            | Event::Met(_)
+            | Event::Surveyed { .. }
+            | Event::Connected(_)
+            | Event::Prepared(_)
+            | Event::CheckSent { .. }
+            | Event::Checked { .. }
+            | Event::Done
+            | Event::StreamSample { .. }
+            | Event::Probes(_)
+            | Event::Reached(_)
+            | Event::CalledFrom(_)
+            | Event::Routes(_) => {}
+        }
+    }
+
+    /// The agent has given the trial up, or its connection has closed.
+    fn take_abort(&mut self, end: End, failure: Failure) {
+        if self.has_finished(end) {
+            return drop(self.agents.fail(end, failure));
+        }
+        let may_come_back = !matches!(self.start.persistence, Persistence::None) && !self.is_stopping[end as usize];
+        let session = &mut self.sessions[end as usize];
+        if may_come_back && self.agents.can_redial(end) {
+            return session.break_off(failure, self.agents.now());
+        }
+        let failure = match std::mem::replace(&mut session.state, State::Gone) {
+            // A server forgets any other load when its connection closes, so the break is the cause.
+            State::Broken { why, .. } if self.start.persistence.unattended().is_none() => why,
+            _ => failure,
+        };
+        self.fail(end, failure, Ending::broken_by);
+    }
+
+    /// The flow whose measurements are this leg's arrivals at this end.
+    fn flow_measured_by(&self, end: End, leg: usize) -> Option<usize> {
+        let measured =
+            self.ready.legs.get(leg).filter(|found| found.to() == end && self.ready.measured_leg(leg) == leg);
+        measured.map(|leg| leg.flow)
+    }
+
+    /// Only a soak stores its events and totals, since only a soak can be resumed from its file.
+    fn store(&self, record: impl FnOnce() -> Record, observer: &mut dyn Observer) {
+        if self.start.persistence.unattended().is_some() {
+            observer.record(record());
+        }
+    }
+
+    fn take_entry(&mut self, end: End, leg: usize, entry: Entry, observer: &mut dyn Observer) {
+        let Some(flow) = self.flow_measured_by(end, leg) else { return };
+        let clock_offset_ns = self.sessions[end as usize].offset_ns;
+        let (kind, incident, summarises) = match entry {
+            Entry::Interval(mut interval) => {
+                (interval.trial, interval.flow) = (self.trial, self.flows[flow].spec.name.clone());
+                interval.utc_ns = interval.utc_ns.map(|ns| ns.saturating_add(clock_offset_ns));
+                interval.clock_offset_ns = clock_offset_ns;
+                self.flows[flow].add(Report::Interval(&interval));
+                return observer.record(Record::Interval(interval));
             }
-            _ => {}
+            Entry::Trace(rows) => {
+                let subflow = self.ready.legs_of(flow).into_iter().position(|own| own == leg).unwrap_or(0);
+                return observer.trace_subflow(flow, subflow, &rows);
+            }
+            Entry::Incident(kind, incident) => (kind, incident, None),
+            Entry::Summary(kind, summary) => (kind, summary, Some(summary.count)),
+        };
+        self.flows[flow].add(Report::Incident(kind, incident));
+        let event =
+            || event::Event { summarises, ..event::Event::of_incident(&self.flows[flow].spec.name, kind, &incident) };
+        self.store(|| Record::Event(event().shifted(clock_offset_ns)), observer);
+    }
+
+    fn take_total(&mut self, end: End, leg: usize, tally: Tally, basis: ClockBasis, observer: &mut dyn Observer) {
+        let Some(flow) = self.flow_measured_by(end, leg) else { return };
+        self.flows[flow].add(Report::Total(&tally, basis));
+        let flow = self.flows[flow].spec.name.clone();
+        self.store(|| Record::Checkpoint(Box::new(Checkpoint { flow, tally, basis })), observer);
+    }
+
+    /// An agent gives all of its steps each time.
+    fn take_clock_steps(&mut self, end: End, steps: &[ClockStep], observer: &mut dyn Observer) {
+        let (host, offset_ns) = (self.agents.name(end).unwrap_or_default(), self.sessions[end as usize].offset_ns);
+        for (place, clock) in CLOCKS.into_iter().enumerate() {
+            let known = self.clock_steps[end as usize][place];
+            for step in steps.iter().filter(|step| step.whose == clock).skip(known) {
+                self.clock_steps[end as usize][place] += 1;
+                let event = event::Event::clock_step(&self.flows[0].spec.name, step.at.0, step.step_ns, host, clock);
+                self.store(|| Record::Event(event.shifted(offset_ns)), observer);
+            }
         }
     }
 
-    /// `None` unless every end of the leg, and of its replies, gave its final totals.
-    fn drained(&self, own: usize) -> Option<Drained> {
-        let measured = self.ready.measured_leg(own);
-        self.progress[own].sent?;
-        let mut drained = self.progress[measured].drained.clone()?;
-        if measured != own {
-            let requests = self.progress[own].drained.as_ref()?;
-            let replies = &self.ready.legs[measured];
-            let unsent = self.unsent(replies.from(), replies.flow);
-            let by_responder = [requests.dropped, self.progress[measured].sent?.dropped, unsent.unwrap_or(0)];
-            drained.dropped = by_responder.into_iter().fold(drained.dropped, u64::saturating_add);
-            let mut port = drained.port_evidence().merge(requests.port_evidence());
-            port.is_counted &= unsent.is_some();
-            drained.port = Some(port);
-        }
-        Some(drained)
-    }
+    /// A receiver that never had the sender's totals can't know of the packets after the last that came.
+    fn book_unseen_packets(&mut self, number: usize, observer: &mut dyn Observer) {
+        let flow = &self.flows[number];
+        let packets = flow.sent.packets.saturating_sub(flow.tally.counts.accounted());
+        let Some(gave_up) = flow.drained.as_ref().and_then(|drained| drained.gave_up).filter(|_| packets > 0) else {
+            return;
+        };
+        let length_ns = (packets as f64 * flow.gap_ns()) as i64;
+        let from: Stamp = flow.tally.counts.last_arrival.or(flow.origin()).unwrap_or(gave_up + -length_ns);
+        let loss = Incident {
+            delay_before_ns: flow.tally.counts.last_delay_ns,
+            ..Incident::loss([from, from + length_ns], packets)
+        };
+        let (lost, mut total, basis) = (Tally::of_loss(packets), flow.tally.clone(), flow.basis());
+        total.add(&lost);
+        let interval = Interval::new(0, &flow.spec, flow.wire_bits(), [flow.length_ns; 2], &lost);
+        let interval = Interval { utc_ns: Some(from.0), ..interval };
 
-    fn unsent(&self, end: End, flow: usize) -> Option<u64> {
-        self.totals[end as usize].as_ref()?.unsent_of(flow)
-    }
-
-    fn sent(&self, own: usize) -> Sent {
-        let [sent, replies] = [own, self.ready.measured_leg(own)]
-            .map(|leg| self.progress[leg].sent.unwrap_or(self.progress[leg].sent_so_far));
-        // A round trip includes what either driver held.
-        Sent { held_ns: sent.held_ns.max(replies.held_ns), ..sent }
-    }
-
-    fn into_outcome(mut self) -> TrialOutcome {
-        for flow in 0..self.flows.len() {
-            let legs = self.ready.legs_of(flow);
-            let sent: Vec<_> = legs.iter().map(|leg| self.sent(*leg)).collect();
-            let drained: Option<Vec<_>> = legs.iter().map(|leg| self.drained(*leg)).collect();
-            let catch_up = std::mem::take(&mut self.catch_up[flow]);
-            let route_changes = std::mem::take(&mut self.route_changes[flow]);
-            let unsent = self.unsent(End::sending(self.flows[flow].spec.direction), flow);
-            let flow = &mut self.flows[flow];
-            flow.unsent = unsent;
-            flow.sent = merge_sent(&flow.spec, &sent);
-            flow.drained = drained.and_then(merge_drained);
-            flow.catch_up_loss = catch_up.packets(flow.sent.packets, flow.tally.counts.lost);
-            flow.route_change_loss = route_changes.packets(flow.tally.counts.lost);
-        }
-        let [near, far] = self.totals.map(Option::unwrap_or_default);
-        let (mut forward, mut reverse) = (near.direction_to(&far), far.direction_to(&near));
-        if self.ready.legs.iter().any(ReadyLeg::is_reply) {
-            // A round trip can lose a packet either way.
-            let total = |direction: &DirectionOutcome| direction.shared.hosts.saturating_add(direction.shared.nic);
-            let shared =
-                SharedDrops { hosts: total(&forward).saturating_add(total(&reverse)), ..SharedDrops::default() };
-            (forward.shared, reverse.shared) = (shared, shared);
-            let lost_link = forward.sender_lost_link || reverse.sender_lost_link;
-            (forward.sender_lost_link, reverse.sender_lost_link) = (lost_link, lost_link);
-        }
-        TrialOutcome { flows: self.flows, forward, reverse, ending: self.ending, warnings: Vec::new() }
+        let leg = self.ready.measured_leg(self.ready.legs_of(number)[0]);
+        let end = self.ready.legs[leg].to();
+        self.take_entry(end, leg, Entry::Incident(EventKind::Loss, loss), observer);
+        self.take_entry(end, leg, Entry::Interval(Box::new(interval)), observer);
+        self.take_total(end, leg, total, basis, observer);
     }
 }
+
+const CLOCKS: [SteppedClock; 2] = [SteppedClock::Wall, SteppedClock::Sender];

@@ -10,12 +10,14 @@ mod observer;
 mod remote;
 mod routed_loop;
 mod routes;
+mod session;
 mod setup;
 pub mod soak;
 mod tcp;
 mod testbed;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod trials;
 mod warm_up;
 

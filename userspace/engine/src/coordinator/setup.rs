@@ -41,6 +41,22 @@ pub struct Ready {
 }
 
 impl Ready {
+    /// The trial of one flow that goes one way, from the record of its start.
+    pub fn of_start(start: &FlowStart, encapsulation: Encapsulation) -> Self {
+        let FlowStart { spec, sender, receiver, local_ports, .. } = start;
+        let leg = |(number, subflow): (usize, FlowSpec)| ReadyLeg {
+            flow: 0,
+            spec: subflow,
+            sender: EndSetup { port: local_ports.get(number).copied().or(sender.port), ..sender.clone() },
+            receiver: receiver.as_ref().unwrap_or(sender).clone(),
+            ports: local_ports.clone(),
+        };
+        Self {
+            flows: vec![(spec.clone(), encapsulation)],
+            legs: split(spec).into_iter().enumerate().map(leg).collect(),
+        }
+    }
+
     /// The numbers of a flow's own legs.
     pub fn legs_of(&self, flow: usize) -> Vec<usize> {
         let is_own = |number: &usize| self.legs[*number].flow == flow && !self.legs[*number].is_reply();
@@ -79,7 +95,7 @@ impl Ready {
 /// The set-up of a flow's end: its first sub-flow's, with the CPUs of all.
 fn join_setups(subflows: Vec<&EndSetup>) -> Option<EndSetup> {
     let mut setup = (*subflows.first()?).clone();
-    if subflows.len() > 1 {
+    if subflows.len() > 1 && setup.cpus.is_empty() {
         let cpus: BTreeSet<_> = subflows.iter().filter_map(|subflow| subflow.cpu).collect();
         setup.cpus = cpus.into_iter().collect();
     }

@@ -14,7 +14,7 @@ use wirepace_sys::privileges::Capability;
 use wirepace_sys::{cpu, ethtool};
 
 use super::agents::Agents;
-use super::links::End;
+use super::links::{Connections, Dial, End};
 use super::looped::{self, Separation};
 use super::observer::Observer;
 use super::remote::Remote;
@@ -22,7 +22,6 @@ use super::routed_loop::{RoutedPorts, Router};
 use crate::agent::{Agent, HostOptions, ServerOptions};
 use crate::control::key::Key;
 use crate::control::message::{Approach, Event, Request, Side};
-use crate::control::redial::Dial;
 use crate::control::{AgentLink, Patience};
 use crate::server;
 use crate::source::Source;
@@ -63,7 +62,7 @@ pub struct Testbed {
     control: Option<Source>,
 }
 
-type Connections = ([AgentLink; 2], [Approach; 2]);
+type Ends = ([AgentLink; 2], [Approach; 2]);
 
 impl Testbed {
     pub fn new(target: Target, options: HostOptions, path: PathOptions) -> Self {
@@ -87,10 +86,16 @@ impl Testbed {
         Ok(())
     }
 
-    /// `None` unless the target is a host.
-    pub fn dial_again(&self) -> Option<Dial> {
-        let Target::Host { key, .. } = &self.target else { return None };
-        Some(Dial { source: self.control?, key: key.clone() })
+    /// How each end can be reached again, if it is a server.
+    fn dials(&self) -> [Option<Dial>; 2] {
+        match &self.target {
+            Target::Host { name, port, key, data_address } => {
+                let server = Remote { name: name.clone(), port: *port, key: key.clone(), data_address: *data_address };
+                [None, Some(Dial { server, source: self.control })]
+            }
+            Target::Between(servers) => servers.clone().map(|server| Some(Dial { server, source: None })),
+            Target::Lab | Target::Loop { .. } => [None, None],
+        }
     }
 
     fn await_sessions(&mut self) {
@@ -117,7 +122,7 @@ impl Testbed {
         }
     }
 
-    fn start_agents(&mut self, observer: &mut dyn Observer) -> Result<(Connections, [Option<String>; 2])> {
+    fn start_agents(&mut self, observer: &mut dyn Observer) -> Result<(Ends, [Option<String>; 2])> {
         let options = &self.options;
         Ok(match (&self.target, &self.path.router) {
             (Target::Lab, _) => (lab(options, &mut self.sessions)?, [None, None]),
@@ -148,7 +153,7 @@ impl Testbed {
 
     fn meet(&mut self, observer: &mut dyn Observer) -> Result<(Agents, [Side; 2])> {
         let ((links, approaches), names) = self.start_agents(observer)?;
-        let mut agents = Agents::new(links.map(Some), names);
+        let mut agents = Agents::new(Connections::new(links.map(Some), self.dials()), names);
         // Each end must know whether the other may reset its link, so the near one hears twice.
         let mut may_reset = false;
         for end in [End::Near, End::Far, End::Near] {
@@ -203,7 +208,7 @@ fn share_out(options: &HostOptions, names: [&str; 2]) -> [HostOptions; 2] {
 
 /// Both ends may use all the CPUs, with a queue for each. They start from opposite ends of the list, so they share a
 /// CPU only when a flow is spread, or there are several.
-fn lab(options: &HostOptions, sessions: &mut Vec<JoinHandle<()>>) -> Result<Connections> {
+fn lab(options: &HostOptions, sessions: &mut Vec<JoinHandle<()>>) -> Result<Ends> {
     require_capabilities("--lab", &[Capability::SysAdmin, Capability::NetAdmin])?;
     let create = || Namespace::create().cannot("make a network namespace");
     let namespaces = [create()?, create()?];
@@ -234,7 +239,7 @@ fn two_ports(
     separation: Option<&Separation>,
     options: &HostOptions,
     sessions: &mut Vec<JoinHandle<()>>,
-) -> Result<Connections> {
+) -> Result<Ends> {
     let [near, far] = share_out(options, names);
     let Some(separation) = separation else {
         let macs = looped::check_ports(names)?;
@@ -257,7 +262,7 @@ fn through_router(
     ports: &RoutedPorts,
     options: &HostOptions,
     sessions: &mut Vec<JoinHandle<()>>,
-) -> Result<Connections> {
+) -> Result<Ends> {
     let [near, far] = share_out(options, names);
     let server = SocketAddr::from((router.addresses[1].addr(), SERVER_PORT));
     let mut start = |end: usize, options, listen| {

@@ -8,7 +8,6 @@ use wirepace_core::trial::{ClockChoice, Direction, Engine, PathFacts, TcpSpec, T
 use wirepace_core::trial::{PortRoute, RouteQuery};
 use wirepace_core::units::LONGEST_DURATION_NS;
 use wirepace_core::{Failure, Result};
-use wirepace_datapath::{duration, random};
 
 use super::agents::Agents;
 use super::delay_probes::DelayProbes;
@@ -17,8 +16,7 @@ use super::observer::Observer;
 use super::testbed::{PathOptions, Target, Testbed};
 use super::{load, routes, setup, tcp};
 use crate::agent::HostOptions;
-use crate::control::message::{Event, Request, Side};
-use crate::control::redial::Redial;
+use crate::control::message::{Event, Persistence, Request, Side};
 
 pub struct Coordinator {
     // Before the testbed, which waits for the agents to let go.
@@ -102,24 +100,20 @@ impl Coordinator {
     /// Once the load has started there is always a result, and an `Err` means that it never did.
     pub fn run(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
         let ready = self.make_ready(spec, observer)?;
-        self.expect_redial(spec)?;
+        let durations_ns = spec.flows.iter().map(|flow| flow.duration_ns().unwrap_or(LONGEST_DURATION_NS));
+        let persistence = match self.outlives_outages {
+            true => Persistence::Outages { load_ns: durations_ns.max().unwrap_or(0) },
+            false => Persistence::None,
+        };
+        let (_, result) = load::run(&mut self.agents, self.trials, ready, persistence, observer)?;
         self.trials += 1;
-        Ok(load::run(&mut self.agents, self.trials - 1, ready, observer).1)
+        Ok(result)
     }
 
     /// From now on, a trial pauses while the path to its server is down, and reports that as an outage. Without this
     /// it fails after 8 s, which suits an experiment that would take the outage for a limit of the path.
     pub fn outlive_outages(&mut self) {
         self.outlives_outages = true;
-    }
-
-    fn expect_redial(&mut self, spec: &TrialSpec) -> Result<()> {
-        let Some(dial) = self.testbed.dial_again().filter(|_| self.outlives_outages) else { return Ok(()) };
-        let durations = spec.flows.iter().map(|flow| flow.duration_ns().unwrap_or(LONGEST_DURATION_NS));
-        let (ticket, load_ns) = (random()?, durations.max().unwrap_or(0));
-        self.agents.send(End::Far, Request::ExpectRedial { ticket, load_ns })?;
-        self.agents.outlive_outages(Some((Redial::Dial(dial, ticket), duration(load_ns))));
-        Ok(())
     }
 
     pub(super) fn make_ready(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<setup::Ready> {

@@ -2,9 +2,9 @@
 
 use wirepace_core::Result;
 use wirepace_core::findings::{Note, Notice};
-use wirepace_core::results::outcome::TrialOutcome;
 use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::results::result::{EndSetup, TrialResult};
+use wirepace_core::results::trial::TrialAccumulator;
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::spread::{Choice, Decision, Options, Search, is_light, warm_up_flow, worker_load};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, MOST_SUBFLOWS, MOST_SUBFLOWS_IN_TRIAL, Mode, TrialSpec};
@@ -14,6 +14,7 @@ use super::links::End;
 use super::load;
 use super::observer::Observer;
 use super::trials::Coordinator;
+use crate::control::message::Persistence;
 
 /// Passes on only the notes, since a warm-up is no measurement.
 struct NotesOnly<'a>(&'a mut dyn Observer);
@@ -51,7 +52,7 @@ fn apply(choice: Choice, flow: &FlowSpec) -> FlowSpec {
 }
 
 /// The share of its time that the busiest worker needs. Sub-flows beyond the number of workers double up.
-fn busiest_load(outcome: &TrialOutcome, result: &TrialResult, workers: u32) -> f64 {
+fn busiest_load(outcome: &TrialAccumulator, result: &TrialResult, workers: u32) -> f64 {
     let load = |(flow, result)| {
         let load = worker_load(flow, result)?;
         let same_way = outcome.flows.iter().filter(|other| other.spec.direction == flow.spec.direction);
@@ -109,11 +110,12 @@ impl Coordinator {
         spec: &TrialSpec,
         subflows: u32,
         observer: &mut dyn Observer,
-    ) -> Result<(TrialOutcome, TrialResult)> {
+    ) -> Result<(TrialAccumulator, TrialResult)> {
         let (choice, round_trip_ns) = (Choice { subflows, heads: false }, self.round_trip_ns());
         let flows = spec.flows.iter().map(|flow| warm_up_flow(&apply(choice, flow), round_trip_ns)).collect();
         let ready = self.prepare(&TrialSpec { flows, trace: false, ..*spec }, observer)?;
-        let (outcome, result) = load::run(&mut self.agents, self.trials, ready, &mut NotesOnly(observer));
+        let (outcome, result) =
+            load::run(&mut self.agents, self.trials, ready, Persistence::None, &mut NotesOnly(observer))?;
         self.check(&result)?;
         if result.verdict == Verdict::Interrupted {
             return Err(interrupted());
@@ -123,7 +125,7 @@ impl Coordinator {
 
     /// How many workers the better equipped end can put on the flows. AF_XDP has at most one for each queue, and a
     /// warm-up's outcome shows which ends use it.
-    fn workers(&self, outcome: Option<&TrialOutcome>) -> u32 {
+    fn workers(&self, outcome: Option<&TrialAccumulator>) -> u32 {
         let at = |end: End| {
             let side = &self.sides[end as usize];
             let flow = outcome.and_then(|outcome| outcome.flows.first());
@@ -137,7 +139,7 @@ impl Coordinator {
     }
 
     /// The most sub-flows that `auto` may give each flow.
-    fn most_subflows(&self, spec: &TrialSpec, outcome: Option<&TrialOutcome>) -> u32 {
+    fn most_subflows(&self, spec: &TrialSpec, outcome: Option<&TrialAccumulator>) -> u32 {
         let workers = self.workers(outcome);
         let for_flow = |flow: &FlowSpec| {
             let packets = warm_up_flow(flow, 0).expected_packets().filter(|_| flow.pattern.peak_gap_ns().is_some());

@@ -5,9 +5,11 @@ use std::io;
 use wirepace_core::findings::{Error, Reason, Warning};
 use wirepace_core::measure::tally::Counts;
 use wirepace_core::packet::probe::{PROBE_BYTES, Probe};
-use wirepace_core::results::outcome::{Drained, FlowOutcome, Sent};
+use wirepace_core::results::accumulator::FlowAccumulator;
+use wirepace_core::results::outcome::{Drained, Sent};
 use wirepace_core::results::record::{Interval, Record};
 use wirepace_core::results::result::{ClockBasis, TrialResult};
+use wirepace_core::results::trial::TrialAccumulator;
 use wirepace_core::results::verdict::{Ending, Judgement, Verdict};
 use wirepace_core::time::{SECOND, Stamp};
 use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
@@ -20,7 +22,7 @@ use wirepace_engine::coordinator::Observer;
 use super::client::{Client, FarDrops, Undisturbed};
 use super::counts::Arrivals;
 use super::message::{COMMAND_BYTES, data_prefix};
-use crate::peer::{Peer, doubt_far_end, outcome_of};
+use crate::peer::{Peer, doubt_far_end};
 
 /// The responder's counters are of 32 bits, and signed.
 const MOST_PACKETS: u64 = i32::MAX as u64;
@@ -55,7 +57,7 @@ impl Peer<Client> {
     }
 
     fn measure(&mut self, spec: &FlowSpec, path: &PathFacts, observer: &mut dyn Observer) -> Result<TrialResult> {
-        let mut flow = FlowOutcome::new(spec.clone(), path.encapsulation);
+        let mut flow = FlowAccumulator::new(spec.clone(), path.encapsulation);
         let sender = flow.sender.insert(self.setup(Mode::Batched)).clone();
         self.announce(spec, sender, None, observer);
         let own_drops = DropCounters::start(&Nic::with_index(self.link.index)?)?;
@@ -120,11 +122,11 @@ impl Peer<Client> {
 }
 
 /// `here` is the rise in this host's shared drop counters.
-fn judge(mut flow: FlowOutcome, ending: Ending, here: u64, drops: Option<FarDrops>) -> TrialResult {
+fn judge(mut flow: FlowAccumulator, ending: Ending, here: u64, drops: Option<FarDrops>) -> TrialResult {
     let FarDrops { own, udp, nic } = drops.unwrap_or_default();
     let shared = udp.saturating_add(nic.unwrap_or(0));
     flow.drained = Some(Drained::new(own, ClockBasis::UNKNOWN));
-    let mut outcome = outcome_of(flow, ending);
+    let mut outcome = TrialAccumulator::new(vec![flow], ending);
     outcome.forward.shared.hosts = shared.saturating_add(here);
     let mut result = outcome.result();
     if drops.is_none() {

@@ -4,14 +4,16 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
 
 use serde_json::{Value, json};
+use wirepace_core::measure::event::Event;
 use wirepace_core::measure::meter::{Meter, Packet};
+use wirepace_core::measure::tally::IntervalReport;
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::plan::Plan;
 use wirepace_core::replay::Replay;
 use wirepace_core::results::document::Document;
+use wirepace_core::results::journal::{Allowance, Entry, Journal, MOST_EXACT_EVENTS, Unattended};
 use wirepace_core::results::record::{Checkpoint, FlowStart, Header, Record, SCHEMA, SoakTrial, SoakTrialEnd};
 use wirepace_core::results::result::ClockBasis;
-use wirepace_core::soak::journal::{Allowance, Entry, Journal, MOST_ENTRIES, MOST_EXACT_EVENTS};
 use wirepace_core::soak::log::FlowLog;
 use wirepace_core::soak::patterns::LossGroup;
 use wirepace_core::soak::timeline::{Quantity, Summary, Timeline};
@@ -63,7 +65,7 @@ fn trial(plan: &Plan, flow: usize) -> SoakTrial {
     }
 }
 
-/// `is_attended` says whether the coordinator can reach the agent at a time.
+/// `is_attended` says whether the agent has room for entries at a time.
 fn simulate(
     plan: &Plan,
     flow: usize,
@@ -74,8 +76,8 @@ fn simulate(
     let (trial, mut random, mut log) = (trial(plan, flow), fastrand::Rng::with_seed(flow as u64), FlowLog::default());
     let mut meter = Meter::new(SECOND, 4096);
     meter.expect(&trial.start.spec);
-    let mut journal =
-        Journal::new(trial.start.spec.clone(), trial.start.wire_bits, plan.duration_ns, Allowance::default());
+    let mut journal = Journal::new(trial.start.spec.clone(), trial.start.wire_bits, plan.interval_ns);
+    journal.unattended = Some(Unattended { duration_ns: plan.duration_ns, allowance: Allowance::default() });
     let mut emit = |log: &mut FlowLog, record: Record| {
         write(&record);
         log.add(&record).into_iter().for_each(|step| write(&Record::Event(step)));
@@ -103,20 +105,16 @@ fn simulate(
         spare = meter.swap(spare);
         spare.began = Stamp(START + from);
         let incidents = spare.take_incidents();
-        journal.add([from, until], &spare.take(), incidents);
-        let mut more = is_last || is_attended(until);
-        while more {
-            let entries;
-            (entries, more) = journal.fetch(log.open.as_ref().unwrap().entries, 256).unwrap();
-            for entry in entries {
-                emit(
-                    &mut log,
-                    match entry {
-                        Entry::Interval(interval) => Record::Interval(interval),
-                        Entry::Event(event) => Record::Event(event),
-                    },
-                );
-            }
+        let report = IntervalReport { range_ns: [from, until], tally: spare.take(), incidents };
+        for entry in journal.add(report, is_last || is_attended(until)) {
+            let event = |kind, incident| Event::of_incident(&trial.flow, kind, &incident);
+            let record = match entry {
+                Entry::Interval(interval) => Record::Interval(interval),
+                Entry::Incident(kind, incident) => Record::Event(event(kind, incident)),
+                Entry::Summary(kind, all) => Record::Event(Event { summarises: Some(all.count), ..event(kind, all) }),
+                Entry::Trace(_) => unreachable!("a journal has no trace"),
+            };
+            emit(&mut log, record);
         }
         if is_last || number % (intervals / 40) == 0 && is_attended(until) {
             let tally = if is_last { journal.total().clone() } else { journal.total().clone().coarsened(7) };
@@ -260,7 +258,7 @@ fn a_backlog_that_overflows_loses_resolution_and_no_count() {
     };
     let file = store("backlog", &plan("6h", 1), &path, &|at| !(HOUR..5 * HOUR).contains(&at));
     let intervals = std::fs::read_to_string(&file).unwrap().matches(r#""record":"interval""#).count();
-    assert!((7200..7200 + MOST_ENTRIES).contains(&intervals), "{intervals}");
+    assert_eq!(intervals, 7200);
     let (document, summary, _) = open(BufReader::new(File::open(file).unwrap()));
     let flow = &document.trials[0].flows[0];
     assert_eq!((flow.sender.packets, flow.lost.total, flow.past_deadline), (216_000, 216, Some(72)));

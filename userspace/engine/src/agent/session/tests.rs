@@ -18,7 +18,9 @@ use super::Session;
 use crate::agent::limits::Limits;
 use crate::agent::shared::{Agent, ServerOptions};
 use crate::control::AgentLink;
-use crate::control::message::{Approach, Event, Leg, Request};
+use crate::control::message::{Approach, Event, Leg, Persistence, Request, Start};
+
+const START: Request = Request::StartLoad(Start { ticket: [1; 16], persistence: Persistence::None });
 
 fn agent(listen: &[SocketAddr], server: ServerOptions) -> Arc<Agent> {
     Agent::new(HostOptions::default(), listen, server).unwrap()
@@ -158,7 +160,7 @@ fn received(leg: usize, [sender, receiver]: [&Running; 2]) -> u64 {
 #[test]
 fn a_responder_answers_before_its_order_to_start_has_come() {
     let [near, _far] = &armed(Pattern::Request, 20, ServerOptions::default());
-    near.send(Request::Start);
+    near.send(START);
     assert_eq!(received(1, [near, near]), 20);
 }
 
@@ -173,8 +175,8 @@ fn a_servers_metrics_get_one_way_flows_and_no_round_trips() {
         });
         let [near, far] =
             &armed(pattern, 20, ServerOptions { on_interval: Some(on_interval), ..ServerOptions::default() });
-        near.send(Request::Start);
-        far.send(Request::Start);
+        near.send(START);
+        far.send(START);
         received(0, [near, far]);
         let given = (intervals.load(Ordering::Relaxed) > 0).then(|| packets.load(Ordering::Relaxed));
         assert_eq!(given, wanted, "{pattern:?}");
@@ -185,7 +187,7 @@ fn a_servers_metrics_get_one_way_flows_and_no_round_trips() {
 fn a_trial_that_outlasts_the_servers_time_is_ended() {
     let limits = Limits { time_ns: Some(3600 * SECOND), ..Limits::default() };
     let [_near, far] = &armed(Pattern::Request, 20, ServerOptions { limits, on_interval: None });
-    far.send(Request::Start);
+    far.send(START);
     far.expect(|event| matches!(event, Event::Progress { .. }).then_some(()));
     far.ahead_ns.store(3606 * SECOND, Ordering::Relaxed);
     let failure = far.expect(|event| if let Event::Aborted(failure) = event { Some(failure) } else { None });

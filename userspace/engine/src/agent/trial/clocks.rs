@@ -66,7 +66,7 @@ impl Clocks {
         let end = receiving.inbound.totals().and_then(|totals| totals.last_arrival).unwrap_or(now);
         let mut basis = match self.timebase.as_mut().filter(|_| !receiving.leg.spec.pattern.is_echo()) {
             Some(timebase) => timebase.basis(&path.side_channel.fit(), end, &host_clock()),
-            None => ClockBasis { clock: ClockSource::Shared, error_bound: Some(self.own.read_error_ns) },
+            None => ClockBasis::new(ClockSource::Shared, Some(self.own.read_error_ns)),
         };
         if receiving.timestamp() == Timestamp::Hardware {
             let nic_bound_ns = ports.nic_clock_bound_ns(&receiving.route.ingress);

@@ -50,7 +50,7 @@ impl HostCounters {
         self.sending.iter_mut().chain(&mut self.receiving)
     }
 
-    /// A soak's stint is armed well before its time, and the wait must not dilute its shares of the CPU.
+    /// A soak's trial is armed well before its time, and the wait must not dilute its shares of the CPU.
     pub fn begin_load(&mut self, now: Mono) {
         for role in self.roles().filter(|role| role.effort.age_ns(now) > SECOND) {
             role.effort = role.sample_effort();
@@ -90,7 +90,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_wait_between_arming_a_stint_and_its_start_is_no_part_of_its_cpu_shares() -> Result<()> {
+    fn the_wait_between_arming_a_trial_and_its_start_is_no_part_of_its_cpu_shares() -> Result<()> {
         let sending = Some(RoleCounters::start(&Nic::named("lo")?, Vec::new())?);
         let mut counters = HostCounters { sending, receiving: None, peer_cpus: Vec::new() };
         let armed = now();

@@ -6,5 +6,6 @@ mod link_watch;
 mod phases;
 mod receivers;
 mod senders;
+mod watch;
 
 pub use phases::Trial;

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use wirepace_core::findings::Error;
+use wirepace_core::measure::event::Place;
 use wirepace_core::measure::ledger::Lost;
 use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::journal::Unattended;
 use wirepace_core::results::outcome::Sent;
 use wirepace_core::results::result::{ClockBasis, EndSetup};
-use wirepace_core::time::{Mono, SECOND};
+use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{ClockChoice, Pattern};
 use wirepace_core::{Failure, Result};
 use wirepace_datapath::receive::{Echo, SharedOrigin};
@@ -20,18 +22,22 @@ use super::clocks::Clocks;
 use super::counters::{HostCounters, RoleCounters};
 use super::receivers::Receivers;
 use super::senders::Senders;
+use super::watch::{Role, Watch};
 use crate::agent::context::Context;
 use crate::agent::limits::Reservation;
 use crate::agent::peer_path::PeerPath;
-use crate::agent::stint::FlowFacts;
 use crate::agent::timebase::Timebase;
 use crate::agent::waiting::out_of_turn;
-use crate::control::message::{HostClock, HostTotals, Leg, START_LEAD_NS};
+use crate::control::message::{Event, HostClock, HostTotals, LONGEST_OUTAGE_NS, Leg, START_LEAD_NS};
 
 /// Shared by a trial's receivers: 32 MiB.
 const TRACE_ROWS: usize = 1 << 20;
 /// Requests that can wait for their replies to be sent.
 const WAITING_REQUESTS: usize = 1024;
+/// How long after its time a soak's trial waits for a coordinator, before it winds itself up.
+const WIND_UP_NS: i64 = 3 * SECOND;
+/// The period of the probes by which a soak's sender knows that its receiver is there.
+const HEARTBEAT_NS: i64 = 200 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -62,6 +68,13 @@ pub struct Trial {
     /// Legs whose senders, here or at the peer, have yet to finish.
     unfinished: usize,
     reservation: Reservation,
+    watch: Watch,
+    /// For a soak: when its time is over.
+    ends: Option<Mono>,
+    /// When to stop senders that were set up for longer than that.
+    cut_at: Option<Mono>,
+    sent_until: Option<Mono>,
+    was_stopped: bool,
 }
 
 fn reserve(context: &Context<'_>, legs: &[Leg]) -> Result<Reservation> {
@@ -81,19 +94,23 @@ impl Trial {
     pub fn connect(context: &Context<'_>, legs: Vec<Leg>) -> Result<Self> {
         let reservation = reserve(context, &legs)?;
         let routes = context.path.find_routes(context.agent, context.link, &legs)?;
-        let (senders, receivers, triggers) = Default::default();
         Ok(Self {
             phase: Phase::SettingUp,
             clocks: Clocks::new(),
             leg_count: legs.len(),
             unfinished: legs.len(),
             unprepared: legs.into_iter().zip(routes).enumerate().collect(),
-            senders,
-            receivers,
-            triggers,
+            senders: Senders::default(),
+            receivers: Receivers::default(),
+            triggers: BTreeMap::new(),
             interval_ns: SECOND,
             counters: None,
             reservation,
+            watch: Watch::default(),
+            ends: None,
+            cut_at: None,
+            sent_until: None,
+            was_stopped: false,
         })
     }
 
@@ -204,9 +221,18 @@ impl Trial {
         Ok(())
     }
 
-    pub fn start(&mut self, now: Mono) -> Result<()> {
+    pub fn start(&mut self, path: &PeerPath, unattended: Option<Unattended>, now: Mono) -> Result<()> {
         self.counters.as_mut().ok_or_else(out_of_turn)?.begin_load(now);
-        self.receivers.start(self.clocks.sender_map());
+        if let Some(Unattended { duration_ns, .. }) = unattended {
+            let sent = self.senders.legs.values().map(|sending| &sending.leg);
+            let legs = sent.chain(self.receivers.legs.values().map(|receiving| &receiving.leg));
+            let whole_ns = legs.filter_map(|leg| leg.spec.duration_ns()).max().ok_or_else(out_of_turn)?;
+            self.ends = Some(now + START_LEAD_NS + duration_ns.clamp(0, whole_ns));
+            // The pacer ends a flow that has its whole time, to the packet.
+            self.cut_at = self.ends.filter(|_| duration_ns < whole_ns);
+            path.side_channel.quicken_to(HEARTBEAT_NS);
+        }
+        self.receivers.start(self.clocks.sender_map(), unattended);
         self.reservation.start(now);
         self.senders.start(now + START_LEAD_NS);
         if self.phase == Phase::Armed {
@@ -220,16 +246,18 @@ impl Trial {
     }
 
     pub fn stop(&mut self) {
+        self.was_stopped |= self.senders.are_running();
         self.senders.stop();
     }
 
     /// The peer's sender of this leg has finished, or with no totals, has vanished.
-    pub fn drain(&mut self, leg: usize, sent: Option<Sent>) -> Result<()> {
+    pub fn drain(&mut self, leg: usize, sent: Option<Sent>, now: Mono) -> Result<()> {
         let is_armed = self.phase != Phase::SettingUp;
         let receiving = self.receivers.legs.get_mut(&leg).filter(|_| is_armed).ok_or_else(out_of_turn)?;
-        receiving.inbound.drain(sent);
-        self.senders.stop_replies_of(receiving.leg.flow);
-        self.count_finished(1);
+        if receiving.drain(sent, self.clocks.sender_map().stamp(now)) {
+            self.senders.stop_replies_of(receiving.leg.flow);
+            self.count_finished(1);
+        }
         Ok(())
     }
 
@@ -241,14 +269,48 @@ impl Trial {
         }
     }
 
-    /// `None` unless the trial has just one flow, and all its legs are prepared.
-    pub fn only_flow(&self) -> Option<FlowFacts> {
-        let sent = self.senders.legs.values().map(|sending| (&sending.leg, sending.wire_bits(), true));
-        let received = self.receivers.legs.values().map(|receiving| (&receiving.leg, receiving.wire_bits(), false));
-        let legs: Vec<_> = sent.chain(received).collect();
-        let &(first, wire_bits, is_sent_here) = legs.first().filter(|_| self.unprepared.is_empty())?;
-        let is_one_flow = legs.iter().all(|(leg, _, is_sent)| leg.flow == first.flow && *is_sent == is_sent_here);
-        is_one_flow.then(|| FlowFacts { spec: first.spec.clone(), wire_bits, subflows: legs.len(), is_sent_here })
+    /// This host's part in each flow.
+    fn roles(&self) -> Vec<Role> {
+        let sent = self.senders.legs.values().map(|sending| (sending.leg.flow, Place::Sender, self.clocks.own_map()));
+        let received =
+            self.receivers.legs.values().map(|own| (own.leg.flow, Place::Receiver, self.clocks.sender_map()));
+        let mut roles: Vec<_> = sent.chain(received).collect();
+        roles.dedup();
+        roles
+    }
+
+    pub fn flow_count(&self) -> usize {
+        self.roles().len()
+    }
+
+    /// Whether a soak's trial has nothing more to do or to wait for.
+    pub fn is_wound_up(&self, now: Mono) -> bool {
+        let is_overdue = self.ends.is_some_and(|ends| now - ends > WIND_UP_NS);
+        is_overdue && !self.senders.are_running() && self.receivers.have_reported()
+    }
+
+    /// Ends a soak's trial at its time, and times the host's drops and the clocks' steps for its timeline.
+    fn look_after_itself(&mut self, ends: Mono, context: &Context<'_>, now: Mono) -> Result<()> {
+        if self.cut_at.take_if(|at| now > *at).is_some() {
+            self.senders.stop();
+        }
+        if now - ends > WIND_UP_NS {
+            let legs: Vec<_> = self.receivers.legs.keys().copied().collect();
+            legs.into_iter().try_for_each(|leg| self.drain(leg, None, now))?;
+        }
+        if self.watch.are_drops_due(now) {
+            self.sample_drops(now);
+        }
+        let steps =
+            self.watch.find_clock_steps(&self.clocks.peer_steps_ns(context.path), self.clocks.sender_map(), now);
+        steps.map_or(Ok(()), |steps| context.link.send(Event::ClockSteps(steps)))
+    }
+
+    /// Counters that can't be read leave the losses of that time unplaced.
+    fn sample_drops(&mut self, now: Mono) {
+        if let Ok(counters) = self.running_drops() {
+            self.watch.sample_drops(&self.roles(), counters, now);
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -271,10 +333,23 @@ impl Trial {
             self.phase = Phase::Running { next_progress: now + self.progress_period_ns() };
         }
         if self.is_running() {
-            self.senders.follow_routes(context, self.clocks.own_map(), now)?;
+            self.senders.follow_routes(context, &mut self.watch, self.clocks.own_map(), now)?;
             self.senders.pause_in_outage(context, now);
         }
-        let finished = self.senders.poll(context, progress_is_due)?;
+        let finished = self.senders.poll(context, &mut self.watch, progress_is_due)?;
+        if finished > 0 {
+            self.sent_until = Some(now);
+        }
+        if self.phase != Phase::SettingUp {
+            self.watch.tick(&self.roles(), self.senders.are_paused(), now);
+        }
+        if self.watch.paused_ns(now) > LONGEST_OUTAGE_NS && !self.was_stopped {
+            context.link.send(Event::Error(Failure::of(Error::ReceiverSilent {
+                waited_s: (LONGEST_OUTAGE_NS / SECOND) as u64,
+            })))?;
+            self.stop();
+        }
+        self.ends.map_or(Ok(()), |ends| self.look_after_itself(ends, context, now))?;
         self.count_finished(finished);
         self.receivers.watch_link(self.clocks.sender_map(), now);
         for number in self.receivers.poll(context, self.clocks.timebase.as_mut())? {
@@ -284,17 +359,21 @@ impl Trial {
                 self.receivers.report(number, basis, &mut counters.drops, context)?;
             }
         }
+        for number in self.receivers.due_totals() {
+            let basis = self.basis(number, context.path, context.ports, now);
+            self.receivers.send_total(number, basis, context)?;
+        }
         Ok(())
     }
 
     /// The basis of all delays that a leg's receiver has measured so far.
-    pub fn basis(&mut self, leg: usize, path: &PeerPath, ports: &mut PortSet, now: Mono) -> ClockBasis {
+    fn basis(&mut self, leg: usize, path: &PeerPath, ports: &mut PortSet, now: Mono) -> ClockBasis {
         let receiving = self.receivers.legs.get(&leg);
         receiving.map_or(ClockBasis::UNKNOWN, |receiving| self.clocks.basis(receiving, path, ports, now))
     }
 
     /// The host's drop counters while the load runs, by the place that each stands for.
-    pub fn running_drops(&self) -> Result<Lost> {
+    fn running_drops(&self) -> Result<Lost> {
         let counters = self.counters.as_ref().ok_or_else(out_of_turn)?;
         let mut drops = Lost { sender: self.senders.known_drops(), ..Lost::default() };
         if let Some(sending) = &counters.sending {
@@ -311,9 +390,18 @@ impl Trial {
         Ok(drops)
     }
 
-    pub fn finish(self, context: &Context<'_>) -> Result<HostTotals> {
+    pub fn finish(mut self, context: &Context<'_>, now: Mono) -> Result<HostTotals> {
+        self.watch.tick(&self.roles(), false, now);
+        if self.ends.is_some() {
+            self.sample_drops(now);
+        }
         let counters = self.counters.as_ref().ok_or_else(out_of_turn)?;
         self.clocks.warnings(context.path).into_iter().try_for_each(|warning| context.link.notify(warning))?;
-        counters.finish(&self.senders, context)
+        Ok(HostTotals {
+            histories: self.watch.into_histories(),
+            sent_until: self.sent_until.map(|time| self.clocks.own_map().stamp(time)),
+            was_stopped: self.was_stopped,
+            ..counters.finish(&self.senders, context)?
+        })
     }
 }

@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use wirepace_core::findings::{Error, Notice, Warning};
-use wirepace_core::measure::catch_up_loss::TimedLoss;
+use wirepace_core::measure::incident::least_outage_ns;
 use wirepace_core::measure::link_history::LinkLoss;
 use wirepace_core::measure::port_evidence::PortEvidence;
-use wirepace_core::measure::tally::Tally;
-use wirepace_core::results::outage::{Outage, Silences};
-use wirepace_core::results::outcome::{Drained, PacketCounts};
+use wirepace_core::results::journal::{Entry, Journal, Unattended};
+use wirepace_core::results::outcome::{Drained, PacketCounts, Sent};
 use wirepace_core::results::record::Interval;
 use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::spread::{IntervalMerger, IntervalReport};
-use wirepace_core::time::{ClockMap, Mono};
+use wirepace_core::time::{ClockMap, Mono, SECOND, Stamp};
 use wirepace_core::trial::{Capture, Timestamp, TimestampChoice};
 use wirepace_core::{Failure, Result};
 use wirepace_datapath::{DropCounters, Missed, Worker, moderation_warning};
@@ -24,7 +23,12 @@ use crate::agent::context::{Context, notifier};
 use crate::agent::timebase::Timebase;
 use crate::control::message::{Event, Leg};
 
-const TRACE_ROWS_IN_MESSAGE: usize = 4096;
+const TRACE_ROWS_IN_ENTRY: usize = 4096;
+/// A flow's total is sent at this age and at each doubling, so that a break loses little and a week has a few dozen.
+const FIRST_TOTAL_NS: i64 = 4 * SECOND;
+const LEAST_TOTALS: i64 = 24;
+/// A total before the last has 2^7 bins for each doubling.
+const INTERIM_TOTAL_BITS: u32 = 7;
 
 pub struct ReceivingLeg {
     pub leg: Leg,
@@ -32,15 +36,18 @@ pub struct ReceivingLeg {
     pub inbound: Inbound,
     /// Its place among its flow's sub-flows.
     subflow: usize,
-    interval_ns: i64,
+    /// When it stopped waiting, if it never had the sender's totals.
+    gave_up: Option<Stamp>,
     counts: PacketCounts,
     link_loss: LinkLoss,
     phase: Phase,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
     Measuring,
+    /// It waits for the last packets.
+    Draining,
     /// The last interval is in, and the trace may still have rows to pass on.
     Measured,
     Reported,
@@ -61,16 +68,28 @@ impl ReceivingLeg {
         Event::Checked { leg, by_socket, capture, timestamp: self.timestamp(), cpu }
     }
 
-    fn pass_on_trace(&mut self, leg: usize, context: &Context<'_>) -> Result<()> {
-        while self.inbound.has_trace_rows() && context.link.has_room() {
-            let rows = self.inbound.take_trace(TRACE_ROWS_IN_MESSAGE);
-            let was_all = rows.len() < TRACE_ROWS_IN_MESSAGE;
-            context.link.send(Event::Trace { leg, rows })?;
+    /// Returns whether it had not been told before.
+    pub fn drain(&mut self, sent: Option<Sent>, now: Stamp) -> bool {
+        if self.phase != Phase::Measuring {
+            return false;
+        }
+        (self.phase, self.gave_up) = (Phase::Draining, sent.is_none().then_some(now));
+        self.inbound.drain(sent);
+        true
+    }
+
+    fn take_trace(&mut self, room: &mut usize) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        while self.inbound.has_trace_rows() && *room > 0 {
+            let rows = self.inbound.take_trace(TRACE_ROWS_IN_ENTRY);
+            let was_all = rows.len() < TRACE_ROWS_IN_ENTRY;
+            *room = room.saturating_sub(rows.len());
+            entries.push(Entry::Trace(rows));
             if was_all {
                 break;
             }
         }
-        Ok(())
+        entries
     }
 
     /// Fails if the user asked for the NIC's timestamps, and warns of what the others include.
@@ -93,13 +112,7 @@ impl ReceivingLeg {
     }
 
     /// Books the leg's drops, warns of what its measurement lacks, and sends its totals.
-    fn report(
-        &mut self,
-        leg: usize,
-        (basis, silences): (ClockBasis, Option<Vec<Outage>>),
-        drops: &mut DropCounters,
-        context: &Context<'_>,
-    ) -> Result<()> {
+    fn report(&mut self, leg: usize, basis: ClockBasis, drops: &mut DropCounters, context: &Context<'_>) -> Result<()> {
         self.phase = Phase::Reported;
         let totals = self.inbound.totals().unwrap_or_default();
         let missed = Missed { lost: Some(self.counts.lost), ..self.inbound.missed(&self.route)? };
@@ -115,9 +128,10 @@ impl ReceivingLeg {
         }
         let dropped = drops.add_received(totals.delivered, &missed);
         let Missed { is_counted, discarded, has_other_xdp_program, queues, .. } = missed;
-        let port = Some(PortEvidence { is_counted, discarded, link: self.link_loss, has_other_xdp_program });
+        let port = PortEvidence { is_counted, discarded, link: self.link_loss, has_other_xdp_program };
         let subflows = self.inbound.counts_by_port(self.counts);
-        let drained = Drained { dropped, queues, basis, busy_ns: totals.busy_ns, subflows, port, silences };
+        let drained =
+            Drained { dropped, queues, basis, busy_ns: totals.busy_ns, subflows, port, gave_up: self.gave_up };
         context.link.send(Event::Drained { leg, drained })
     }
 }
@@ -126,20 +140,31 @@ impl ReceivingLeg {
 struct Flow {
     first_leg: usize,
     intervals: IntervalMerger,
-    silences: Option<Silences>,
-    /// The clocks' correction that the delays passed on so far have.
+    journal: Journal,
+    /// The clocks' correction that the delays in the journal have.
     correction_ns: i64,
+    /// The flow's age at its latest interval, and the age at which its next total is due.
+    age_ns: i64,
+    next_total_ns: i64,
+    has_given_last_total: bool,
 }
 
 impl Flow {
-    fn correct_delays(&mut self, tally: &mut Tally, timebase: &mut Timebase, context: &Context<'_>) -> Result<()> {
-        let correction_ns = timebase.correction_ns(tally.histograms.delay_ns.as_ref().map(|delay| delay.min));
-        tally.shift_delays(correction_ns);
+    fn correct_delays(&mut self, interval: &mut IntervalReport, timebase: &mut Timebase) {
+        let correction_ns = timebase.correction_ns(interval.tally.histograms.delay_ns.as_ref().map(|delay| delay.min));
+        interval.tally.shift_delays(correction_ns);
         match correction_ns - std::mem::replace(&mut self.correction_ns, correction_ns) {
-            0 => Ok(()),
-            shift_ns => context.link.send(Event::ClockCorrected { leg: self.first_leg, shift_ns }),
+            0 => {}
+            shift_ns => self.journal.shift_delays(shift_ns),
         }
     }
+}
+
+fn send_entries(leg: usize, entries: Vec<Entry>, context: &Context<'_>) -> Result<()> {
+    if entries.is_empty() {
+        return Ok(());
+    }
+    context.link.send(Event::Entries(entries.into_iter().map(|entry| (leg, entry)).collect()))
 }
 
 #[derive(Default)]
@@ -166,16 +191,31 @@ impl Receivers {
         let prepared = (inbound.token(), inbound.setup().clone());
         let subflow = self.legs.values().filter(|earlier| earlier.leg.flow == leg.flow).count();
         let first_leg = self.flows.get(&leg.flow).map_or(number, |flow| flow.first_leg);
-        let (intervals, silences) = (IntervalMerger::new(subflow + 1), Silences::new(&leg.spec, subflow + 1));
-        self.flows.insert(leg.flow, Flow { first_leg, intervals, silences, correction_ns: 0 });
+        let least_outage_ns = least_outage_ns(leg.spec.pattern, leg.spec.subflows()).unwrap_or(i64::MAX);
         let (counts, link_loss, phase) = (PacketCounts::default(), LinkLoss::default(), Phase::Measuring);
-        self.legs.insert(number, ReceivingLeg { leg, route, inbound, subflow, interval_ns, counts, link_loss, phase });
+        let receiving = ReceivingLeg { leg, route, inbound, subflow, gave_up: None, counts, link_loss, phase };
+        let flow = Flow {
+            first_leg,
+            intervals: IntervalMerger::new(subflow + 1, least_outage_ns),
+            journal: Journal::new(receiving.leg.spec.clone(), receiving.wire_bits(), interval_ns),
+            correction_ns: 0,
+            age_ns: 0,
+            next_total_ns: FIRST_TOTAL_NS,
+            has_given_last_total: false,
+        };
+        self.flows.insert(receiving.leg.flow, flow);
+        self.legs.insert(number, receiving);
         Ok(prepared)
     }
 
-    pub fn start(&mut self, sender_clock: ClockMap) {
+    pub fn start(&mut self, sender_clock: ClockMap, unattended: Option<Unattended>) {
+        self.flows.values_mut().for_each(|flow| flow.journal.unattended = unattended);
         self.link = self.nic().map(|nic| LinkWatch::start(nic, sender_clock));
         self.legs.values_mut().for_each(|receiving| receiving.inbound.start());
+    }
+
+    pub fn have_reported(&self) -> bool {
+        self.legs.values().all(|receiving| receiving.phase == Phase::Reported)
     }
 
     pub fn watch_link(&mut self, sender_clock: ClockMap, now: Mono) {
@@ -212,6 +252,29 @@ impl Receivers {
         (subflows.len() > 1 && used.len() == 1 && queues > 1).then(|| Notice::from(warning).of_flow(&leg.spec.name))
     }
 
+    /// The first legs of the flows whose totals so far are due.
+    pub fn due_totals(&self) -> Vec<usize> {
+        let due = self.flows.values().filter(|flow| flow.age_ns >= flow.next_total_ns && !flow.has_given_last_total);
+        due.map(|flow| flow.first_leg).collect()
+    }
+
+    pub fn send_total(&mut self, leg: usize, basis: ClockBasis, context: &Context<'_>) -> Result<()> {
+        let Some(Leg { flow, spec, .. }) = self.legs.get(&leg).map(|receiving| &receiving.leg) else { return Ok(()) };
+        let is_last = self.legs.values().all(|other| other.leg.flow != *flow || other.phase >= Phase::Measured);
+        let Some(flow) = self.flows.get_mut(flow).filter(|flow| !flow.has_given_last_total) else { return Ok(()) };
+        if is_last {
+            send_entries(flow.first_leg, flow.journal.release(), context)?;
+        } else if flow.age_ns < flow.next_total_ns {
+            return Ok(());
+        }
+        let longest_ns = spec.duration_ns().map_or(i64::MAX, |ns| ns / LEAST_TOTALS);
+        flow.next_total_ns = flow.age_ns + flow.age_ns.min(longest_ns).max(FIRST_TOTAL_NS);
+        flow.has_given_last_total = is_last;
+        let total = flow.journal.total().clone();
+        let tally = Box::new(if is_last { total } else { total.coarsened(INTERIM_TOTAL_BITS) });
+        context.link.send(Event::Total { leg: flow.first_leg, tally, basis })
+    }
+
     /// Sends the totals of a leg that `poll` has returned.
     pub fn report(
         &mut self,
@@ -220,16 +283,13 @@ impl Receivers {
         drops: &mut DropCounters,
         context: &Context<'_>,
     ) -> Result<()> {
-        let Some(flow) = self.legs.get(&leg).map(|receiving| receiving.leg.flow) else { return Ok(()) };
-        let is_whole = self.legs.values().all(|other| other.leg.flow != flow || other.phase != Phase::Measuring);
-        let silences = self.flows.get_mut(&flow).filter(|_| is_whole).and_then(|flow| flow.silences.take());
-        let found = (basis, silences.map(Silences::finish));
-        self.legs.get_mut(&leg).map_or(Ok(()), |receiving| receiving.report(leg, found, drops, context))
+        self.send_total(leg, basis, context)?;
+        self.legs.get_mut(&leg).map_or(Ok(()), |receiving| receiving.report(leg, basis, drops, context))
     }
 
     /// Passes on what the workers have reported. Returns the legs that have just become ready for `report`.
     pub fn poll(&mut self, context: &Context<'_>, mut timebase: Option<&mut Timebase>) -> Result<Vec<usize>> {
-        let mut finished = Vec::new();
+        let (mut finished, mut trace_room) = (Vec::new(), context.room.trace_rows);
         for (&number, receiving) in &mut self.legs {
             let Some(flow) = self.flows.get_mut(&receiving.leg.flow) else { continue };
             while let Some(report) = receiving.inbound.poll()? {
@@ -246,20 +306,19 @@ impl Receivers {
                     }
                 }
             }
-            if receiving.phase == Phase::Measuring && receiving.inbound.totals().is_some() {
+            if receiving.phase < Phase::Measured && receiving.inbound.totals().is_some() {
                 receiving.phase = Phase::Measured;
                 flow.intervals.finish_one();
             }
             while let Some(mut interval) = flow.intervals.take() {
                 if let Some(timebase) = timebase.as_mut().filter(|_| !receiving.leg.spec.pattern.is_echo()) {
-                    flow.correct_delays(&mut interval.tally, timebase, context)?;
+                    flow.correct_delays(&mut interval, timebase);
                 }
-                if let Some(silences) = &mut flow.silences {
-                    silences.add(interval.range_ns, &interval.tally.counts, &interval.incidents);
-                }
-                pass_on_interval(interval, flow.first_leg, receiving, context)?;
+                give_to_metrics(&interval, receiving, context);
+                flow.age_ns = interval.range_ns[1];
+                send_entries(flow.first_leg, flow.journal.add(interval, context.room.has_room_for_entries), context)?;
             }
-            receiving.pass_on_trace(number, context)?;
+            send_entries(number, receiving.take_trace(&mut trace_room), context)?;
             if receiving.phase == Phase::Measured && !receiving.inbound.has_trace_rows() {
                 finished.push(number);
             }
@@ -269,21 +328,14 @@ impl Receivers {
 }
 
 /// `receiving` is any of the flow's legs.
-fn pass_on_interval(
-    interval: IntervalReport,
-    leg: usize,
-    receiving: &ReceivingLeg,
-    context: &Context<'_>,
-) -> Result<()> {
-    let (IntervalReport { range_ns, tally, incidents }, spec) = (interval, &receiving.leg.spec);
+fn give_to_metrics(report: &IntervalReport, receiving: &ReceivingLeg, context: &Context<'_>) {
+    let spec = &receiving.leg.spec;
     // A round trip is no one-way delay, and a warm-up is no measurement.
     let is_one_way_test = !spec.pattern.is_echo() && !spec.settings.warm_up;
     if let Some(on_interval) = context.agent.on_interval.as_ref().filter(|_| is_one_way_test) {
-        on_interval(&Interval::new(0, spec, receiving.wire_bits(), range_ns, &tally), receiving.route.peer.ip());
+        on_interval(
+            &Interval::new(0, spec, receiving.wire_bits(), report.range_ns, &report.tally),
+            receiving.route.peer.ip(),
+        );
     }
-    if tally.counts.lost > 0 && is_one_way_test {
-        context.link.send(Event::Losses { leg, losses: TimedLoss::all_of(&incidents) })?;
-    }
-    let losses = incidents.losses(range_ns, receiving.interval_ns);
-    context.link.send(Event::Interval { leg, range_ns, tally: Box::new(tally), losses, incidents })
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use wirepace_core::findings::Warning;
+use wirepace_core::measure::ledger::{Evidence, RouteChange};
+use wirepace_core::results::outcome::Sent;
 use wirepace_core::results::result::{EndSetup, per_second};
 use wirepace_core::time::ClockMap;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
@@ -14,6 +16,7 @@ use wirepace_datapath::Worker;
 use wirepace_datapath::{Nic, Outbound, Route, SendOptions};
 use wirepace_sys::route::Changes;
 
+use super::watch::Watch;
 use crate::agent::context::{Context, notifier};
 use crate::control::message::{Event, Leg};
 
@@ -124,16 +127,22 @@ impl Senders {
     }
 
     /// `clock` is the one that the packets are stamped with.
-    pub fn follow_routes(&mut self, context: &Context<'_>, clock: ClockMap, now: Mono) -> Result<()> {
+    pub fn follow_routes(
+        &mut self,
+        context: &Context<'_>,
+        watch: &mut Watch,
+        clock: ClockMap,
+        now: Mono,
+    ) -> Result<()> {
         // A neighbour that goes stale makes no news.
         if !self.route_changes.as_ref().is_some_and(Changes::any) && now - self.routes_checked < SECOND {
             return Ok(());
         }
         self.routes_checked = now;
-        for (&number, SendingLeg { leg, route, outbound }) in &mut self.legs {
+        for SendingLeg { leg, route, outbound } in self.legs.values_mut() {
             let Some(change) = outbound.follow(route) else { continue };
             let is_followed = !matches!(change, Warning::RouteMoved { is_followed: false, .. });
-            context.link.send(Event::Rerouted { leg: number, at: clock.stamp(now), is_followed })?;
+            watch.add(leg.flow, Evidence::Rerouted(RouteChange { at: clock.stamp(now), is_followed }));
             context.warn_of_flow(leg, change)?;
         }
         Ok(())
@@ -143,11 +152,19 @@ impl Senders {
     pub fn pause_in_outage(&mut self, context: &Context<'_>, now: Mono) {
         let side_channel = &context.path.side_channel;
         let is_unanswered = side_channel.unanswered_ns(now) > LONGEST_UNANSWERED_NS;
-        let is_paused = is_unanswered && (self.is_paused || context.link.is_cut_off());
+        let is_paused = is_unanswered && (self.is_paused || context.is_cut_off);
         if std::mem::replace(&mut self.is_paused, is_paused) != is_paused {
             side_channel.quicken_to(OUTAGE_PROBE_PERIOD_NS);
             self.legs.values_mut().for_each(|sending| sending.outbound.set_paused(is_paused));
         }
+    }
+
+    pub fn are_paused(&self) -> bool {
+        self.is_paused && self.are_running()
+    }
+
+    pub fn are_running(&self) -> bool {
+        self.legs.values().any(|sending| !sending.is_reply() && !sending.outbound.is_finished())
     }
 
     /// The wire rate that round trips have reached, which isn't known beforehand.
@@ -176,7 +193,7 @@ impl Senders {
     }
 
     /// Passes on what the workers have reported. Returns how many senders have just finished.
-    pub fn poll(&mut self, context: &Context<'_>, progress_is_due: bool) -> Result<usize> {
+    pub fn poll(&mut self, context: &Context<'_>, watch: &mut Watch, progress_is_due: bool) -> Result<usize> {
         let mut finished = 0;
         for (&leg, SendingLeg { outbound, leg: own, .. }) in &mut self.legs {
             if outbound.is_finished() {
@@ -185,17 +202,16 @@ impl Senders {
             // A dead worker's totals are lost, so its trial can't be wound up.
             outbound.check_alive()?;
             let outcome = outbound.poll();
-            let periods = outbound.take_catch_ups();
-            if !periods.is_empty() {
-                context.link.send(Event::CaughtUp { leg, periods })?;
-            }
+            outbound.take_catch_ups().into_iter().for_each(|period| watch.add(own.flow, Evidence::CaughtUp(period)));
             if let Some(outcome) = outcome {
                 finished += 1;
                 outcome.or_else(|failure| context.link.send(Event::Error(failure)))?;
-                if let Some(warning) = outbound.backlog_warning() {
+                let mut sent = outbound.sent();
+                if let Some(warning @ Warning::TransmitBacklog { backlog_ns }) = outbound.backlog_warning() {
+                    sent = Sent { backlog_ns, ..sent };
                     context.warn_of_flow(own, warning)?;
                 }
-                context.link.send(Event::SenderFinished { leg, sent: outbound.sent() })?;
+                context.link.send(Event::SenderFinished { leg, sent })?;
             } else if progress_is_due {
                 context.link.send(Event::Progress { leg, sent: outbound.sent() })?;
             }

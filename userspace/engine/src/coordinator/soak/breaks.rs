@@ -1,4 +1,4 @@
-//! Why a flow was not running, from the end of one stint to the start of the next.
+//! Why a flow was not running, from the end of one trial to the start of the next.
 //!
 //! A fault of the path is taken to last only for as long as attempts to start the flow keep showing it.
 
@@ -50,7 +50,7 @@ impl Default for Break {
 }
 
 impl Break {
-    /// After a stint that `why` cut short, and whose packets show that until `watched_ns`. `fault_ns` is given if the
+    /// After a trial that `why` cut short, and whose packets show that until `watched_ns`. `fault_ns` is given if the
     /// packets had stopped before that fault.
     pub fn after(why: Failure, place: Place, fault_ns: Option<i64>, watched_ns: i64) -> Self {
         let earlier =

@@ -7,9 +7,8 @@ use wirepace_core::soak::check::CheckResult;
 use wirepace_core::soak::timeline::{Conclusion, Timeline};
 use wirepace_sys::clock;
 
-use super::collector::Route;
-use super::preparation::{self, Prepared, Purpose};
-use super::runner::{self, Runner};
+use super::preparation::{self, Prepared, Purpose, Route};
+use super::runner::{self, Records, Runner};
 use super::servers::RemoteServers;
 use super::threads::{FlowObserver, in_parallel};
 use crate::coordinator::observer::Observer;
@@ -48,14 +47,8 @@ fn carry_on(
     let (plan, inputs) = (timeline.plan.clone(), timeline.logs().cloned().zip(prepared).collect());
     let run = |number: usize, (log, prepared), observer: FlowObserver<'_>| {
         let flow = &plan.flows[number];
-        Runner {
-            plan: &plan,
-            flow: &flow.name,
-            servers: RemoteServers::new(flow, &routes[number], prepared),
-            log,
-            observer,
-        }
-        .run();
+        let servers = RemoteServers { flow, route: &routes[number] };
+        Runner { plan: &plan, servers, armed: prepared, records: Records { flow: &flow.name, log, observer } }.run();
     };
     in_parallel(&plan, inputs, run, |record| timeline.add(record), observer)?;
     let conclusion = timeline.conclude();

@@ -2,7 +2,6 @@
 
 mod breaks;
 mod closing;
-mod collector;
 mod flows;
 mod preparation;
 mod runner;
@@ -11,5 +10,5 @@ mod servers;
 mod tests;
 mod threads;
 
-pub use collector::{Route, check_access};
 pub use flows::{begin, check, resume};
+pub use preparation::{Route, check_access};

@@ -8,18 +8,28 @@ use wirepace_core::soak::check::{CheckResult, CheckedFlow, overloaded_ports};
 use wirepace_core::trial::{Direction, FlowSpec, Limit, TrialSpec};
 use wirepace_core::{Failure, Result};
 
-use super::collector::Route;
 use super::threads::{FlowObserver, in_parallel};
 use crate::agent::HostOptions;
-use crate::control::message::{Event, Request};
-use crate::control::stint::Entrust;
-use crate::coordinator::agents::interrupted;
-use crate::coordinator::links::End;
+use crate::control::message::Side;
+use crate::coordinator::agents::{Agents, interrupted};
 use crate::coordinator::observer::Observer;
 use crate::coordinator::remote::Remote;
 use crate::coordinator::testbed::PathOptions;
 use crate::coordinator::testbed::Target;
 use crate::coordinator::trials::Coordinator;
+
+/// A flow's sender and receiver.
+pub type Route = [Remote; 2];
+
+/// A wrong key would otherwise look like an outage for the rest of the plan.
+pub fn check_access(routes: &[Route], observer: &mut dyn Observer) -> Result<()> {
+    let mut remotes: Vec<_> = routes.iter().flatten().collect();
+    remotes.sort_by_key(|remote| (&remote.name, remote.port));
+    remotes.dedup_by_key(|remote| (&remote.name, remote.port));
+    remotes
+        .into_iter()
+        .try_for_each(|remote| remote.dial().map_or(Ok(()), |line| remote.greet(line, observer).map(drop)))
+}
 
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
@@ -40,7 +50,9 @@ pub struct FlowSetup {
 
 /// A flow whose agents are armed. Dropping it lets them go.
 pub struct Prepared {
-    coordinator: Coordinator,
+    pub(super) agents: Agents,
+    /// The speeds of the sender's port and of the receiver's, each with its name.
+    pub(super) ports: [(String, Option<f64>); 2],
     pub setup: FlowSetup,
 }
 
@@ -70,13 +82,14 @@ impl Prepared {
         // The plan has its own name for the flow.
         let unnamed = |warning| Notice { flows: Vec::new(), ..warning };
         let warnings = coordinator.agents.warnings.drain(..).map(unnamed).collect();
-        Ok(Self { coordinator, setup: FlowSetup { start, encapsulation: path.encapsulation, warnings } })
-    }
-
-    pub(super) fn entrust(mut self, order: &Entrust, observer: &mut dyn Observer) -> Result<()> {
-        let agents = &mut self.coordinator.agents;
-        [End::Far, End::Near].into_iter().try_for_each(|end| agents.send(end, Request::Entrust(order.clone())))?;
-        agents.replies(observer, |event| matches!(event, Event::Done).then_some(())).map(drop)
+        let [Side { egress, .. }, Side { ingress, .. }] = &coordinator.sides;
+        let ports = [(egress, &route[0]), (ingress, &route[1])];
+        let ports = ports.map(|(port, host)| (format!("{} of {}", port.name, host.name), port.speed_bps));
+        Ok(Self {
+            agents: coordinator.agents,
+            ports,
+            setup: FlowSetup { start, encapsulation: path.encapsulation, warnings },
+        })
     }
 
     fn wire_bps(&self) -> f64 {
@@ -101,14 +114,10 @@ pub(super) fn all(
     if observer.is_interrupted() {
         return Err(interrupted());
     }
-    let ready = || outcomes.iter().zip(routes).filter_map(|(outcome, route)| Some((outcome.as_ref().ok()?, route)));
-    let overloads = overloaded_ports(ready().map(|(prepared, route)| {
-        let [sender, receiver] = &prepared.coordinator.sides;
-        let ports = [(&sender.egress, &route[0]), (&receiver.ingress, &route[1])];
-        (prepared.wire_bps(), ports.map(|(port, host)| (format!("{} of {}", port.name, host.name), port.speed_bps)))
-    }));
+    let ready = || outcomes.iter().flatten();
+    let overloads = overloaded_ports(ready().map(|prepared| (prepared.wire_bps(), prepared.ports.clone())));
     let mut notices: Vec<_> = overloads.into_iter().map(Notice::from).collect();
-    for FlowSetup { start, warnings, .. } in ready().map(|(prepared, _)| &prepared.setup) {
+    for FlowSetup { start, warnings, .. } in ready().map(|prepared| &prepared.setup) {
         for warning in warnings.iter().map(|warning| warning.clone().of_flow(&start.spec.name)) {
             if !notices.iter_mut().any(|known| known.merge(&warning)) {
                 notices.push(warning);

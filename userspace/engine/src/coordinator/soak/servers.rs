@@ -2,54 +2,30 @@
 
 use std::thread;
 
-use wirepace_core::findings::Error;
+use wirepace_core::Result;
 use wirepace_core::plan::PlannedFlow;
-use wirepace_core::{Failure, Result};
 use wirepace_datapath::duration;
 use wirepace_sys::clock;
 
-use super::collector::{Answer, Collector, Route};
-use super::preparation::{FlowSetup, Prepared, Purpose};
+use super::preparation::{Prepared, Purpose, Route};
 use super::threads::FlowObserver;
-use crate::control::stint::{Collect, Entrust};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Sender = 0,
-    Receiver = 1,
-}
+use crate::coordinator::agents::Agents;
+use crate::coordinator::links::{Connections, Dial};
 
 /// All that a flow's runner knows of the world. Tests give it servers on virtual time.
 pub trait Servers {
     /// This host's wall clock, in nanoseconds since 1970.
     fn wall_ns(&self) -> i64;
     fn sleep(&mut self, ns: i64);
-    fn name(&self, role: Role) -> &str;
-    /// The set-up of a flow that is armed, and waits to be entrusted.
-    fn armed(&self) -> Option<FlowSetup>;
     /// Arms the flow. `times` are its duration and its interval.
-    fn prepare(&mut self, purpose: Purpose<'_>, times: [i64; 2], observer: &mut FlowObserver<'_>) -> Result<FlowSetup>;
-    /// Leaves the armed flow to the servers.
-    fn entrust(&mut self, order: &Entrust, observer: &mut FlowObserver<'_>) -> Result<()>;
-    fn ask(&mut self, role: Role, request: Collect, observer: &mut FlowObserver<'_>) -> Answer;
-    fn is_connected(&self, role: Role) -> bool;
-    /// What turns a server's times into this host's.
-    fn offset_ns(&self, role: Role) -> i64;
-    /// Closes every connection, and lets go of an armed flow.
-    fn hang_up(&mut self);
+    fn prepare(&mut self, purpose: Purpose<'_>, times: [i64; 2], observer: &mut FlowObserver<'_>) -> Result<Prepared>;
+    /// The agents of a trial that an earlier coordinator started. They are yet to be dialled.
+    fn unconnected(&mut self) -> Agents;
 }
 
 pub struct RemoteServers<'a> {
-    flow: &'a PlannedFlow,
-    route: &'a Route,
-    prepared: Option<Prepared>,
-    collectors: [Collector<'a>; 2],
-}
-
-impl<'a> RemoteServers<'a> {
-    pub fn new(flow: &'a PlannedFlow, route: &'a Route, prepared: Option<Prepared>) -> Self {
-        Self { flow, route, prepared, collectors: route.each_ref().map(Collector::new) }
-    }
+    pub flow: &'a PlannedFlow,
+    pub route: &'a Route,
 }
 
 impl Servers for RemoteServers<'_> {
@@ -61,37 +37,15 @@ impl Servers for RemoteServers<'_> {
         thread::sleep(duration(ns));
     }
 
-    fn name(&self, role: Role) -> &str {
-        &self.route[role as usize].name
+    fn prepare(&mut self, purpose: Purpose<'_>, times: [i64; 2], observer: &mut FlowObserver<'_>) -> Result<Prepared> {
+        Prepared::new((self.flow, self.route), purpose, times, observer)
     }
 
-    fn armed(&self) -> Option<FlowSetup> {
-        self.prepared.as_ref().map(|prepared| prepared.setup.clone())
-    }
-
-    fn prepare(&mut self, purpose: Purpose<'_>, times: [i64; 2], observer: &mut FlowObserver<'_>) -> Result<FlowSetup> {
-        let prepared = Prepared::new((self.flow, self.route), purpose, times, observer)?;
-        Ok(self.prepared.insert(prepared).setup.clone())
-    }
-
-    fn entrust(&mut self, order: &Entrust, observer: &mut FlowObserver<'_>) -> Result<()> {
-        let unarmed = || Failure::of(Error::Internal { what: "no flow is armed".into() });
-        self.prepared.take().ok_or_else(unarmed)?.entrust(order, observer)
-    }
-
-    fn ask(&mut self, role: Role, request: Collect, observer: &mut FlowObserver<'_>) -> Answer {
-        self.collectors[role as usize].ask(request, observer)
-    }
-
-    fn is_connected(&self, role: Role) -> bool {
-        self.collectors[role as usize].is_connected()
-    }
-
-    fn offset_ns(&self, role: Role) -> i64 {
-        self.collectors[role as usize].offset_ns
-    }
-
-    fn hang_up(&mut self) {
-        *self = Self::new(self.flow, self.route, None);
+    fn unconnected(&mut self) -> Agents {
+        let dials = self.route.clone().map(|server| Some(Dial { server, source: None }));
+        Agents::new(
+            Connections::new([None, None], dials),
+            self.route.each_ref().map(|server| Some(server.name.clone())),
+        )
     }
 }

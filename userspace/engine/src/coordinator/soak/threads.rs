@@ -1,5 +1,6 @@
 //! A thread for each flow of a soak, and the one stream of records from them all.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -14,12 +15,12 @@ use wirepace_sys::clock;
 use crate::coordinator::observer::Observer;
 
 /// A flow that can't start would otherwise say the same every few seconds, for days.
-const MOST_NOTES_BETWEEN_STINTS: usize = 32;
+const MOST_NOTES_BETWEEN_TRIALS: usize = 32;
 
 /// What the main thread tells the flows' threads.
 #[derive(Default)]
 pub struct Flags {
-    pub stop: AtomicBool,
+    pub stop: Arc<AtomicBool>,
     /// The result file lacks records, as when its disk is full.
     pub file_is_behind: AtomicBool,
 }
@@ -62,13 +63,13 @@ impl<'a> FlowObserver<'a> {
 }
 
 impl Observer for FlowObserver<'_> {
-    /// A soak stores its stints, and not the trials that set them up.
+    /// A soak stores its own trials, and not the warm-ups that set them up.
     fn record(&mut self, _: Record) {}
 
     fn trace(&mut self, _: usize, _: &[TraceRow]) {}
 
     fn note(&mut self, note: Notice) {
-        if self.noted.contains(&note) || self.noted.len() >= MOST_NOTES_BETWEEN_STINTS {
+        if self.noted.contains(&note) || self.noted.len() >= MOST_NOTES_BETWEEN_TRIALS {
             return;
         }
         self.noted.push(note.clone());

@@ -1,7 +1,12 @@
-//! Books each lost packet to the place where it was lost.
+//! How many of a flow's packets each place lost, by the hosts' counters.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::measure::event::Place;
+
+/// The places that a host's counters show. Counters that all traffic shares are `Unattributed`.
+pub const HOST_PLACES: [Place; 4] = [Place::Sender, Place::Nic, Place::Receiver, Place::Unattributed];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lost {
@@ -37,6 +42,30 @@ impl Lost {
         moved
     }
 
+    pub fn at(&self, place: Place) -> u64 {
+        match place {
+            Place::Sender => self.sender,
+            Place::Path => self.path,
+            Place::Nic => self.nic,
+            Place::Receiver => self.receiver,
+            Place::Unattributed => self.unattributed,
+            Place::ReturnPath | Place::Coordinator => 0,
+        }
+    }
+
+    /// All that is not proven to be the path's.
+    pub fn off_path(&self) -> u64 {
+        self.total.saturating_sub(self.path)
+    }
+
+    /// The ledger of the other losses, once so many packets that are in doubt have been set aside.
+    pub(super) fn without(self, doubted: u64) -> Self {
+        let unattributed = self.unattributed.saturating_sub(doubted);
+        let path = self.path.saturating_sub(doubted.saturating_sub(self.unattributed));
+        let total = self.total.saturating_sub(self.unattributed - unattributed).saturating_sub(self.path - path);
+        Self { total, unattributed, path, ..self }
+    }
+
     /// Loss that no counter can attribute.
     pub fn somewhere(total: u64) -> Self {
         Self { total, unattributed: total, ..Self::default() }
@@ -55,6 +84,8 @@ pub struct OwnDrops {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SharedDrops {
+    /// Of the trial's own packets, by a receiver that counts its flows together.
+    pub receiver: u64,
     /// By the receiving NIC, for want of buffers.
     pub nic: u64,
     /// Whether the trial's flows were nearly all that the NIC received.
@@ -75,20 +106,25 @@ pub fn attribute(flows: &[OwnDrops], shared: SharedDrops) -> Vec<Lost> {
         })
         .collect();
 
+    share_out(&mut ledgers, shared.receiver, true, |lost| &mut lost.receiver);
+    share_out(&mut ledgers, shared.nic, shared.nic_was_ours, |lost| &mut lost.nic);
+    share_out(&mut ledgers, shared.hosts, false, |lost| &mut lost.unattributed);
+    ledgers
+}
+
+/// Takes a shared counter's drops from what is left for the path. They are booked to `part` if they were certainly
+/// those flows' packets, and can be shared among the flows in only one way.
+fn share_out(ledgers: &mut [Lost], drops: u64, were_ours: bool, part: fn(&mut Lost) -> &mut u64) {
     let unexplained = ledgers.iter().fold(0, |sum: u64, lost| sum.saturating_add(lost.path));
     let losers = ledgers.iter().filter(|lost| lost.path > 0).count();
-    let nic_is_certain = shared.nic_was_ours && (losers == 1 || unexplained <= shared.nic);
-    for lost in &mut ledgers {
-        let doubtful = if nic_is_certain {
-            lost.nic = lost.path.min(shared.nic);
-            shared.hosts
-        } else {
-            shared.hosts.saturating_add(shared.nic)
-        };
-        lost.unattributed = doubtful.min(lost.path - lost.nic);
-        lost.path -= lost.nic + lost.unattributed;
+    let is_certain = were_ours && (losers == 1 || unexplained <= drops);
+    for lost in ledgers {
+        let moved = lost.doubt(drops);
+        if is_certain {
+            lost.unattributed -= moved;
+            *part(lost) += moved;
+        }
     }
-    ledgers
 }
 
 #[cfg(test)]
@@ -97,7 +133,7 @@ mod tests {
 
     fn parts(flows: &[(u64, u64, u64)], nic: u64, nic_was_ours: bool, hosts: u64) -> Vec<[u64; 5]> {
         let flows: Vec<_> = flows.iter().map(|&(lost, sender, receiver)| OwnDrops { lost, sender, receiver }).collect();
-        let ledgers = attribute(&flows, SharedDrops { nic, nic_was_ours, hosts });
+        let ledgers = attribute(&flows, SharedDrops { receiver: 0, nic, nic_was_ours, hosts });
         ledgers.iter().map(|lost| [lost.sender, lost.nic, lost.receiver, lost.unattributed, lost.path]).collect()
     }
 

@@ -1,26 +1,25 @@
-//! Trials against scripted agents, on virtual time.
-
-#![allow(clippy::unwrap_used)]
+//! A trial's set-up, and its load against scripted agents.
 
 use std::collections::BTreeMap;
 
-use wirepace_core::findings::{Error, ErrorCode, Level, Notice, Warning};
+use wirepace_core::findings::{Error, ErrorCode, Notice, Warning};
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::packet::frame::Encapsulation;
+use wirepace_core::results::journal::Entry;
 use wirepace_core::results::outcome::{Drained, Sent};
-use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::results::record::{Interval, Record, TraceRow};
 use wirepace_core::results::result::{ClockBasis, EndSetup, TrialResult};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{Capture, Direction, FlowSettings, FlowSpec, Limit, Mode, Pattern, Timestamp, TrialSpec};
 use wirepace_core::{Failure, Result};
 
-use super::agents::Agents;
-use super::links::{End, Links};
-use super::observer::Observer;
-use super::{load, setup};
 use crate::control::Patience;
-use crate::control::message::{Event, HostClock, Leg, Request};
+use crate::control::message::{Event, HostClock, Leg, Persistence, Request};
+use crate::coordinator::agents::Agents;
+use crate::coordinator::links::{End, Links, Redial};
+use crate::coordinator::observer::Observer;
+use crate::coordinator::{load, setup};
 
 const PACKETS: u64 = 1000;
 const LOAD_NS: i64 = 10 * SECOND;
@@ -91,14 +90,11 @@ impl Scripted {
             let sent = Sent { packets: PACKETS, span_ns: LOAD_NS, scheduled_ns: LOAD_NS, held_ns, ..Sent::default() };
             self.say(end, LOAD_NS, Event::SenderFinished { leg, sent });
             for half in [0, 1] {
-                let mut tally = Box::<Tally>::default();
+                let mut tally = Tally::default();
                 tally.counts.received = PACKETS / 2;
                 let range_ns = [half * LOAD_NS / 2, (half + 1) * LOAD_NS / 2];
-                self.say(
-                    end.other(),
-                    range_ns[1],
-                    Event::Interval { leg, range_ns, tally, losses: Vec::new(), incidents: Default::default() },
-                );
+                let interval = Interval::new(0, &self.legs[leg].spec, 8000.0, range_ns, &tally);
+                self.say(end.other(), range_ns[1], Event::Entries(vec![(leg, Entry::Interval(Box::new(interval)))]));
             }
         }
         if end == End::Far {
@@ -112,6 +108,18 @@ impl Scripted {
 impl Links for Scripted {
     fn now(&self) -> Mono {
         self.now
+    }
+
+    fn wall_ns(&self) -> i64 {
+        self.now.0
+    }
+
+    fn can_redial(&self, _: End) -> bool {
+        false
+    }
+
+    fn redial(&mut self, _: End) -> Redial {
+        Redial::Pending
     }
 
     fn is_open(&self, end: End) -> bool {
@@ -138,8 +146,13 @@ impl Links for Scripted {
                 return;
             }
             Request::Arm { .. } | Request::Cancel => Event::Done,
-            Request::Start => return self.start(end),
-            Request::Drain { leg, .. } => Event::Drained { leg, drained: Drained::new(0, ClockBasis::UNKNOWN) },
+            Request::StartLoad(_) => return self.start(end),
+            Request::Drain { leg, .. } => {
+                let mut tally = Box::<Tally>::default();
+                tally.counts.received = PACKETS;
+                self.say(end, 0, Event::Total { leg, tally, basis: ClockBasis::UNKNOWN });
+                Event::Drained { leg, drained: Drained::new(0, ClockBasis::UNKNOWN) }
+            }
             Request::Finish => Event::Finished(Box::default()),
             _ => return,
         };
@@ -168,7 +181,7 @@ impl Links for Scripted {
 }
 
 #[derive(Default)]
-struct Notes(Vec<Notice>);
+pub struct Notes(pub Vec<Notice>);
 
 impl Observer for Notes {
     fn record(&mut self, _: Record) {}
@@ -201,21 +214,28 @@ fn paced(name: &str) -> FlowSpec {
 
 fn run(flows: Vec<FlowSpec>, faults: Faults) -> Run {
     let far_modes = vec![Mode::ZeroCopy, Mode::Native, Mode::Generic];
-    let (now, due, made, legs) = Default::default();
     let patience = Patience::between_trials(faults.may_reset);
-    let links = Scripted { faults, now, due, made, legs, far_modes, is_open: [true; 2] };
+    let links = Scripted {
+        faults,
+        now: Mono(0),
+        due: BTreeMap::new(),
+        made: 0,
+        legs: Vec::new(),
+        far_modes,
+        is_open: [true; 2],
+    };
     let mut agents = Agents::new(links, [None, Some("far.example.org".into())]);
     agents.patience = patience;
     let mut notes = Notes::default();
     let spec = TrialSpec { flows: flows.clone(), interval_ns: SECOND, trace: false };
     let result = setup::prepare(&mut agents, &spec, None, 0, &mut notes).map(|legs| {
         let flows = flows.into_iter().map(|flow| (flow, Encapsulation::default())).collect();
-        load::run(&mut agents, 0, setup::Ready { flows, legs }, &mut notes).1
+        load::run(&mut agents, 0, setup::Ready { flows, legs }, Persistence::None, &mut notes).unwrap().1
     });
     Run { result, notes: notes.0, took_s: agents.now().0 / SECOND }
 }
 
-fn codes(notices: &[Notice]) -> Vec<&str> {
+pub fn codes(notices: &[Notice]) -> Vec<&str> {
     notices.iter().map(|notice| notice.code.as_str()).collect()
 }
 
@@ -285,17 +305,12 @@ fn a_server_that_is_stopped_interrupts_the_trial() {
 }
 
 #[test]
-fn a_warning_that_flows_share_is_given_once_and_a_released_agents_sentence_is_kept() {
+fn a_warning_that_flows_share_is_given_once() {
     let shared = |flow| Notice::from(Warning::TraceTruncated { rows: 5 }).of_flow(flow);
     let events = ["a", "b"].map(shared).into_iter().map(|notice| Event::Notice(Box::new(notice)));
     let faults = Faults { during_load: events.map(|event| (SECOND, event)).collect(), ..Faults::default() };
     let result = run(vec![paced("a"), paced("b")], faults).result.unwrap();
-    assert_eq!(codes(&result.notices), ["trace-truncated", "unspecified"]);
-    assert_eq!(
-        (&result.notices[0].flows[..], result.notices[1].level),
-        (&["a".into(), "b".into()][..], Level::Warning)
-    );
-    assert_eq!(result.warnings[1..], ["far.example.org: Bare."]);
+    assert_eq!((codes(&result.notices), result.notices[0].flows.join(" ")), (vec!["trace-truncated"], "a b".into()));
 }
 
 #[test]
