@@ -18,6 +18,7 @@ mod live;
 mod loaded_delay;
 mod locate;
 mod marks;
+mod metrics;
 mod outages;
 mod own_queue;
 mod page;

@@ -1,18 +1,23 @@
-//! Just enough HTTP for Prometheus to fetch one page.
+//! Serves one page, for Prometheus to fetch.
 
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::io;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::source::listen_failure;
-use wirepace_core::Result;
-
-use crate::pending::PendingConnections;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use wirepace_core::{Context, Result};
 use wirepace_datapath::spawn;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+use crate::pending::{PendingConnection, PendingConnections};
+use crate::source::listen_failure;
+
+/// For a whole request and its answer.
+const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_REQUEST: usize = 8192;
 const MOST_CONNECTIONS: usize = 32;
 
@@ -25,39 +30,40 @@ pub fn serve(
     let listener = TcpListener::bind(address).map_err(|error| {
         listen_failure("serve metrics on", address, &error, "--metrics").hint("give --metrics a free port of this host")
     })?;
-    let (page, pending) = (Arc::new(page), PendingConnections::new(MOST_CONNECTIONS));
-    let accept = move || {
-        for stream in listener.incoming() {
-            let Ok((connection, stream)) = stream.and_then(|stream| Ok((pending.add(&stream)?, stream))) else {
-                thread::sleep(Duration::from_millis(100));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("serve metrics")?;
+    let page = Arc::new(page);
+    let service = service_fn(move |request: Request<_>| {
+        let response = if request.method() == Method::GET && ["/metrics", "/"].contains(&request.uri().path()) {
+            Response::builder().header(header::CONTENT_TYPE, content_type).body(page())
+        } else {
+            Response::builder().status(StatusCode::NOT_FOUND).body("Try /metrics\n".into())
+        };
+        std::future::ready(response)
+    });
+    let listener = runtime
+        .block_on(async { listener.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(listener)) });
+    let listener = listener.cannot("serve metrics")?;
+    let mut http = http1::Builder::new();
+    http.keep_alive(false).half_close(true).max_buf_size(LONGEST_REQUEST);
+    let accept_all = async move {
+        let pending = PendingConnections::new(MOST_CONNECTIONS);
+        loop {
+            let Ok((connection, stream)) = accept(&listener, &pending).await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let page = page.clone();
+            let answer = tokio::time::timeout(TIMEOUT, http.serve_connection(TokioIo::new(stream), service.clone()));
             // A scrape that fails is the scraper's to report.
-            let _ = spawn("scrape", move || (answer(stream, content_type, &*page), drop(connection)));
+            tokio::spawn(async move { (answer.await, drop(connection)) });
         }
     };
-    spawn("metrics", accept).map(drop)
+    spawn("metrics", move || runtime.block_on(accept_all)).map(drop)
 }
 
-fn answer(mut stream: TcpStream, content_type: &str, page: &dyn Fn() -> String) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(PATIENCE)))?;
-    let (mut request, mut length, start) = ([0; LONGEST_REQUEST], 0, Instant::now());
-    while !request[..length].ends_with(b"\r\n\r\n") {
-        match stream.read(&mut request[length..])? {
-            more @ 1.. if start.elapsed() < PATIENCE => length += more,
-            _ => return Ok(()),
-        }
-    }
-    let is_wanted = [&b"GET /metrics "[..], b"GET /metrics?", b"GET / "].iter().any(|start| request.starts_with(start));
-    let (status, content_type, body) = if is_wanted {
-        ("200 OK", content_type, page())
-    } else {
-        ("404 Not Found", "text/plain", "Try /metrics\n".into())
-    };
-    let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
-        body.len()
-    );
-    stream.write_all((head + &body).as_bytes())
+async fn accept(
+    listener: &tokio::net::TcpListener,
+    pending: &PendingConnections,
+) -> io::Result<(PendingConnection, TcpStream)> {
+    let stream = listener.accept().await?.0.into_std()?;
+    Ok((pending.add(&stream)?, TcpStream::from_std(stream)?))
 }

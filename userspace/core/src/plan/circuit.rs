@@ -2,8 +2,9 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use toml::Spanned;
 
-use super::table::{self, Table, name, truth};
+use super::source::{Key, Read, Source, name, table, truth};
 use crate::findings::{Failure, Result};
 use crate::named::named;
 use crate::time::{MILLISECOND, SECOND};
@@ -13,25 +14,6 @@ use crate::units::{parse_bps, parse_bytes, parse_positive_duration, parse_share}
 pub const LARGEST_CIRCUIT_BYTES: u64 = 64 << 10;
 const MOST_SERVICES: usize = 16;
 const MOST_STEPS: u32 = 10;
-const CIRCUIT_KEYS: &[&str] = &["circuit", "step_time", "hold_time", "steps", "direction", "rates", "service"];
-const SERVICE_KEYS: &[&str] = &[
-    "name",
-    "dscp",
-    "allow_remarking",
-    "frame_size",
-    "mix",
-    "cir",
-    "eir",
-    "policing",
-    "cbs",
-    "max_loss",
-    "max_delay",
-    "max_delay_variation",
-    "max_round_trip",
-    "delay_percentile",
-    "min_availability",
-    "mtu",
-];
 
 named! {
     /// What a rate counts of each frame.
@@ -83,7 +65,25 @@ pub struct Service {
     pub mtu: u32,
 }
 
-type Read<T> = std::result::Result<T, String>;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CircuitKeys {
+    circuit: Key,
+    step_time: Key,
+    hold_time: Key,
+    steps: Key,
+    direction: Key,
+    rates: Key,
+    #[serde(default)]
+    service: Vec<Spanned<ServiceKeys>>,
+}
+
+table! {
+    ServiceKeys {
+        name, dscp, allow_remarking, frame_size, mix, cir, eir, policing, cbs, max_loss, max_delay,
+        max_delay_variation, max_round_trip, delay_percentile, min_availability, mtu,
+    }
+}
 
 fn whole(range: std::ops::RangeInclusive<u32>) -> impl Fn(&str) -> Read<u32> {
     move |text| {
@@ -118,49 +118,49 @@ fn percentile(text: &str) -> Read<Percentile> {
     Percentile::from_name(text).ok_or_else(|| "choose from 50, 90, 99, 99.9 and 100".into())
 }
 
-fn service(table: Table<'_>) -> Result<Service> {
-    let table = table.allow_only(SERVICE_KEYS, "of a service")?;
-    let mix: Option<Mix> = table.get("mix", str::parse)?;
-    if mix.is_some() && table.has("frame_size") {
-        return Err(table.mistake("mix", "`mix` sets the sizes, so can't go with `frame_size`"));
+fn service(source: &Source, table: &Spanned<ServiceKeys>) -> Result<Service> {
+    let keys = table.get_ref();
+    let missing = |key: &str| source.mistake(table.span(), format!("`{key}` is missing"));
+    let mix: Option<Mix> = source.get(&keys.mix, str::parse)?;
+    if mix.is_some() && keys.frame_size.is_some() {
+        return Err(source.mistake_at(&keys.mix, "`mix` sets the sizes, so can't go with `frame_size`"));
     }
     let frame_bytes =
-        table.get("frame_size", whole(64..=65_535))?.or(mix.map(|mix| mix.largest_frame_bytes())).unwrap_or(1518);
-    let cbs_bytes = table.get("cbs", parse_bytes)?.map(|bytes| bytes as u64);
+        source.get(&keys.frame_size, whole(64..=65_535))?.or(mix.map(|mix| mix.largest_frame_bytes())).unwrap_or(1518);
+    let cbs_bytes = source.get(&keys.cbs, parse_bytes)?.map(|bytes| bytes as u64);
     if cbs_bytes.is_some_and(|bytes| !(frame_bytes.into()..=1 << 32).contains(&bytes)) {
-        return Err(table.mistake("cbs", "`cbs` is at least one frame, and at most 4G"));
+        return Err(source.mistake_at(&keys.cbs, "`cbs` is at least one frame, and at most 4G"));
     }
     let is_zero = |text: &str| text.trim() == "0";
     Ok(Service {
-        name: table.need("name", name)?,
-        dscp: table.get("dscp", parse_dscp)?.unwrap_or(0),
-        allows_remarking: table.get("allow_remarking", truth)?.unwrap_or(false),
+        name: source.get(&keys.name, name)?.ok_or_else(|| missing("name"))?,
+        dscp: source.get(&keys.dscp, parse_dscp)?.unwrap_or(0),
+        allows_remarking: source.get(&keys.allow_remarking, truth)?.unwrap_or(false),
         frame_bytes,
         mix,
-        cir_bps: table.need("cir", rate)?,
-        eir_bps: table.get("eir", |text| if is_zero(text) { Ok(None) } else { rate(text).map(Some) })?.flatten(),
-        tests_policing: table.get("policing", truth)?.unwrap_or(false),
+        cir_bps: source.get(&keys.cir, rate)?.ok_or_else(|| missing("cir"))?,
+        eir_bps: source.get(&keys.eir, |text| if is_zero(text) { Ok(None) } else { rate(text).map(Some) })?.flatten(),
+        tests_policing: source.get(&keys.policing, truth)?.unwrap_or(false),
         cbs_bytes,
-        max_loss: table.get("max_loss", parse_share)?.unwrap_or(0.0),
-        max_delay_ns: table.get("max_delay", parse_positive_duration)?,
-        max_delay_variation_ns: table.get("max_delay_variation", parse_positive_duration)?,
-        max_round_trip_ns: table.get("max_round_trip", parse_positive_duration)?,
-        delay_percentile: table.get("delay_percentile", percentile)?.unwrap_or(Percentile::Greatest),
-        min_availability: table.get("min_availability", parse_share)?,
-        mtu: table.get("mtu", whole(576..=65_535))?.unwrap_or(1500),
+        max_loss: source.get(&keys.max_loss, parse_share)?.unwrap_or(0.0),
+        max_delay_ns: source.get(&keys.max_delay, parse_positive_duration)?,
+        max_delay_variation_ns: source.get(&keys.max_delay_variation, parse_positive_duration)?,
+        max_round_trip_ns: source.get(&keys.max_round_trip, parse_positive_duration)?,
+        delay_percentile: source.get(&keys.delay_percentile, percentile)?.unwrap_or(Percentile::Greatest),
+        min_availability: source.get(&keys.min_availability, parse_share)?,
+        mtu: source.get(&keys.mtu, whole(576..=65_535))?.unwrap_or(1500),
     })
 }
 
-fn services(root: Table<'_>) -> Result<Vec<Service>> {
-    let tables = root.tables("service")?;
+fn services(source: &Source, tables: &[Spanned<ServiceKeys>]) -> Result<Vec<Service>> {
     if let Some(excess) = tables.get(MOST_SERVICES) {
-        return Err(excess.mistake("", format!("a circuit has at most {MOST_SERVICES} services")));
+        return Err(source.mistake(excess.span(), format!("a circuit has at most {MOST_SERVICES} services")));
     }
     let mut services: Vec<Service> = Vec::new();
     for table in tables {
-        let service = service(table)?;
+        let service = service(source, table)?;
         if services.iter().any(|other| other.name == service.name) {
-            return Err(table.mistake("name", format!("two services are named '{}'", service.name)));
+            return Err(source.mistake_at(&table.get_ref().name, format!("two services are named '{}'", service.name)));
         }
         services.push(service);
     }
@@ -173,24 +173,21 @@ fn services(root: Table<'_>) -> Result<Vec<Service>> {
 impl Circuit {
     /// Names the line of any mistake.
     pub fn parse(text: &str) -> Result<Self> {
-        let source = table::normalise(text);
-        let entries = table::parse(&source)?;
-        let root = Table::root(&source, &entries);
-        if let Some(key) = SERVICE_KEYS[1..].iter().find(|key| root.has(key)) {
-            return Err(root.mistake(key, format!("`{key}` belongs to a service")).hint("move it under a [[service]]"));
-        }
-        let root = root.allow_only(CIRCUIT_KEYS, "of a circuit")?;
+        let source = Source::new(text);
+        let keys = source.parse::<CircuitKeys, ServiceKeys>("a [[service]]")?;
         let basis = |text: &str| RateBasis::from_name(text).ok_or("choose from wire, frame");
         Ok(Self {
-            name: root
-                .need("circuit", name)
-                .map_err(|why| why.hint("begin the file with a line like circuit = \"LON-AMS-1\""))?,
-            step_ns: root.get("step_time", time)?.unwrap_or(3 * SECOND),
-            hold_ns: root.get("hold_time", time)?.unwrap_or(60 * SECOND),
-            steps: root.get("steps", whole(1..=MOST_STEPS))?.unwrap_or(4),
-            directions: root.get("direction", directions)?.unwrap_or(vec![Direction::Forward, Direction::Reverse]),
-            rates: root.get("rates", basis)?.unwrap_or(RateBasis::Frame),
-            services: services(root)?,
+            name: source.get(&keys.circuit, name)?.ok_or_else(|| {
+                Failure::input("`circuit` is missing").hint("begin the file with a line like circuit = \"LON-AMS-1\"")
+            })?,
+            step_ns: source.get(&keys.step_time, time)?.unwrap_or(3 * SECOND),
+            hold_ns: source.get(&keys.hold_time, time)?.unwrap_or(60 * SECOND),
+            steps: source.get(&keys.steps, whole(1..=MOST_STEPS))?.unwrap_or(4),
+            directions: source
+                .get(&keys.direction, directions)?
+                .unwrap_or(vec![Direction::Forward, Direction::Reverse]),
+            rates: source.get(&keys.rates, basis)?.unwrap_or(RateBasis::Frame),
+            services: services(&source, &keys.service)?,
         })
     }
 }

@@ -3,6 +3,6 @@
 pub mod circuit;
 mod file;
 mod schedule;
-mod table;
+mod source;
 
 pub use schedule::{LARGEST_PLAN_BYTES, Load, Plan, PlannedFlow, Repeat, Site, Slot};
