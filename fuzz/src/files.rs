@@ -14,14 +14,16 @@ use wirepace_report::export::csv::{CsvTable, CsvWriter};
 use wirepace_report::export::metrics::Metrics;
 use wirepace_report::page::{self, Detail, Run};
 use wirepace_report::store::stored::Stored;
-use wirepace_report::text::{TrialText, inspection, run};
+use wirepace_report::text::TrialText;
+use wirepace_report::transcript;
+use wirepace_report::views::View;
 use wirepace_trace::{Options, analyze};
 
 /// As a dump's text, and as configuration space itself.
 pub fn pci(bytes: &[u8]) {
     let mut devices = pci_dump::parse(&String::from_utf8_lossy(bytes)).unwrap_or_default();
     devices.push(Device::decode("0000:ff:00.0".into(), &bytes[..bytes.len().min(4096)]));
-    inspection::lines(&Inspection::of_dump(devices, Some(1e10)));
+    Inspection::of_dump(devices, Some(1e10)).details(&[], false);
 }
 
 /// CSV, pcap or pcapng.
@@ -49,7 +51,7 @@ pub fn results(bytes: &[u8]) {
         sheet.add("", record).unwrap();
     };
     if let Ok(stored) = Stored::read(String::new(), bytes, each) {
-        run::lines(&stored);
+        transcript::lines(&stored);
         comparison::lines(&[&stored, &stored]);
         page::render(&[Run { stored, detail }]).unwrap();
     }

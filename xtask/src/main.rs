@@ -31,7 +31,8 @@ fn demo(options: &[&str]) -> Result<()> {
     } else {
         &["--time", "5s"]
     };
-    run(as_root(wirepace).args(["run", "--lab", "--engine", "xdp"]).args(limit).args(options))
+    let histograms = options.iter().all(|word| *word != "--json" && *word != "--verbose").then_some("--verbose");
+    run(as_root(wirepace).args(["run", "--lab", "--engine", "xdp"]).args(limit).args(histograms).args(options))
 }
 
 fn bench(options: &[&str]) -> Result<()> {

@@ -43,7 +43,7 @@ pub static EXPERIMENTS: LazyLock<Vec<Recorded>> = LazyLock::new(|| {
     let host = Host::default();
     let all = [
         ("sweep", "--sizes 64,1472 --spacings 500us,1ms --count 40"),
-        ("latency", "--sizes 64,1472,8972 --count 20"),
+        ("latency", "--sizes 64,1472,8972 --count 20 --verbose"),
         ("search", "--size 1472 --rate 5M --count 20"),
         ("burst", "--size 1472 --rate 5M --count 4"),
         ("tcp", "--rate 10M,20M --time 200ms --interval 50ms"),

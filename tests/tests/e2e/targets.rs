@@ -29,7 +29,7 @@ fn the_lab_runs_jumbo_frames_over_af_xdp_and_leaves_nothing() {
     );
     assert_eq!(host.sh("ip -o link").lines().count(), 1);
 
-    let text = host.sh(&format!("\"$WIREPACE\" run --lab {BRIEF}"));
+    let text = host.sh(&format!("\"$WIREPACE\" run --lab {BRIEF} --verbose"));
     assert!(["100 packets", "one-way delay", "IPDV", "█"].iter().all(|part| text.contains(part)), "{text}");
     assert_eq!(host.sh(&format!("\"$WIREPACE\" run --lab {BRIEF} 2>&1 | head -1")).lines().count(), 1);
 }

@@ -5,55 +5,57 @@ mod page;
 mod std_stream;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use live::Live;
 use page::PageFile;
-use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use wirepace_core::findings::Note;
+use wirepace_core::judge::Assessment;
 use wirepace_core::results::document::Document;
 use wirepace_core::results::record::{FlowStart, Header, Record, SCHEMA, TraceRow};
-use wirepace_core::results::result::TrialResult;
 use wirepace_core::time::utc;
-use wirepace_core::trial::Thresholds;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_engine::coordinator::Observer;
 use wirepace_report::store::file::{Reserved, ResultFile};
-use wirepace_report::text::TrialText;
-use wirepace_report::text::outcome::Outcome;
-use wirepace_report::text::progress::{self, Progress};
+use wirepace_report::text::{TrialText, outcome};
+use wirepace_report::views::{self, Summary, from_keys, to_keys};
 use wirepace_trace::{TraceWriter, TracedFlow};
 
-use crate::bar::Bar;
 pub use crate::console::std_stream::write_output;
 use crate::console::std_stream::{StdStream, output_failure};
-use crate::options::OutputOptions;
-use crate::signals;
+use crate::options::{LiveOptions, MetricsOptions, OutputOptions, SharedMetrics};
+use crate::{bar, signals};
 
 const THRESHOLD_NOT_MET: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const COULD_NOT_RUN: u8 = 3;
 
+#[derive(Default)]
 pub struct Console {
-    syntax: clap::Command,
-    json: bool,
-    document: Document,
-    /// What `--json` prints in place of this run's own document, if all goes well.
-    answer: Option<Value>,
+    /// Every command and option of the program.
+    pub syntax: clap::Command,
+    /// Standard output gets one JSON document, and no text.
+    pub json: bool,
+    pub document: Document,
+    /// What the command found, and how that fared against its thresholds. They are given out when it ends.
+    pub summary: Option<Summary>,
+    pub assessment: Option<Assessment>,
+    /// What `report` and `schema` print in place of their own documents, if all goes well.
+    pub answer: Option<Value>,
+    pub file: Option<ResultFile>,
+    is_brief: bool,
     text: TrialText,
-    /// An experiment's brief lines about its trials, in place of `text`.
-    progress: Option<Progress>,
-    bar: Option<Bar>,
+    bar: Option<indicatif::ProgressBar>,
     live: Option<Live>,
-    file: Option<ResultFile>,
+    metrics: Option<SharedMetrics>,
     page: Option<PageFile>,
     trace_file: Option<Reserved>,
     trace: Option<(TraceWriter<Reserved>, String)>,
-    summary: Map<String, Value>,
-    outcome: Option<Outcome>,
+    /// The files that the command reads or writes, which no other output may overwrite.
+    pub files_in_use: Vec<PathBuf>,
     /// The latest trial's results, which wait in case the outcome is to come before them.
     results: Vec<String>,
     /// The first file that couldn't be written. The measurement goes on without it.
@@ -61,75 +63,45 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new(syntax: clap::Command, command: String, arguments: Vec<String>) -> Self {
+    /// It needs no parsed arguments, so that a usage error has its JSON too.
+    pub fn new(syntax: clap::Command, arguments: Vec<String>) -> Self {
         let json = arguments.iter().any(|word| word == "--json");
+        let command =
+            arguments.first().filter(|word| syntax.find_subcommand(word).is_some()).cloned().unwrap_or_default();
         let version = env!("CARGO_PKG_VERSION").into();
         let header = Header { schema: SCHEMA, command, version, arguments, started_utc: utc(SystemTime::now()) };
-        Self {
-            syntax,
-            json,
-            document: Document { header, ..Document::default() },
-            answer: None,
-            text: TrialText::brief(),
-            progress: None,
-            bar: None,
-            live: None,
-            file: None,
-            page: None,
-            trace_file: None,
-            trace: None,
-            summary: Map::new(),
-            outcome: None,
-            results: Vec::new(),
-            write_failure: None,
-        }
+        Self { syntax, json, document: Document { header, ..Document::default() }, ..Self::default() }
     }
 
-    /// Every command and option of the program.
-    pub fn syntax(&self) -> &clap::Command {
-        &self.syntax
+    pub fn reserve(&mut self, path: Option<&Path>, force: bool) -> Result<Option<Reserved>> {
+        let file = path.map(|path| Reserved::new(path, force, &self.files_in_use)).transpose()?;
+        self.files_in_use.extend(path.map(PathBuf::from));
+        Ok(file)
     }
 
-    pub fn is_json(&self) -> bool {
-        self.json
+    pub fn open_trace(&mut self, path: Option<&Path>, force: bool) -> Result<()> {
+        self.trace_file = self.reserve(path, force)?;
+        Ok(())
     }
 
-    /// For output that is JSON without `--json`.
-    pub fn print_json(&mut self) {
-        self.json = true;
+    pub fn open_files(&mut self, options: &OutputOptions) -> Result<()> {
+        self.is_brief = !options.verbose;
+        self.text = TrialText::new(&self.document.header.command, self.is_brief);
+        self.file = self.reserve(options.output.as_deref(), options.force)?.map(ResultFile::new);
+        self.page = self.reserve(options.html.as_deref(), options.force)?.map(PageFile::new);
+        self.record(Record::Header(self.document.header.clone()));
+        Ok(())
     }
 
-    pub fn header(&self) -> &Header {
-        &self.document.header
-    }
-
-    pub fn trials(&self) -> &[TrialResult] {
-        &self.document.trials
-    }
-
-    pub fn open_files(&mut self, options: &OutputOptions, trace: Option<&Path>, input: Option<&Path>) -> Result<()> {
-        self.open_files_except(options, trace, input.as_slice())
-    }
-
-    /// No output may overwrite one of `inputs`.
-    pub fn open_files_except(&mut self, options: &OutputOptions, trace: Option<&Path>, inputs: &[&Path]) -> Result<()> {
-        self.trace_file = trace.map(|path| Reserved::new(path, options.force, &[])).transpose()?;
-        if let Some(path) = &options.output {
-            let in_use: Vec<_> = trace.into_iter().chain(inputs.iter().copied()).collect();
-            let file = self.file.insert(ResultFile::new(Reserved::new(path, options.force, &in_use)?));
-            file.append(&Record::Header(self.document.header.clone()))?;
-        }
-        if let Some(path) = &options.html {
-            let in_use: Vec<_> =
-                trace.into_iter().chain(inputs.iter().copied()).chain(options.output.as_deref()).collect();
-            let page = self.page.insert(PageFile::new(Reserved::new(path, options.force, &in_use)?));
-            page.add(&Record::Header(self.document.header.clone()));
-        }
-        if options.live && self.document.header.command == "analyze" {
-            return Err(Failure::input("a file has nothing to show live").hint("leave out --live, or use --html"));
-        }
+    pub fn open(&mut self, options: &LiveOptions) -> Result<()> {
+        self.open_files(&options.files)?;
         self.live = options.live.then(|| Live::start(&self.document.header)).transpose()?;
         Ok(())
+    }
+
+    pub fn serve_metrics(&mut self, options: &MetricsOptions) -> Result<()> {
+        self.metrics = options.wanted();
+        options.serve(self.metrics.clone(), Vec::new)
     }
 
     /// A record of the soak that is being resumed.
@@ -144,10 +116,6 @@ impl Console {
         self.live.iter().for_each(|live| live.add(record));
     }
 
-    pub fn append_to(&mut self, file: ResultFile) {
-        self.file = Some(file);
-    }
-
     /// Results, for people.
     pub fn print(&mut self, lines: &[String]) {
         let lines = [&std::mem::take(&mut self.results), lines].concat();
@@ -156,36 +124,11 @@ impl Console {
         }
     }
 
-    /// Prints the full text of a record.
-    pub fn print_record(&mut self, record: &Record, lines: Vec<String>) {
-        match record {
-            Record::Result { .. } => self.results.extend(lines),
-            _ if lines.is_empty() => {}
-            _ => self.print(&lines),
-        }
-    }
-
     fn put(&self, stream: StdStream, lines: &[String]) {
         match (&self.live, &self.bar) {
             (Some(live), _) => live.hold(stream, lines),
-            (None, Some(bar)) => bar.aside(|| stream.put(lines)),
+            (None, Some(bar)) => bar.suspend(|| stream.put(lines)),
             (None, None) => stream.put(lines),
-        }
-    }
-
-    pub fn follow(&mut self, progress: Progress) {
-        self.progress = Some(progress);
-    }
-
-    /// Prints an experiment's findings, if it got as far as a trial or an outcome.
-    pub fn conclude(&mut self, describe: impl FnOnce(&[TrialResult]) -> Vec<String>) {
-        self.bar = None;
-        let trials = &self.document.trials;
-        if !trials.is_empty() || self.outcome.is_some() {
-            let gap = self.progress.is_none_or(|progress| progress.show_trials).then(String::new);
-            let warnings = self.progress.map(|_| progress::warnings(trials)).unwrap_or_default();
-            let lines: Vec<_> = gap.into_iter().chain(describe(trials)).chain(warnings).collect();
-            self.print(&lines);
         }
     }
 
@@ -233,31 +176,25 @@ impl Console {
         }
     }
 
-    /// Takes the command's summary. If that has an outcome, it is printed before the results and sets the exit status.
-    pub fn sum_up(&mut self, summary: &impl Serialize) -> Result<()> {
-        if let Value::Object(figures) = serde_json::to_value(summary).cannot("encode the summary")? {
-            self.summary = figures;
+    fn print_conclusion(&mut self, assessment: Option<&Assessment>) {
+        self.bar.take().inspect(|bar| bar.finish_and_clear());
+        self.results.splice(..0, assessment.into_iter().flat_map(outcome::lines));
+        let is_empty = views::is_experiment(&self.document) && self.document.trials.is_empty() && assessment.is_none();
+        if !is_empty {
+            self.print(&views::conclusion(&self.document, self.summary.as_ref(), self.is_brief));
         }
-        self.outcome = Outcome::of(&self.summary);
-        self.results.splice(..0, self.outcome.iter().flat_map(Outcome::lines));
-        Ok(())
-    }
-
-    /// For `report` and `schema`, whose JSON is not about themselves.
-    pub fn answer_with(&mut self, document: Value) {
-        self.answer = Some(document);
-    }
-
-    pub fn judge(&mut self, thresholds: Thresholds, trial: &TrialResult) -> Result<()> {
-        thresholds.assess(trial).map_or(Ok(()), |assessment| self.sum_up(&assessment))
+        // Long results push the outcome off the screen, so the last line repeats it.
+        self.print(&Vec::from_iter(assessment.map(outcome::headline)));
     }
 
     pub fn finish(mut self, outcome: Result<()>) -> ExitCode {
-        // Long results push the outcome off the screen, so the last line repeats it.
-        self.print(&Vec::from_iter(self.outcome.as_ref().map(Outcome::headline)));
+        let mut summary = to_keys(&self.summary);
+        summary.extend(to_keys(&self.assessment));
+        // Some commands' summaries hold their own.
+        let assessment: Option<Assessment> = from_keys(&summary).ok();
+        self.print_conclusion(assessment.as_ref());
         self.write_trace(TraceWriter::flush);
         let error = outcome.err().or(self.write_failure.take());
-        let summary = std::mem::take(&mut self.summary);
         self.record(Record::End { summary, error });
         self.live = None;
         let page_failure = self.page.take().and_then(|page| page.finish().err());
@@ -270,17 +207,14 @@ impl Console {
         }
         self.document.error = self.document.error.take().or_else(output_failure);
         if let Some(Failure { message, hint, .. }) = &self.document.error {
-            let lines: Vec<_> = [format!("error: {message}")]
-                .into_iter()
-                .chain(hint.iter().map(|hint| format!("hint: {hint}")))
-                .collect();
-            StdStream::Err.put(&lines);
+            StdStream::Err.put(&[format!("error: {message}")]);
+            StdStream::Err.put(hint.as_ref().map(|hint| format!("hint: {hint}")).as_slice());
         }
         ExitCode::from(match (signals::caught(), &self.document.error) {
             (Some(signal), _) => 128 + signal,
             (None, Some(failure)) if failure.bad_input => BAD_INPUT,
             (None, Some(_)) => COULD_NOT_RUN,
-            (None, None) if self.outcome.is_some_and(|outcome| !outcome.is_pass()) => THRESHOLD_NOT_MET,
+            (None, None) if assessment.is_some_and(|assessment| !assessment.thresholds_met) => THRESHOLD_NOT_MET,
             (None, None) => 0,
         })
     }
@@ -290,7 +224,7 @@ impl Observer for Console {
     fn expect_time_left(&mut self, left: Duration) {
         match &self.live {
             Some(live) => live.expect_more(left),
-            None => self.bar.get_or_insert_with(Bar::new).expect_more(left),
+            None => bar::expect_end(&mut self.bar, Instant::now() + left),
         }
     }
 
@@ -299,6 +233,7 @@ impl Observer for Console {
             self.begin_trace(flows);
         }
         self.show(&record);
+        self.metrics.iter().for_each(|metrics| metrics.lock().add(&record));
         match self.file.as_mut().map_or(Ok(None), |file| file.append(&record)) {
             Ok(None) => {}
             // Nothing may follow the last record.
@@ -311,11 +246,14 @@ impl Observer for Console {
                 self.lose_file(failure);
             }
         }
-        match self.progress {
-            Some(progress) => self.print(&progress.lines(&record)),
-            None => {
+        match (views::progress(&self.document.header.command), &record) {
+            (Some(progress), _) => self.print(&progress.lines(&record)),
+            (None, Record::Result { .. }) => self.results.extend(self.text.lines(&record)),
+            (None, _) => {
                 let lines = self.text.lines(&record);
-                self.print_record(&record, lines);
+                if !lines.is_empty() {
+                    self.print(&lines);
+                }
             }
         }
     }

@@ -3,19 +3,20 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use wirepace_core::Result;
 use wirepace_core::experiment::accept::{Accept, Way};
 use wirepace_core::plan::circuit::{Circuit, LARGEST_CIRCUIT_BYTES};
-use wirepace_core::{Failure, Result};
-use wirepace_engine::coordinator::Coordinator;
-use wirepace_report::text::progress::Progress;
 
+use crate::client::{ClientOptions, conduct};
 use crate::console::Console;
-use crate::experiment::conduct;
 use crate::input::read_text;
-use crate::options::{EngineOptions, HostOptions, OutputOptions, TargetOptions};
+use crate::options::{EndOptions, PacingOptions, Without};
 
+/// Does this circuit give what was ordered?
+///
+/// The exit status is 0 only for a pass.
 #[derive(Args)]
-#[command(after_help = "The circuit's file is TOML:
+#[command(after_long_help = "The circuit's file is TOML:
   circuit = \"LON-AMS-1\"
   hold_time = \"15min\"
 
@@ -25,39 +26,25 @@ use crate::options::{EngineOptions, HostOptions, OutputOptions, TargetOptions};
   max_loss = \"0.01%\"
   max_delay = \"10ms\"
 
-The exit status is 0 only for a pass.
-
 Example:
+  wirepace accept far.example.org --circuit order.toml --html certificate.html")]
+#[command(after_help = "Example:
   wirepace accept far.example.org --circuit order.toml --html certificate.html")]
 pub struct Arguments {
     /// The services that were ordered, and their limits
     #[arg(long, value_name = "FILE")]
     circuit: PathBuf,
     #[command(flatten)]
-    target: TargetOptions,
-    #[command(flatten)]
-    engines: EngineOptions,
-    #[command(flatten)]
-    host: HostOptions,
-    #[command(flatten)]
-    output: OutputOptions,
+    client: ClientOptions<EndOptions, PacingOptions, Without>,
 }
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let file = &arguments.circuit;
     let circuit = read_text(file, LARGEST_CIRCUIT_BYTES).and_then(|text| Circuit::parse(&text));
     let circuit = circuit.map_err(|why| why.at(file.display()))?;
-    let settings = arguments.engines.settings()?;
-    if settings.dscp != 0 {
-        return Err(
-            Failure::input("each service has its own DSCP").hint("leave out --dscp, and set `dscp` in the file")
-        );
-    }
-    let (target, way) = (arguments.target.target()?, arguments.target.path(&arguments.host)?);
-    console.open_files(&arguments.output, None, Some(file))?;
-    console.follow(Progress { show_setup: true, show_trials: true });
-    let mut coordinator =
-        Coordinator::open_by(way, target, arguments.host.for_agent(), arguments.engines.clock(), console)?;
+    let settings = arguments.client.flow.settings()?;
+    console.files_in_use.push(file.clone());
+    let mut coordinator = arguments.client.connect(console)?;
     coordinator.outlive_outages();
     let mut ways = Vec::new();
     for &direction in &circuit.directions {

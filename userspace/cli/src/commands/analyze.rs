@@ -13,6 +13,9 @@ use wirepace_trace::{Analysis, Options, analyze_files};
 use crate::console::Console;
 use crate::options::{OutputOptions, ThresholdOptions};
 
+/// The same metrics, from a per-packet CSV trace or a capture
+///
+/// The times are taken as the file gives them.
 #[derive(Args)]
 #[command(after_help = "Examples:
   wirepace analyze trace.csv
@@ -40,7 +43,8 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let files: Vec<_> = arguments.files.iter().map(PathBuf::as_path).collect();
-    console.open_files_except(&arguments.output, None, &files)?;
+    console.files_in_use.clone_from(&arguments.files);
+    console.open_files(&arguments.output)?;
     let options = Options { wait_ns: arguments.wait, remove_drift: arguments.remove_drift, port: arguments.port };
     let Analysis { mut result, tallies } = analyze_files(&files, &options, || console.is_interrupted())?;
     for (flow, tally) in result.flows.iter().zip(tallies) {
@@ -53,6 +57,6 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     console.record(Record::Result { trial: 0, result: result.clone() });
     // A threshold is for the file's times as they stand.
     result.flows.iter_mut().flat_map(|flow| &mut flow.delay_ns).for_each(|delay| delay.basis.error_bound = Some(0));
-    console.judge(arguments.thresholds.thresholds(), &result)?;
+    console.assessment = arguments.thresholds.thresholds().assess(&result);
     Ok(())
 }

@@ -9,13 +9,14 @@ use wirepace_core::host::inspection::Inspection;
 use wirepace_core::host::pci_dump;
 use wirepace_core::units::parse_bps;
 use wirepace_engine::facts;
-use wirepace_report::text::inspection;
+use wirepace_report::views::Summary;
 
 use crate::console::Console;
 use crate::input::read_text;
 
 const LARGEST_DUMP: u64 = 64 << 20;
 
+/// What can this host, slot and NIC do, and what is set wrongly?
 #[derive(Args)]
 #[command(
     after_help = "It changes nothing and sends nothing. Without root, some PCI settings can't be read.\n\nExamples:
@@ -52,6 +53,6 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         Ok(found)
     };
     let found = arguments.pci_dump.as_deref().map_or_else(of_host, of_dump)?;
-    console.print(&inspection::lines(&found));
-    console.sum_up(&found)
+    console.summary = Some(Summary::Inspection(found.into()));
+    Ok(())
 }

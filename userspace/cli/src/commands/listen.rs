@@ -5,23 +5,14 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use clap::{Args, ValueEnum};
 use wirepace_core::access::parse_host;
 use wirepace_core::listen::{ByteOrder, Counter, Format, ListenSpec};
-use wirepace_core::results::record::{Interval, Record, TraceRow};
-use wirepace_core::time::SECOND;
-use wirepace_core::trial::ZonedAddress;
-use wirepace_core::trial::{Limit, MOST_PACKETS, Thresholds};
+use wirepace_core::trial::{EndChoice, Engine, Limit, MOST_PACKETS, Thresholds, XdpMode, ZonedAddress};
 use wirepace_core::units::{parse_duration, parse_positive_duration, parse_share};
-use wirepace_core::{Failure, Result, show};
-use wirepace_engine::coordinator::Observer;
+use wirepace_core::{Failure, Result};
 use wirepace_engine::listen::listen;
 use wirepace_engine::socket_address;
-use wirepace_report::text::TrialText;
-use wirepace_report::text::progress::Progress;
 
 use crate::console::Console;
-use crate::options::STREAM_PORT;
-use crate::options::{HostOptions, MetricsOptions, OutputOptions, ReceiverOptions};
-
-const USUAL_LIMIT: Limit = Limit::TimeNs(10 * SECOND);
+use crate::options::{Choice, HostOptions, LiveOptions, MetricsOptions, STREAM_PORT, XdpOptions, choice, chosen};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Form {
@@ -31,30 +22,27 @@ enum Form {
     Wirepace,
 }
 
+/// What does someone else's stream look like on arrival?
+///
+/// Each source (address and port) is one flow, up to 64. Each of --cpus gets a worker.
 #[derive(Args)]
-#[command(
-    after_help = "Each source (address and port) is one flow, up to 64. Without --time or --count, it listens for 10 s.
-
-Examples:
-  wirepace listen --interface eth2 --time 1h --max-loss 0%
-  wirepace listen 46227 --format vdif --engine kernel --json
-  wirepace listen 233.252.0.1:7148 --interface eth2 --counter 8 --counter-bytes 4"
-)]
+#[command(after_help = "  wirepace listen --interface eth2 --time 1h --max-loss 0%
+  wirepace listen 233.252.0.1:7148 --interface eth2 --counter 8 --counter-bytes 4")]
 pub struct Arguments {
     /// Where the stream is sent: PORT, or ADDR:PORT with an address of this host or a multicast group
     #[arg(value_name = "[ADDR:]PORT", default_value = "2630", value_parser = parse_destination)]
     destination: SocketAddr,
     /// Measure only packets from this address; a group is joined for this source alone
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", hide_short_help = true)]
     source: Option<IpAddr>,
-    /// How long to listen, from the first packet; it waits as long for that
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration)]
-    time: Option<i64>,
+    /// How long to wait for a first packet, and then listen
+    #[arg(long, value_name = "D", default_value = "10s", value_parser = parse_positive_duration)]
+    time: i64,
     /// Stop when the sources have sent this many packets, in place of --time
-    #[arg(long, value_name = "N", conflicts_with = "time", value_parser = clap::value_parser!(u64).range(2..=MOST_PACKETS))]
+    #[arg(long, value_name = "N", conflicts_with = "time", value_parser = clap::value_parser!(u64).range(2..=MOST_PACKETS), hide_short_help = true)]
     count: Option<u64>,
     /// A packet is lost once it is this much overdue
-    #[arg(long, value_name = "D", default_value = "1s", value_parser = parse_duration)]
+    #[arg(long, value_name = "D", default_value = "1s", value_parser = parse_duration, hide_short_help = true)]
     wait: i64,
     /// Exit with status 1 if any source loses more than this, like 0.1%
     #[arg(long, value_name = "SHARE", value_parser = parse_share)]
@@ -63,14 +51,20 @@ pub struct Arguments {
     format: FormatOptions,
     #[command(flatten)]
     host: HostOptions,
+    /// The engine that receives
+    #[arg(long, value_parser = choice(Engine::NAMED))]
+    engine: Option<Choice<Engine>>,
+    /// The AF_XDP engine's mode
+    #[arg(long, value_name = "MODE", value_parser = choice(XdpMode::NAMED), hide_short_help = true)]
+    xdp_mode: Option<Choice<XdpMode>>,
     #[command(flatten)]
-    receiver: ReceiverOptions,
+    xdp: XdpOptions,
     #[command(flatten)]
-    output: OutputOptions,
+    output: LiveOptions,
     #[command(flatten)]
     metrics: MetricsOptions,
     /// How often to report
-    #[arg(long, value_name = "D", default_value = "1s", value_parser = parse_positive_duration)]
+    #[arg(long, value_name = "D", default_value = "1s", value_parser = parse_positive_duration, hide_short_help = true)]
     interval: i64,
 }
 
@@ -81,19 +75,19 @@ struct FormatOptions {
     #[arg(long, value_enum, default_value = "vtp")]
     format: Form,
     /// With --format vdif, each thread's frames in a second [default: learnt from the stream]
-    #[arg(long, value_name = "N", conflicts_with = "counter")]
+    #[arg(long, value_name = "N", conflicts_with = "counter", hide_short_help = true)]
     frame_rate: Option<u32>,
     /// In place of VDIF, a counter at this offset in the UDP payload
     #[arg(long, value_name = "OFFSET", conflicts_with = "format")]
     counter: Option<usize>,
     /// The counter's width, from 1 to 8
-    #[arg(long, value_name = "N", default_value_t = 8, requires = "counter")]
+    #[arg(long, value_name = "N", default_value_t = 8, requires = "counter", hide_short_help = true)]
     counter_bytes: usize,
     /// The counter is little-endian
-    #[arg(long, requires = "counter")]
+    #[arg(long, requires = "counter", hide_short_help = true)]
     little_endian: bool,
     /// By how much the counter rises with each packet
-    #[arg(long, value_name = "N", default_value_t = 1, requires = "counter")]
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "counter", hide_short_help = true)]
     step: u64,
 }
 
@@ -124,69 +118,24 @@ impl FormatOptions {
     }
 }
 
-/// Sources aren't known at the start and have no delay, so their intervals get a table of their own.
-struct BySource<'a> {
-    console: &'a mut Console,
-    has_heading: bool,
-}
-
-fn columns([time, rate, packets, lost, reordered, duplicates, source]: [String; 7]) -> String {
-    format!("{time:>9}{rate:>14}{packets:>12}{lost:>10}{reordered:>11}{duplicates:>12}  {source}")
-}
-
-fn row(interval: &Interval) -> String {
-    columns([
-        format!("{:.2} s", interval.end_ns as f64 / 1e9),
-        interval.wire_bps.map_or("-".into(), show::bps),
-        show::count(interval.received),
-        show::count(interval.lost),
-        show::count(interval.reordered),
-        show::count(interval.duplicates),
-        interval.flow.clone(),
-    ])
-}
-
-impl Observer for BySource<'_> {
-    fn record(&mut self, record: Record) {
-        let lines = match &record {
-            Record::Interval(interval) => {
-                let heading = ["time", "received", "packets", "lost", "reordered", "duplicates", "source"];
-                let is_first = !std::mem::replace(&mut self.has_heading, true);
-                is_first.then(|| columns(heading.map(String::from))).into_iter().chain([row(interval)]).collect()
-            }
-            other => TrialText::brief().lines(other),
-        };
-        self.console.record(record.clone());
-        self.console.print_record(&record, lines);
-    }
-
-    fn trace(&mut self, flow: usize, rows: &[TraceRow]) {
-        self.console.trace(flow, rows);
-    }
-
-    fn is_interrupted(&self) -> bool {
-        self.console.is_interrupted()
-    }
-}
-
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
+    let (engine, xdp_mode) = (chosen(arguments.engine), chosen(arguments.xdp_mode));
+    if engine == Some(Engine::Kernel) && xdp_mode.is_some() {
+        return Err(Failure::input("--xdp-mode is for the xdp engine").hint("leave out --xdp-mode"));
+    }
     let spec = ListenSpec {
         destination: arguments.destination,
         only_from: arguments.source,
         format: arguments.format.format()?,
-        limit: arguments.count.map(Limit::Count).or(arguments.time.map(Limit::TimeNs)).unwrap_or(USUAL_LIMIT),
+        limit: arguments.count.map_or(Limit::TimeNs(arguments.time), Limit::Count),
         interval_ns: arguments.interval,
         wait_ns: arguments.wait,
-        receiver: arguments.receiver.choice()?,
+        receiver: EndChoice { engine, xdp_mode, socket_mode: None },
     };
     spec.validate()?;
-    console.open_files(&arguments.output, None, None)?;
-    console.follow(Progress::default());
-    let result = listen(
-        &spec,
-        &arguments.host.for_agent(),
-        &mut arguments.metrics.watch(&mut BySource { console, has_heading: false })?,
-    )?;
-    console.judge(Thresholds { max_loss: arguments.max_loss, ..Thresholds::default() }, &result)?;
+    console.open(&arguments.output)?;
+    console.serve_metrics(&arguments.metrics)?;
+    let result = listen(&spec, &arguments.host.for_agent(&arguments.xdp), console)?;
+    console.assessment = Thresholds { max_loss: arguments.max_loss, ..Thresholds::default() }.assess(&result);
     result.failure().map_or(Ok(()), Err)
 }

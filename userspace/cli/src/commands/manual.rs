@@ -16,14 +16,16 @@ const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Fish, "fish/vendor_completions.d/wirepace.fish"),
 ];
 
+/// Write the man pages and shell completions
 #[derive(Args)]
+#[command(hide = true)]
 pub struct Arguments {
     /// Where to write them, like /usr/local/share
     folder: PathBuf,
 }
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    write_all(console.syntax(), &arguments.folder).cannot(format!("write the manual to {}", arguments.folder.display()))
+    write_all(&console.syntax, &arguments.folder).cannot(format!("write the manual to {}", arguments.folder.display()))
 }
 
 /// Completions would offer even the hidden commands.

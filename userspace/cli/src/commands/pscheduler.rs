@@ -23,7 +23,9 @@ enum Step {
     MergedResults,
 }
 
+/// Be one step of the pScheduler tool plugin
 #[derive(Args)]
+#[command(hide = true)]
 pub struct Arguments {
     step: Step,
     /// The key of the servers that tests with one participant go to, if the file exists

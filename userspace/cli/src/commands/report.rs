@@ -1,7 +1,6 @@
 //! `wirepace report`: stored results as text, a page, tables or JSON.
 
 mod arguments;
-mod format;
 mod sources;
 
 pub use arguments::Arguments;
@@ -9,20 +8,20 @@ pub use arguments::Arguments;
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use format::{Format, TableName};
+use arguments::{Format, TableName};
 use serde_json::{Value, json};
 use sources::Source;
 use wirepace_core::findings::Note;
 use wirepace_core::results::document::Document;
 use wirepace_core::{Context, Failure, Result};
-use wirepace_report::compare::comparison;
+use wirepace_report::compare::comparison::{self, Comparison};
 use wirepace_report::export::csv::{CsvTable, CsvWriter};
 use wirepace_report::export::hlog::{Entries, Log};
 use wirepace_report::export::{driver_rows, summary_csv};
 use wirepace_report::page::{self, Detail, Run};
-use wirepace_report::store::file::Reserved;
 use wirepace_report::store::stored::Stored;
-use wirepace_report::text::run;
+use wirepace_report::transcript;
+use wirepace_report::views::to_keys;
 
 use crate::console::{Console, write_output};
 
@@ -33,10 +32,11 @@ const WRITE: &str = "put the report together";
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let format = arguments::choose_format(arguments)?;
     if format == Format::Json && arguments.output.is_none() {
-        console.print_json();
+        console.json = true;
     }
     let inputs: Vec<&Path> = arguments.files.iter().map(PathBuf::as_path).collect();
-    let file = arguments.output.as_deref().map(|path| Reserved::new(path, arguments.force, &inputs)).transpose()?;
+    console.files_in_use.clone_from(&arguments.files);
+    let file = console.reserve(arguments.output.as_deref(), arguments.force)?;
 
     // Held back until all the input has been read, so that a damaged file leaves no report that looks whole.
     let mut draft = BufWriter::new(tempfile::spooled_tempfile(MOST_BYTES_IN_MEMORY));
@@ -52,7 +52,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     }?;
     let runs: Vec<_> = runs.iter().collect();
     match (format, runs.as_slice()) {
-        (Format::Text, [one]) => writeln!(draft, "{}", run::lines(one).join("\n")),
+        (Format::Text, [one]) => writeln!(draft, "{}", transcript::lines(one).join("\n")),
         (Format::Text, several) => writeln!(draft, "{}", comparison::lines(several).join("\n")),
         (Format::Drivers, runs) => writeln!(draft, "{}", drivers_table(&sources, runs)?.join("\n")),
         (Format::Json, _) if file.is_some() => writeln!(draft, "{:#}", document(&runs, console)),
@@ -66,8 +66,8 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         Some(mut file) => drop(io::copy(&mut draft, &mut file).cannot(format!("write {}", file.path().display()))?),
         None => write_output(|out| io::copy(&mut draft, out).map(drop)),
     }
-    if console.is_json() {
-        console.answer_with(document(&runs, console));
+    if console.json {
+        console.answer = Some(document(&runs, console));
     }
     Ok(())
 }
@@ -80,15 +80,14 @@ fn document(runs: &[&Stored], console: &Console) -> Value {
     if let [one] = runs {
         return json!(one.document);
     }
-    let mut own = json!(Document { header: console.header().clone(), ..Document::default() });
-    own["summary"] = comparison::summary(runs);
-    own
+    let summary = to_keys(&Comparison::of(runs));
+    json!(Document { header: console.document.header.clone(), summary, ..Document::default() })
 }
 
 fn drivers_table(sources: &[Source], runs: &[&Stored]) -> Result<Vec<String>> {
     let mut lines = Vec::from(driver_rows::heading());
     for (source, run) in sources.iter().zip(runs) {
-        lines.extend(driver_rows::rows(&run.document).map_err(|why| why.at(source.path.display()))?);
+        lines.extend(driver_rows::rows(run).map_err(|why| why.at(source.path.display()))?);
     }
     Ok(lines)
 }

@@ -6,6 +6,7 @@ use wirepace_report::export::schema;
 
 use crate::console::Console;
 
+/// Print the JSON Schema of the results
 #[derive(Args)]
 #[command(after_help = "Examples:
   wirepace schema > document.schema.json
@@ -14,13 +15,13 @@ pub struct Arguments {
     /// Describe a line of a result file, in place of what --json prints
     #[arg(long)]
     records: bool,
-    /// Makes no difference: the schema is JSON
+    /// Give a usage error as JSON too
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    console.print_json();
-    console.answer_with(if arguments.records { schema::record() } else { schema::document() });
+    console.json = true;
+    console.answer = Some(if arguments.records { schema::record() } else { schema::document() });
     Ok(())
 }

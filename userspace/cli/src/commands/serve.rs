@@ -13,21 +13,19 @@ use wirepace_engine::agent::{Activity, IntervalHook, Limits, ServerOptions};
 use wirepace_engine::control::key::Key;
 use wirepace_engine::server::{self, Server};
 use wirepace_engine::socket_address;
-use wirepace_report::export::metrics::Own;
+use wirepace_report::export::metrics::ProcessMetric;
 
 use crate::console::Console;
-use crate::options::{AccessOptions, HostOptions, KeyOptions, MetricsOptions, SharedMetrics};
+use crate::options::{AccessOptions, HostOptions, KeyOptions, MetricsOptions, XdpOptions};
 use crate::signals;
 
 const FIRST_FREE_PORT: u16 = 1024;
 
+/// Be the far end of tests
 #[derive(Args)]
-#[command(
-    after_help = "With no key in WIREPACE_KEY or --key-file, it makes one and prints the command for the other end.\n\nExamples:
-  wirepace serve
+#[command(after_help = "With no key in WIREPACE_KEY or --key-file, it makes one and prints the other end's command.
   wirepace serve --interface eth2 --cpus 4,5 --key-file /etc/wirepace/key
-  wirepace serve --allow 192.0.2.0/24 --max-rate 2G --max-time 1h --metrics 9230"
-)]
+  wirepace serve --allow 192.0.2.0/24 --max-rate 2G --max-time 1h --metrics 9230")]
 pub struct Arguments {
     /// Listen on this address only
     #[arg(long, value_name = "ADDR")]
@@ -45,6 +43,8 @@ pub struct Arguments {
     #[command(flatten)]
     host: HostOptions,
     #[command(flatten)]
+    xdp: XdpOptions,
+    #[command(flatten)]
     protocols: responders::Options,
     #[command(flatten)]
     metrics: MetricsOptions,
@@ -57,16 +57,16 @@ fn describe(limits: &Limits) -> String {
     format!("up to {}", [clients, rate, time].into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
-fn figures(Activity { clients, rate_bps, trials, refusals }: Activity) -> Vec<Own> {
+fn figures(Activity { clients, rate_bps, trials, refusals }: Activity) -> Vec<ProcessMetric> {
     vec![
-        Own::Gauge("server_clients", "Clients that are connected", clients as f64),
-        Own::Gauge(
+        ProcessMetric::Gauge("server_clients", "Clients that are connected", clients as f64),
+        ProcessMetric::Gauge(
             "server_wire_bits_per_second",
             "What the running paced flows have asked for, both ways",
             rate_bps as f64,
         ),
-        Own::Counter("server_trials", "Trials that were admitted", trials),
-        Own::Counter("server_refusals", "Connections and requests that were refused", refusals),
+        ProcessMetric::Counter("server_trials", "Trials that were admitted", trials),
+        ProcessMetric::Counter("server_refusals", "Connections and requests that were refused", refusals),
     ]
 }
 
@@ -78,19 +78,15 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let responders = arguments.protocols.bind(bind, &arguments.access.allowed())?;
     // Before any thread starts, since each has capabilities of its own. Every flow binds the server's port again.
     server::shed_privileges(arguments.port < FIRST_FREE_PORT)?;
-    let (limits, metrics) = (arguments.access.limits(arguments.open), SharedMetrics::default());
-    let (described, seen) = (describe(&limits), metrics.clone());
-    let on_interval = arguments.metrics.are_wanted().then(|| {
+    let (limits, metrics) = (arguments.access.limits(arguments.open), arguments.metrics.wanted());
+    let described = describe(&limits);
+    let on_interval = metrics.clone().map(|seen| {
         Box::new(move |interval: &_, sender| seen.lock().add_interval(interval, Some(sender))) as IntervalHook
     });
 
-    let server = Server::bind_in_zone(
-        arguments.bind.clone(),
-        arguments.port,
-        key,
-        ServerOptions { limits, on_interval },
-        arguments.host.for_agent(),
-    )?;
+    let host = arguments.host.for_agent(&arguments.xdp);
+    let options = ServerOptions { limits, on_interval };
+    let server = Server::bind_in_zone(arguments.bind.clone(), arguments.port, key, options, host)?;
     let activity = server.watch();
     arguments.metrics.serve(metrics, move || figures(activity()))?;
 
@@ -119,7 +115,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let log = log::Log::start(std::io::stderr())?;
     let writer = log.clone();
     tracing_subscriber::fmt().with_writer(move || writer.clone()).with_target(false).log_internal_errors(false).init();
-    responders.start(&server.budget(), arguments.host.for_agent().cpus, console)?;
+    responders.into_iter().try_for_each(|start| start(server.budget(), arguments.host.cpus.clone(), console))?;
     server.run(|| signals::caught().is_some());
     log.finish();
     Ok(())

@@ -1,6 +1,5 @@
 //! `wirepace soak`: several flows, for days.
 
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -16,17 +15,20 @@ use wirepace_core::units::parse_positive_duration;
 use wirepace_core::{Failure, Result};
 use wirepace_engine::coordinator::Remote;
 use wirepace_engine::coordinator::soak::{self, Route};
-use wirepace_report::store::file::Continued;
+use wirepace_report::store::file::Resumed;
 use wirepace_report::store::read;
+use wirepace_report::views::Summary;
 
 use crate::console::Console;
 use crate::input::read_text;
-use crate::options::{Choice, KeyOptions, MetricsOptions, OutputOptions, ThresholdOptions, choice, read_key};
+use crate::options::{Choice, KeyOptions, LiveOptions, MetricsOptions, ThresholdOptions, choice, read_key};
 
+/// What happens to several flows over days?
+///
+/// Ctrl-C stops the flows. If this process is killed they go on, and --resume collects what they measured, from the file
+/// that --output wrote. Options override the plan.
 #[derive(Args)]
-#[command(
-    group = ArgGroup::new("source").required(true),
-    after_help = "A plan is TOML:
+#[command(group = ArgGroup::new("source").required(true), after_long_help = "A plan is TOML:
 
   duration = \"18h\"
 
@@ -36,19 +38,19 @@ use crate::options::{Choice, KeyOptions, MetricsOptions, OutputOptions, Threshol
   to = \"correlator.example.org\"
   rate = \"1G\"
 
-Ctrl-C stops the flows. If this process is killed they go on, and --resume collects what they measured.
-
 Examples:
   wirepace soak night.toml --check
   wirepace soak night.toml --output night.jsonl --deadline 50ms --metrics 9230
-  wirepace soak --resume night.jsonl"
-)]
+  wirepace soak --resume night.jsonl")]
+#[command(after_help = "  wirepace soak night.toml --check
+  wirepace soak night.toml --output night.jsonl --deadline 50ms --metrics 9230
+  wirepace soak --resume night.jsonl")]
 pub struct Arguments {
     /// The flows, and how long they run
     #[arg(value_name = "PLAN.toml", group = "source")]
     plan: Option<PathBuf>,
     /// Set every flow up and say what is wrong, but send no load
-    #[arg(long, conflicts_with_all = ["resume", "output"])]
+    #[arg(long, conflicts_with_all = ["resume", "output", "html", "force", "live", "metrics"])]
     check: bool,
     /// Pick up the soak in this result file, and append to it
     #[arg(long, value_name = "FILE", group = "source", conflicts_with_all = ["output", "deadline", "interval", "engine", "max_loss", "max_delay"])]
@@ -57,17 +59,17 @@ pub struct Arguments {
     #[arg(long, value_name = "D", value_parser = parse_positive_duration)]
     deadline: Option<i64>,
     /// How often to report [default: the plan's, or 1s, or longer if there would be over 25,000]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration)]
+    #[arg(long, value_name = "D", value_parser = parse_positive_duration, hide_short_help = true)]
     interval: Option<i64>,
     /// The engine at both ends of every flow [default: the plan's]
-    #[arg(long, value_parser = choice(Engine::NAMED))]
+    #[arg(long, value_parser = choice(Engine::NAMED), hide_short_help = true)]
     engine: Option<Choice<Engine>>,
     #[command(flatten)]
     key: KeyOptions,
     #[command(flatten)]
     thresholds: ThresholdOptions,
     #[command(flatten)]
-    output: OutputOptions,
+    output: LiveOptions,
     #[command(flatten)]
     metrics: MetricsOptions,
 }
@@ -114,21 +116,13 @@ impl Arguments {
     }
 }
 
-fn check(plan: &Plan, routes: &[Route], console: &mut Console) -> Result<()> {
-    let findings = soak::check(plan, routes, console)?;
-    for flow in &findings.flows {
-        console.print(&flow.start.as_ref().map(wirepace_report::text::soak::setup).unwrap_or_default());
-        console.print(&flow.error.iter().map(|why| format!("{}: {why}", flow.name)).collect::<Vec<_>>());
-    }
-    console.print(&findings.warnings.iter().map(|text| format!("warning: {text}")).collect::<Vec<_>>());
-    console.sum_up(&findings)?;
-    findings.all_ready().map(|()| console.print(&["Every flow is ready, and no load was sent.".into()]))
-}
-
 fn resume(path: &Path, arguments: &Arguments, console: &mut Console) -> Result<Conclusion> {
-    let (file, mut replay, mut has_end) = (Continued::open(path)?, Replay::default(), false);
-    console.open_files(&arguments.output, None, Some(path))?;
-    let extent = read::records(BufReader::new(file.contents()), |record| {
+    let file = Resumed::open(path)?;
+    let mut replay = Replay::default();
+    let mut has_end = false;
+    console.files_in_use.push(path.into());
+    console.open(&arguments.output)?;
+    let extent = read::records(read::decoded(file.contents()), |record| {
         replay.add(&record);
         console.recall(&record);
         has_end = matches!(record, Record::End { .. });
@@ -144,8 +138,9 @@ fn resume(path: &Path, arguments: &Arguments, console: &mut Console) -> Result<C
     }
     let routes = arguments.routes(&timeline.plan)?;
     soak::check_access(&routes, console)?;
-    console.append_to(file.after(extent)?);
-    soak::resume(timeline, &routes, &mut arguments.metrics.watch(console)?)
+    console.file = Some(file.after(extent)?);
+    console.serve_metrics(&arguments.metrics)?;
+    soak::resume(timeline, &routes, console)
 }
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
@@ -154,17 +149,21 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
             let plan = arguments.read_plan(path).map_err(|why| why.at(path.display()))?;
             let routes = arguments.routes(&plan)?;
             if arguments.check {
-                return check(&plan, &routes, console);
+                let checked = soak::check(&plan, &routes, console)?;
+                let readiness = checked.all_ready();
+                console.summary = Some(Summary::SoakCheck(checked));
+                return readiness;
             }
-            console.open_files(&arguments.output, None, Some(path))?;
-            if arguments.output.output.is_none() {
+            console.files_in_use.push(path.into());
+            console.open(&arguments.output)?;
+            if arguments.output.files.output.is_none() {
                 console.note(Note::NotStored {});
             }
-            soak::begin(plan, &routes, &mut arguments.metrics.watch(console)?)?
+            console.serve_metrics(&arguments.metrics)?;
+            soak::begin(plan, &routes, console)?
         }
         (None, path) => resume(path.as_deref().unwrap_or(Path::new("")), arguments, console)?,
     };
-    console.sum_up(&summary)?;
-    console.print(&wirepace_report::text::soak::brief_timeline(&summary));
+    console.summary = Some(Summary::Soak(summary.into()));
     trial.failure().map_or(Ok(()), Err)
 }

@@ -1,20 +1,21 @@
 //! `wirepace tcp`: the kernel's TCP on the same path.
 
 use clap::Args;
+use wirepace_core::Result;
+use wirepace_core::experiment::Common;
+use wirepace_core::experiment::requirements::Requirements;
 use wirepace_core::experiment::tcp::Tcp;
-use wirepace_core::trial::parse_dscp;
 use wirepace_core::trial::{FlowSettings, TcpSpec, check_flow_count};
-use wirepace_core::units::{Rate, parse_bytes, parse_list, parse_positive_duration};
-use wirepace_core::{Failure, Result};
+use wirepace_core::units::{Rate, parse_bps, parse_bytes, parse_duration, parse_list, parse_positive_duration};
+use wirepace_engine::coordinator::Coordinator;
 
+use crate::client::conduct_and_judge;
 use crate::console::Console;
-use crate::experiment::{conduct_and_judge, connect};
-use crate::options::RequirementOptions;
-use crate::options::{HostOptions, List, OutputOptions, TargetOptions, WayOptions, parse_rates};
+use crate::options::{DscpOptions, List, LiveOptions, THRESHOLDS, TargetOptions, WayOptions, XdpOptions, parse_rates};
 
+/// What does TCP make of the same path?
 #[derive(Args)]
-#[command(after_help = "Examples:
-  wirepace tcp far.example.org --flows 4 --congestion bbr
+#[command(after_help = "  wirepace tcp far.example.org --flows 4 --congestion bbr
   wirepace tcp far.example.org --windows 64K,256K,1M,4M --time 5s")]
 pub struct Arguments {
     #[command(flatten)]
@@ -24,32 +25,32 @@ pub struct Arguments {
     /// How long each trial lasts
     #[arg(long, value_name = "D", default_value = "10s", value_parser = parse_positive_duration)]
     time: i64,
-    /// The congestion control, like cubic or bbr [default: the sending host's]
+    /// The congestion control, like bbr [default: the sending host's]
     #[arg(long, value_name = "NAME")]
     congestion: Option<String>,
-    /// Socket buffers at both ends, in bytes (K is 1024); a list makes a sweep [default: the kernel tunes them]
+    /// Socket buffers, like 256K; a list makes a sweep
+    ///
+    /// They are set at both ends, and K is 1024. By default the kernel tunes them.
     #[arg(long, visible_alias = "windows", value_name = "LIST", value_parser = parse_windows)]
     window: Option<List<u32>>,
-    /// Pace each stream at this wire rate; a list makes a sweep [default: max]
+    /// Pace each stream at this wire rate, or a list
     #[arg(long, visible_alias = "rates", value_name = "LIST", value_parser = parse_rates)]
     rate: Option<List<Rate>>,
     /// Send with sendfile, which doesn't copy the data
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     zero_copy: bool,
-    /// Mark packets with this DSCP: 0 to 63, or a name like EF, AF41 or CS1
-    #[arg(long, value_name = "DSCP", default_value_t = 0, hide_default_value = true, value_parser = parse_dscp)]
-    dscp: u8,
-    /// TCP is always the kernel's
-    #[arg(long, value_parser = ["auto", "kernel", "xdp"], hide = true)]
-    engine: Option<String>,
     #[command(flatten)]
-    host: HostOptions,
+    marks: DscpOptions,
+    /// The least goodput of all streams together, in every trial
+    #[arg(long, value_name = "R", value_parser = parse_bps, help_heading = THRESHOLDS)]
+    min_rate: Option<f64>,
+    /// The greatest round trip allowed under load
+    #[arg(long, value_name = "D", value_parser = parse_duration, help_heading = THRESHOLDS)]
+    max_delay: Option<i64>,
     #[command(flatten)]
-    thresholds: RequirementOptions,
-    #[command(flatten)]
-    output: OutputOptions,
+    output: LiveOptions,
     /// How often to report
-    #[arg(long, value_name = "D", default_value = "1s", value_parser = parse_positive_duration)]
+    #[arg(long, value_name = "D", default_value = "1s", value_parser = parse_positive_duration, hide_short_help = true)]
     interval: i64,
 }
 
@@ -58,19 +59,14 @@ fn parse_windows(text: &str) -> std::result::Result<List<u32>, String> {
 }
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    if arguments.engine.as_deref() == Some("xdp") {
-        return Err(Failure::input("TCP runs only in the kernel").hint("leave out --engine"));
-    }
     let (ways, streams) = (arguments.ways.directions(), arguments.ways.flows);
     check_flow_count(streams.saturating_mul(ways.len()))?;
-    let (mut coordinator, common) = connect(
-        &arguments.target,
-        &arguments.host,
-        &arguments.output,
-        (ways[0], FlowSettings::default()),
-        None,
-        console,
-    )?;
+    let (target, route) = (arguments.target.target()?, arguments.target.path()?);
+    console.open(&arguments.output)?;
+    let host = arguments.target.near.for_agent(&XdpOptions::default());
+    let mut coordinator = Coordinator::open_by(route, target, host, None, console)?;
+    let common =
+        Common { direction: ways[0], settings: FlowSettings::default(), path: coordinator.path(ways[0], console)? };
     // Both ends hold to one segment size.
     let largest_payload =
         common.path.largest_payload.min(coordinator.path(ways[ways.len() - 1], console)?.largest_payload);
@@ -83,7 +79,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         window_bytes: None,
         wire_bps: None,
         zero_copy: arguments.zero_copy,
-        dscp: arguments.dscp,
+        dscp: arguments.marks.dscp,
         largest_payload,
         wire_bits,
     };
@@ -97,7 +93,10 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         .iter()
         .map(in_bps)
         .collect::<Result<Vec<_>>>()?;
-    let (tcp, requirements) = (Tcp::new(common, &base, &windows, &rates)?, arguments.thresholds.requirements());
+    let (tcp, requirements) = (
+        Tcp::new(common, &base, &windows, &rates)?,
+        Requirements { min_rate_bps: arguments.min_rate, max_delay_ns: arguments.max_delay },
+    );
     let judge = |summary: &_, _: &[_], is_finished| requirements.of_tcp(summary, is_finished);
     conduct_and_judge(tcp, console, |it, console| coordinator.run_experiment(it, console), judge)
 }

@@ -26,7 +26,7 @@ impl PageFile {
 
     /// A run that measured nothing leaves the last page as it was.
     pub fn finish(mut self) -> Result<()> {
-        let stored = self.builder.finish(String::new());
+        let stored = self.builder.finish(String::new())?;
         if stored.document.trials.is_empty() {
             return Ok(());
         }

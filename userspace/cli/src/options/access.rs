@@ -14,13 +14,13 @@ const USUAL_CLIENTS: u16 = 128;
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct AccessOptions {
-    /// Answer only these addresses and networks: 192.0.2.7,2001:db8::/32 [default: any]
+    /// Answer only these addresses and networks: 192.0.2.7,2001:db8::/32
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     allow: Vec<Network>,
-    /// The most wire rate, over all flows in both directions [default: none; with --open, 100M]
+    /// The most wire rate of all flows, both ways [with --open: 100M]
     #[arg(long, value_name = "R", value_parser = parse_bps)]
     max_rate: Option<f64>,
-    /// The longest trial [default: none; with --open, 1min]
+    /// The longest trial [with --open: 1min]
     #[arg(long, value_name = "D", value_parser = parse_positive_duration)]
     max_time: Option<i64>,
     /// The most clients at once; a soak is one for each flow [default: 128; with --open, 8]

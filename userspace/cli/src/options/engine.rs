@@ -19,24 +19,31 @@ pub fn choice<T: Copy + Send + Sync>(names: &'static [(&'static str, T)]) -> imp
         .map(|text| Choice(names.iter().find(|(name, _)| *name == text).map(|(_, value)| *value)))
 }
 
-fn chosen<T>(choice: Option<Choice<T>>) -> Option<T> {
+pub fn chosen<T>(choice: Option<Choice<T>>) -> Option<T> {
     choice?.0
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "This host")]
 pub struct HostOptions {
-    /// Pin workers to these CPUs, like 2 or 2,4-6 [default: near the NIC, away from its interrupts]
-    #[arg(long, value_name = "LIST", value_parser = parse_cpus)]
-    cpus: Option<::std::vec::Vec<usize>>,
-    /// The interface to send by, even if the routes prefer another. Naming it allows native XDP, which may reset its link
+    /// The interface for test traffic
+    ///
+    /// It is used even if the routes prefer another. Naming it allows native XDP, which may reset its link.
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    interface: Vec<String>,
+    pub interface: Vec<String>,
+    /// Run the workers on these CPUs, like 2 or 2,4-6 [default: near the NIC, away from its interrupts]
+    #[arg(long, value_name = "LIST", value_parser = parse_cpus, hide_short_help = true)]
+    pub cpus: Option<::std::vec::Vec<usize>>,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "This host")]
+pub struct XdpOptions {
     /// Have AF_XDP workers poll the driver, in place of its interrupts
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     busy_poll: bool,
     /// Receive buffers of 4 KiB for each AF_XDP queue, a power of two [default: up to 8192]
-    #[arg(long, value_name = "N", value_parser = parse_ring)]
+    #[arg(long, value_name = "N", value_parser = parse_ring, hide_short_help = true)]
     ring: Option<u32>,
 }
 
@@ -46,111 +53,144 @@ fn parse_ring(text: &str) -> std::result::Result<u32, &'static str> {
 }
 
 impl HostOptions {
-    /// The interface to leave by, if just one is named.
-    pub fn only_interface(&self) -> Option<String> {
-        self.interface.first().filter(|_| self.interface.len() == 1).cloned()
-    }
-
-    pub fn for_agent(&self) -> agent::HostOptions {
-        agent::HostOptions {
-            cpus: self.cpus.clone(),
-            interfaces: self.interface.clone(),
-            busy_poll: self.busy_poll,
-            ring: self.ring,
-        }
+    pub fn for_agent(&self, &XdpOptions { busy_poll, ring }: &XdpOptions) -> agent::HostOptions {
+        agent::HostOptions { cpus: self.cpus.clone(), interfaces: self.interface.clone(), busy_poll, ring }
     }
 }
 
-/// For a command that only receives.
+/// Options that only some commands' flows have.
+pub trait FlowGroup: Args {
+    fn apply(&self, _settings: &mut FlowSettings) {}
+}
+
+/// Takes the place of a group that a command has no use for.
 #[derive(Args)]
-#[command(next_help_heading = "This host")]
-pub struct ReceiverOptions {
+#[group(skip)]
+pub struct Without {}
+
+impl FlowGroup for Without {}
+
+#[derive(Args)]
+pub struct EndOptions {
+    /// The engine that sends
+    #[arg(long, value_name = "ENGINE", value_parser = choice(Engine::NAMED), hide_possible_values = true, hide_short_help = true)]
+    tx_engine: Option<Choice<Engine>>,
     /// The engine that receives
-    #[arg(long, value_parser = choice(Engine::NAMED))]
-    engine: Option<Choice<Engine>>,
-    /// The AF_XDP engine's mode
-    #[arg(long, value_name = "MODE", value_parser = choice(XdpMode::NAMED))]
-    xdp_mode: Option<Choice<XdpMode>>,
+    #[arg(long, value_name = "ENGINE", value_parser = choice(Engine::NAMED), hide_possible_values = true, hide_short_help = true)]
+    rx_engine: Option<Choice<Engine>>,
 }
 
-impl ReceiverOptions {
-    pub fn choice(&self) -> Result<EndChoice> {
-        let (engine, xdp_mode) = (chosen(self.engine), chosen(self.xdp_mode));
-        if engine == Some(Engine::Kernel) && xdp_mode.is_some() {
-            return Err(Failure::input("--xdp-mode is for the xdp engine").hint("leave out --xdp-mode"));
-        }
-        Ok(EndChoice { engine, xdp_mode, socket_mode: None })
+impl FlowGroup for EndOptions {
+    fn apply(&self, settings: &mut FlowSettings) {
+        settings.sender.engine = self.tx_engine.map_or(settings.sender.engine, |choice| choice.0);
+        settings.receiver.engine = self.rx_engine.map_or(settings.receiver.engine, |choice| choice.0);
+    }
+}
+
+#[derive(Args)]
+pub struct PacingOptions {
+    /// Share each flow among N sub-flows, each with its own port, on as many queues and CPUs as there are; over 64
+    /// needs AF_XDP [default: auto, the fewest that safely reach the rate]
+    #[arg(long, value_name = "auto|N", value_parser = |text: &str| parse_spread(text).map(Choice), hide_short_help = true)]
+    spread: Option<Choice<u32>>,
+    /// The most lateness that the sender makes up [default: 10ms]
+    #[arg(long, value_name = "D", value_parser = parse_duration, hide_short_help = true)]
+    catch_up: Option<i64>,
+}
+
+impl FlowGroup for PacingOptions {
+    fn apply(&self, settings: &mut FlowSettings) {
+        settings.spread = chosen(self.spread);
+        settings.catch_up_ns = self.catch_up.unwrap_or(settings.catch_up_ns);
+    }
+}
+
+#[derive(Args)]
+pub struct DscpOptions {
+    /// Mark packets with this DSCP: 0 to 63, or a name like EF, AF41 or CS1
+    #[arg(long, value_name = "DSCP", default_value_t = 0, hide_default_value = true, value_parser = parse_dscp, hide_short_help = true)]
+    pub dscp: u8,
+}
+
+impl FlowGroup for DscpOptions {
+    fn apply(&self, settings: &mut FlowSettings) {
+        settings.dscp = self.dscp;
     }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Engines and measurement")]
-pub struct EngineOptions {
+pub struct FlowOptions<E: FlowGroup = EndOptions, P: FlowGroup = PacingOptions, D: FlowGroup = DscpOptions> {
     /// The engine at both ends
-    #[arg(long, value_parser = choice(Engine::NAMED))]
+    #[arg(long, value_parser = choice(Engine::NAMED), hide_short_help = true)]
     engine: Option<Choice<Engine>>,
-    /// The engine that sends
-    #[arg(long, value_name = "ENGINE", value_parser = choice(Engine::NAMED), hide_possible_values = true)]
-    tx_engine: Option<Choice<Engine>>,
-    /// The engine that receives
-    #[arg(long, value_name = "ENGINE", value_parser = choice(Engine::NAMED), hide_possible_values = true)]
-    rx_engine: Option<Choice<Engine>>,
+    #[command(flatten)]
+    ends: E,
     /// The AF_XDP engine's mode
-    #[arg(long, value_name = "MODE", value_parser = choice(XdpMode::NAMED))]
+    #[arg(long, value_name = "MODE", value_parser = choice(XdpMode::NAMED), hide_short_help = true)]
     xdp_mode: Option<Choice<XdpMode>>,
     /// The kernel engine's mode
-    #[arg(long, value_name = "MODE", value_parser = choice(SocketMode::NAMED))]
+    #[arg(long, value_name = "MODE", value_parser = choice(SocketMode::NAMED), hide_short_help = true)]
     socket_mode: Option<Choice<SocketMode>>,
     /// How much of each frame reaches the receiving worker
-    #[arg(long, value_name = "PART", value_parser = choice(Capture::NAMED))]
+    #[arg(long, value_name = "PART", value_parser = choice(Capture::NAMED), hide_short_help = true)]
     capture: Option<Choice<Capture>>,
-    /// Share each flow among N sub-flows, each with its own port, on as many queues and CPUs as there are; over 64
-    /// needs AF_XDP [default: auto, the fewest that safely reach the rate]
-    #[arg(long, value_name = "auto|N", value_parser = |text: &str| parse_spread(text).map(Choice))]
-    spread: Option<Choice<u32>>,
     /// Check every payload byte
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     verify: bool,
     /// Where arrivals are stamped
-    #[arg(long, value_name = "SOURCE", value_parser = choice(TimestampChoice::NAMED))]
+    #[arg(long, value_name = "SOURCE", value_parser = choice(TimestampChoice::NAMED), hide_short_help = true)]
     timestamps: Option<Choice<TimestampChoice>>,
     /// How the two hosts' clocks are related
-    #[arg(long, value_name = "SOURCE", value_parser = choice(ClockChoice::NAMED))]
-    clock: Option<Choice<ClockChoice>>,
-    /// Mark packets with this DSCP: 0 to 63, or a name like EF, AF41 or CS1
-    #[arg(long, value_name = "DSCP", default_value_t = 0, hide_default_value = true, value_parser = parse_dscp)]
-    dscp: u8,
-    /// Send packets as ECN-capable, so that a congested hop can mark them
-    #[arg(long, value_name = "ect0|ect1", value_parser = parse_ecn)]
-    ecn: Option<Ecn>,
+    #[arg(long, value_name = "SOURCE", value_parser = choice(ClockChoice::NAMED), hide_short_help = true)]
+    pub clock: Option<Choice<ClockChoice>>,
     /// A packet is lost once it is this much overdue [default: 1s more than the path's delay]
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    #[arg(long, value_name = "D", value_parser = parse_duration, hide_short_help = true)]
     wait: Option<i64>,
-    /// The most lateness that the sender makes up [default: 10ms]
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
-    catch_up: Option<i64>,
+    /// Send packets as ECN-capable, so that a congested hop can mark them
+    #[arg(long, value_name = "ect0|ect1", value_parser = parse_ecn, hide_short_help = true)]
+    ecn: Option<Ecn>,
+    #[command(flatten)]
+    marks: D,
+    #[command(flatten)]
+    pacing: P,
+    #[command(flatten)]
+    pub xdp: XdpOptions,
 }
 
-impl EngineOptions {
-    pub fn clock(&self) -> Option<ClockChoice> {
-        chosen(self.clock)
-    }
-
-    /// What was said of the sending end and of the receiving one.
-    pub fn wishes(&self) -> (EndChoice, EndChoice) {
-        let (xdp_mode, socket_mode) = (chosen(self.xdp_mode), chosen(self.socket_mode));
-        let end =
-            |own: Option<Choice<Engine>>| EndChoice { engine: chosen(own.or(self.engine)), xdp_mode, socket_mode };
-        (end(self.tx_engine), end(self.rx_engine))
+impl<E: FlowGroup, P: FlowGroup, D: FlowGroup> FlowOptions<E, P, D> {
+    /// Just what was said, with no engine implied by a mode.
+    pub fn as_given(&self) -> FlowSettings {
+        let end = EndChoice {
+            engine: chosen(self.engine),
+            xdp_mode: chosen(self.xdp_mode),
+            socket_mode: chosen(self.socket_mode),
+        };
+        let mut settings = FlowSettings {
+            sender: end,
+            receiver: end,
+            capture: chosen(self.capture),
+            timestamp: chosen(self.timestamps),
+            verify: self.verify,
+            ecn: self.ecn,
+            wait_ns: self.wait,
+            ..FlowSettings::default()
+        };
+        self.ends.apply(&mut settings);
+        self.pacing.apply(&mut settings);
+        self.marks.apply(&mut settings);
+        settings
     }
 
     pub fn settings(&self) -> Result<FlowSettings> {
-        let (mut sender, mut receiver) = self.wishes();
-        let EndChoice { xdp_mode, socket_mode, .. } = sender;
+        let mut settings = self.as_given();
+        let EndChoice { xdp_mode, socket_mode, .. } = settings.sender;
         // A mode that is named is never stepped down from, so it names its engine too.
         let implied = socket_mode.filter(|_| xdp_mode.is_none()).map(|_| Engine::Kernel);
-        (sender.engine, receiver.engine) = (sender.engine.or(implied), receiver.engine.or(implied));
-        let uses = |engine| [sender, receiver].iter().any(|end| end.engine.unwrap_or(Engine::Xdp) == engine);
+        settings.sender.engine = settings.sender.engine.or(implied);
+        settings.receiver.engine = settings.receiver.engine.or(implied);
+        let uses =
+            |engine| [settings.sender, settings.receiver].iter().any(|end| end.engine.unwrap_or(Engine::Xdp) == engine);
         for (is_named, option, engine) in
             [(xdp_mode.is_some(), "--xdp-mode", Engine::Xdp), (socket_mode.is_some(), "--socket-mode", Engine::Kernel)]
         {
@@ -159,20 +199,6 @@ impl EngineOptions {
                     .hint(format!("leave out {option}")));
             }
         }
-        let usual = FlowSettings::default();
-        let settings = FlowSettings {
-            sender,
-            receiver,
-            capture: chosen(self.capture),
-            timestamp: chosen(self.timestamps),
-            verify: self.verify,
-            dscp: self.dscp,
-            ecn: self.ecn,
-            catch_up_ns: self.catch_up.unwrap_or(usual.catch_up_ns),
-            wait_ns: self.wait,
-            spread: chosen(self.spread),
-            ..usual
-        };
         settings.validate().map(|()| settings)
     }
 }

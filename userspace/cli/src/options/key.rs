@@ -13,7 +13,7 @@ const LARGEST_KEY_FILE: u64 = 4096;
 #[derive(Args)]
 pub struct KeyOptions {
     /// Read the shared key from this file, and not from WIREPACE_KEY
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", hide_short_help = true)]
     key_file: Option<PathBuf>,
 }
 

@@ -5,8 +5,7 @@ use wirepace_core::Result;
 use wirepace_core::trial::{PathFacts, check_payload};
 use wirepace_core::units::{Rate, parse_bps, parse_fine_duration, parse_list};
 
-use super::traffic::SizeOptions;
-use super::traffic::payload_of_frame;
+use super::traffic::{SizeOptions, payload_of_frame};
 
 /// One argument's values, which clap would otherwise take for a repeated argument.
 #[derive(Clone)]
@@ -53,7 +52,7 @@ pub struct SizesOptions {
     #[arg(long, value_name = "LIST", value_parser = parse_sizes, conflicts_with_all = ["size", "frame_size"])]
     sizes: Option<List<u32>>,
     /// Ethernet frame sizes, in place of --sizes
-    #[arg(long, value_name = "LIST", value_parser = whole_numbers, conflicts_with_all = ["sizes", "size", "frame_size"])]
+    #[arg(long, value_name = "LIST", value_parser = whole_numbers, conflicts_with_all = ["sizes", "size", "frame_size"], hide_short_help = true)]
     frame_sizes: Option<List<u32>>,
     #[command(flatten)]
     one: SizeOptions,

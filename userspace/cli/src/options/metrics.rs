@@ -5,10 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use clap::Args;
 use wirepace_core::Result;
-use wirepace_core::results::record::{Record, TraceRow};
-use wirepace_engine::coordinator::Observer;
 use wirepace_engine::scrape;
-use wirepace_report::export::metrics::{CONTENT_TYPE, Metrics, Own};
+use wirepace_report::export::metrics::{CONTENT_TYPE, Metrics, ProcessMetric};
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -27,51 +25,28 @@ fn parse_address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
         .ok_or("write a port like 9230, or 0.0.0.0:9230 for every address")
 }
 
+impl MetricsOptions {
+    /// The metrics for the caller to fill, if they are wanted.
+    pub fn wanted(&self) -> Option<SharedMetrics> {
+        self.metrics.map(|_| SharedMetrics::default())
+    }
+
+    /// `own` gives the figures of the process as a whole.
+    pub fn serve(
+        &self,
+        metrics: Option<SharedMetrics>,
+        own: impl Fn() -> Vec<ProcessMetric> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let Some((address, metrics)) = self.metrics.zip(metrics) else { return Ok(()) };
+        scrape::serve(address, CONTENT_TYPE, move || metrics.lock().page(&own()))
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct SharedMetrics(Arc<Mutex<Metrics>>);
 
 impl SharedMetrics {
     pub fn lock(&self) -> MutexGuard<'_, Metrics> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl MetricsOptions {
-    pub fn are_wanted(&self) -> bool {
-        self.metrics.is_some()
-    }
-
-    pub fn serve(&self, metrics: SharedMetrics, own: impl Fn() -> Vec<Own> + Send + Sync + 'static) -> Result<()> {
-        self.metrics.map_or(Ok(()), |address| scrape::serve(address, CONTENT_TYPE, move || metrics.lock().page(&own())))
-    }
-
-    /// Serves the metrics of the records that pass through what this returns.
-    pub fn watch<'a>(&self, observer: &'a mut dyn Observer) -> Result<Watched<'a>> {
-        let metrics = SharedMetrics::default();
-        self.serve(metrics.clone(), Vec::new).map(|()| Watched { observer, metrics })
-    }
-}
-
-pub struct Watched<'a> {
-    observer: &'a mut dyn Observer,
-    metrics: SharedMetrics,
-}
-
-impl Observer for Watched<'_> {
-    fn record(&mut self, record: Record) {
-        self.metrics.lock().add(&record);
-        self.observer.record(record);
-    }
-
-    fn trace(&mut self, flow: usize, rows: &[TraceRow]) {
-        self.observer.trace(flow, rows);
-    }
-
-    fn has_stored_all(&self) -> bool {
-        self.observer.has_stored_all()
-    }
-
-    fn is_interrupted(&self) -> bool {
-        self.observer.is_interrupted()
     }
 }

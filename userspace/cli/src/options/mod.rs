@@ -1,30 +1,34 @@
-//! Groups of options that mean the same in every command that takes them.
+//! Groups of options that mean the same in every command that takes them. `-h` leaves out the less common ones.
 
 mod access;
 mod engine;
 mod key;
 mod lists;
 mod metrics;
+pub mod protocol;
 mod target;
 mod traffic;
 mod vdif;
 
 pub use access::AccessOptions;
-pub use engine::{Choice, EngineOptions, HostOptions, ReceiverOptions, choice};
+pub use engine::{
+    Choice, DscpOptions, EndOptions, FlowGroup, FlowOptions, HostOptions, PacingOptions, Without, XdpOptions, choice,
+    chosen,
+};
 pub use key::{KeyOptions, read_key};
 pub use lists::{List, SizesOptions, parse_rates, parse_spacings};
 pub use metrics::{MetricsOptions, SharedMetrics};
 pub use target::{STREAM_PORT, TargetOptions};
-pub use traffic::{LimitOptions, MixOptions, RateOptions, SizeOptions, WayOptions, parse_payload};
+pub use traffic::{LimitOptions, MixOptions, TrafficOptions, WayOptions, parse_payload};
 pub use vdif::VdifOptions;
 
 use std::path::PathBuf;
 
 use clap::Args;
-use wirepace_core::experiment::requirements::Requirements;
 use wirepace_core::trial::Thresholds;
-use wirepace_core::units::parse_bps;
 use wirepace_core::units::{parse_duration, parse_share};
+
+pub const THRESHOLDS: &str = "Thresholds (exit status 1 if not met)";
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -38,16 +42,26 @@ pub struct OutputOptions {
     /// Write a page with plots when the run ends
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
-    /// Show rates, counts and histograms full-screen while the run lasts
-    #[arg(long, conflicts_with = "json")]
-    pub live: bool,
+    /// Also print the histograms, and every flow and event in full
+    #[arg(long, conflicts_with = "json", hide_short_help = true)]
+    pub verbose: bool,
     /// Overwrite files that exist
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     pub force: bool,
 }
 
+/// For a command that measures as it runs.
 #[derive(Args)]
-#[command(next_help_heading = "Thresholds (exit status 1 if not met)")]
+pub struct LiveOptions {
+    #[command(flatten)]
+    pub files: OutputOptions,
+    /// Show rates and counts full-screen while the run lasts
+    #[arg(long, conflicts_with = "json", hide_short_help = true)]
+    pub live: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = THRESHOLDS)]
 pub struct ThresholdOptions {
     /// The most that any flow may lose or have corrupted, like 0.1%
     #[arg(long, value_name = "SHARE", value_parser = parse_share)]
@@ -60,23 +74,5 @@ pub struct ThresholdOptions {
 impl ThresholdOptions {
     pub fn thresholds(&self) -> Thresholds {
         Thresholds { max_loss: self.max_loss, max_delay_ns: self.max_delay }
-    }
-}
-
-/// For experiments that find a rate.
-#[derive(Args)]
-#[command(next_help_heading = "Thresholds (exit status 1 if not met)")]
-pub struct RequirementOptions {
-    /// The least wire rate to be found without loss, or within --loss
-    #[arg(long, value_name = "R", value_parser = parse_bps)]
-    min_rate: Option<f64>,
-    /// The greatest one-way delay allowed at the rate that is found
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
-    max_delay: Option<i64>,
-}
-
-impl RequirementOptions {
-    pub fn requirements(&self) -> Requirements {
-        Requirements { min_rate_bps: self.min_rate, max_delay_ns: self.max_delay }
     }
 }

@@ -3,14 +3,12 @@
 use std::net::{IpAddr, SocketAddr};
 
 use clap::{ArgGroup, Args};
-use wirepace_core::Failure;
-use wirepace_core::Result;
 use wirepace_core::access::parse_host;
 use wirepace_core::packet::probe::SERVER_PORT;
 use wirepace_core::trial::{Family, LocalEnd, PortRange, ZonedAddress, needs_zone, zone_wanted};
 use wirepace_core::units::Rate;
-use wirepace_engine::coordinator::Target;
-use wirepace_engine::coordinator::{PathOptions, Router};
+use wirepace_core::{Failure, Result};
+use wirepace_engine::coordinator::{PathOptions, Router, Target};
 use wirepace_engine::socket_address;
 
 use super::engine::HostOptions;
@@ -24,37 +22,39 @@ pub const STREAM_PORT: u16 = 2630;
 pub struct TargetOptions {
     /// A host that runs `wirepace serve`
     #[arg(value_name = "HOST[:PORT]", group = "target", value_parser = parse_target)]
-    host: Option<(String, Option<u16>)>,
+    pub host: Option<(String, Option<u16>)>,
     /// Two ports of this host, joined by a cable or a device under test
-    #[arg(long = "loop", value_name = "OUT,IN", group = "target", value_parser = parse_ports, conflicts_with = "interface")]
+    #[arg(long = "loop", value_name = "OUT,IN", group = "target", value_parser = parse_ports, display_order = 0, conflicts_with_all = ["interface", "key_file"])]
     ports: Option<(String, String)>,
     /// Two private network namespaces, made for this run
-    #[arg(long, group = "target", conflicts_with = "interface")]
+    #[arg(long, group = "target", display_order = 0, conflicts_with_all = ["interface", "key_file"])]
     lab: bool,
     /// Send test traffic to this address of the host, and not to the control connection's; in a routed loop, to an
     /// address that the router translates to IN's
-    #[arg(long, value_name = "ADDR", conflicts_with = "lab")]
+    #[arg(long, value_name = "ADDR", conflicts_with = "lab", hide_short_help = true)]
     data_address: Option<ZonedAddress>,
     /// Use this address of this host
-    #[arg(long, value_name = "ADDR", conflicts_with_all = ["lab", "ports"])]
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["lab", "ports"], hide_short_help = true)]
     bind: Option<ZonedAddress>,
     /// Use the host's IPv4 address
-    #[arg(short = '4', long, conflicts_with_all = ["lab", "ports"])]
+    #[arg(short = '4', long, conflicts_with_all = ["lab", "ports"], hide_short_help = true)]
     ipv4: bool,
     /// Use the host's IPv6 address
-    #[arg(short = '6', long, conflicts_with_all = ["lab", "ports", "ipv4"])]
+    #[arg(short = '6', long, conflicts_with_all = ["lab", "ports", "ipv4"], hide_short_help = true)]
     ipv6: bool,
     /// Take this host's UDP ports from this range: flows in order from the first, and the clock probes the last
-    #[arg(long, value_name = "FROM..TO")]
+    #[arg(long, value_name = "FROM..TO", hide_short_help = true)]
     local_ports: Option<PortRange>,
     /// For --loop through a router: the addresses that OUT and IN get for the run
-    #[arg(long, value_name = "A/LEN,B/LEN", requires_all = ["gateways", "ports"], conflicts_with_all = ["lab", "host"], value_parser = parse_addresses)]
+    #[arg(long, value_name = "A/LEN,B/LEN", requires_all = ["gateways", "ports"], conflicts_with_all = ["lab", "host"], value_parser = parse_addresses, hide_short_help = true)]
     addresses: Option<[(IpAddr, u8); 2]>,
     /// For --loop through a router: its addresses, as OUT and IN see them
-    #[arg(long, value_name = "A,B", requires = "addresses", value_parser = parse_gateways)]
+    #[arg(long, value_name = "A,B", requires = "addresses", value_parser = parse_gateways, hide_short_help = true)]
     gateways: Option<[IpAddr; 2]>,
     #[command(flatten)]
     key: KeyOptions,
+    #[command(flatten)]
+    pub near: HostOptions,
 }
 
 impl TargetOptions {
@@ -76,14 +76,15 @@ impl TargetOptions {
         })
     }
 
-    pub fn path(&self, host: &HostOptions) -> Result<PathOptions> {
+    pub fn path(&self) -> Result<PathOptions> {
         let mut path = PathOptions::default();
         let group = self.host.as_ref().and_then(|(name, _)| name.parse::<ZonedAddress>().ok());
+        let only_interface = self.near.interface.first().filter(|_| self.near.interface.len() == 1).cloned();
         let zones = [&self.data_address, &self.bind, &group.filter(|zoned| zoned.address.is_multicast())];
         path.local = LocalEnd {
             family: self.ipv4.then_some(Family::Ipv4).or(self.ipv6.then_some(Family::Ipv6)),
             address: self.bind.as_ref().map(|zoned| zoned.address),
-            interface: zones.into_iter().flatten().find_map(|zoned| zoned.zone.clone()).or(host.only_interface()),
+            interface: zones.into_iter().flatten().find_map(|zoned| zoned.zone.clone()).or(only_interface),
             ports: self.local_ports,
         };
         if path.local.family.is_some_and(|family| Some(family) != path.local.family()) && self.data_address.is_none() {
@@ -108,11 +109,6 @@ impl TargetOptions {
         let Some((name, port)) = &self.host else { return Ok(None) };
         let group = name.parse::<ZonedAddress>().ok().filter(|zoned| zoned.address.is_multicast());
         group.map(|group| socket_address(&group, port.unwrap_or(STREAM_PORT))).transpose()
-    }
-
-    /// The host, and its port if one was given.
-    pub fn host(&self) -> Option<(String, Option<u16>)> {
-        self.host.clone()
     }
 
     /// For commands that look for a limit.

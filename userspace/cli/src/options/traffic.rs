@@ -3,8 +3,7 @@
 use clap::Args;
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::packet::probe::PROBE_BYTES;
-use wirepace_core::trial::Mix;
-use wirepace_core::trial::{Direction, Limit, MOST_PACKETS, PathFacts, check_payload};
+use wirepace_core::trial::{Direction, Limit, MOST_PACKETS, Mix, PathFacts, check_payload};
 use wirepace_core::units::{Rate, parse_fine_duration, parse_positive_duration};
 use wirepace_core::{Failure, Result};
 
@@ -22,11 +21,11 @@ pub fn parse_spacing(text: &str) -> std::result::Result<f64, String> {
 #[derive(Args)]
 #[command(next_help_heading = "Traffic")]
 pub struct SizeOptions {
-    /// UDP payload bytes, at least 18 [default: the largest that the path carries]
+    /// UDP payload bytes, from 18 to the largest that the path carries
     #[arg(long, value_name = "N", value_parser = parse_payload)]
     size: Option<u32>,
     /// The Ethernet frame's bytes, with its FCS, in place of --size
-    #[arg(long, value_name = "N", conflicts_with = "size", value_parser = clap::value_parser!(u32).range(64..=65_553))]
+    #[arg(long, value_name = "N", conflicts_with = "size", value_parser = clap::value_parser!(u32).range(64..=65_553), hide_short_help = true)]
     frame_size: Option<u32>,
 }
 
@@ -55,7 +54,7 @@ impl SizeOptions {
 #[command(next_help_heading = "Traffic")]
 pub struct MixOptions {
     /// Mix frame sizes within each flow: imix, or weighted sizes like 64:7,594:4,1518:1
-    #[arg(long, value_name = "imix|FRAME:WEIGHT,...", conflicts_with_all = ["size", "frame_size"])]
+    #[arg(long, value_name = "imix|FRAME:WEIGHT,...", conflicts_with_all = ["size", "frame_size"], hide_short_help = true)]
     pub mix: Option<Mix>,
 }
 
@@ -68,16 +67,20 @@ impl MixOptions {
 
 #[derive(Args)]
 #[command(next_help_heading = "Traffic")]
-pub struct RateOptions {
-    /// Wire rate: 10G, 512M, 2000pps, 90% or max [default: 100M to a host, otherwise line rate]
+pub struct TrafficOptions<S: Args = SizeOptions> {
+    #[command(flatten)]
+    pub size: S,
+    /// Wire rate: 10G, 512M, 2000pps, 90% or max [to a host: 100M]
     #[arg(long, value_name = "R")]
     rate: Option<Rate>,
     /// The time from one packet to the next, like 7.23us, in place of --rate
-    #[arg(long, value_name = "D", conflicts_with = "rate", value_parser = parse_spacing)]
+    #[arg(long, value_name = "D", conflicts_with = "rate", value_parser = parse_spacing, hide_short_help = true)]
     spacing: Option<f64>,
+    #[command(flatten)]
+    pub limit: LimitOptions,
 }
 
-impl RateOptions {
+impl<S: Args> TrafficOptions<S> {
     pub fn rate(&self) -> Option<Rate> {
         self.spacing.map(Rate::SpacingNs).or(self.rate)
     }
@@ -89,14 +92,18 @@ pub struct LimitOptions {
     /// How long each trial sends: 500ms, 10s, 18h, 3d
     #[arg(long, value_name = "D", value_parser = parse_positive_duration)]
     time: Option<i64>,
-    /// Send exactly this many packets, in place of --time
-    #[arg(long, value_name = "N", conflicts_with = "time", value_parser = clap::value_parser!(u64).range(1..=MOST_PACKETS))]
+    /// The packets that each trial sends, in place of --time
+    #[arg(long, value_name = "N", conflicts_with = "time", value_parser = clap::value_parser!(u64).range(1..=MOST_PACKETS), hide_short_help = true)]
     count: Option<u64>,
 }
 
 impl LimitOptions {
     pub fn limit(&self) -> Option<Limit> {
         self.count.map(Limit::Count).or(self.time.map(Limit::TimeNs))
+    }
+
+    pub fn or_time(&self, usual_ns: i64) -> Limit {
+        self.limit().unwrap_or(Limit::TimeNs(usual_ns))
     }
 }
 
@@ -107,10 +114,10 @@ pub struct WayOptions {
     #[arg(long)]
     reverse: bool,
     /// Send both ways at once
-    #[arg(long, conflicts_with = "reverse")]
+    #[arg(long, conflicts_with = "reverse", hide_short_help = true)]
     bidir: bool,
-    /// Flows in each direction, each with its own port; --rate and --count are for each
-    #[arg(long, value_name = "N", default_value_t = 1)]
+    /// Flows in each direction, each with its own port; a rate, count or window is for each
+    #[arg(long, value_name = "N", default_value_t = 1, hide_short_help = true)]
     pub flows: usize,
 }
 

@@ -11,10 +11,10 @@ use super::traffic::SizeOptions;
 #[command(next_help_heading = "Traffic")]
 pub struct VdifOptions {
     /// Send VDIF frames with the VTP prefix, at this rate of samples: 128M to 8192M
-    #[arg(long, value_name = "R", value_parser = parse_sample_rate, conflicts_with_all = ["rate", "spacing", "poisson", "burst"])]
+    #[arg(long, value_name = "R", value_parser = parse_sample_rate, conflicts_with_all = ["rate", "spacing", "poisson", "burst"], hide_short_help = true)]
     vdif: Option<u64>,
     /// The VDIF station: two letters or a number [default: WP]
-    #[arg(long, value_name = "ID", requires = "vdif", value_parser = parse_station)]
+    #[arg(long, value_name = "ID", requires = "vdif", value_parser = parse_station, hide_short_help = true)]
     station: Option<u16>,
 }
 

@@ -93,7 +93,7 @@ impl Entry {
 fn split(text: &str) -> Result<(String, Vec<Entry>)> {
     let (mut preamble, mut entries) = (String::new(), Vec::<Entry>::new());
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
-        let line = line.trim_start_matches(|c: char| c.is_whitespace() || c == '>' || c == '\u{feff}');
+        let line = line.trim_start_matches(|c: char| c.is_whitespace() || c == '>');
         let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         let offset = word.strip_suffix(':').filter(|offset| is_hex(offset, 2..=3) && offset.ends_with('0'));
         let offset = offset.and_then(|offset| usize::from_str_radix(offset, 16).ok());

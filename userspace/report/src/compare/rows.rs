@@ -1,8 +1,9 @@
 //! Named rows of text, lined up across several runs.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Row {
     pub name: String,
     /// One for each run, as text. `None` where a run has no such figure.

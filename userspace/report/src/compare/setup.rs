@@ -9,7 +9,7 @@ use wirepace_core::trial::{Limit, Pattern};
 use super::rows::Rows;
 use crate::store::stored::{Route, Stored};
 use crate::text::flow::{clock_source, cpus, ns};
-use crate::text::inspection::{device_rows, host_rows, nic_rows};
+use crate::views::inspection::{device_rows, host_rows, nic_rows};
 
 /// The host that ran the command, or OUT, and the other one.
 const ENDS: [&str; 2] = ["near", "far"];

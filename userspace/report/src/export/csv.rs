@@ -10,8 +10,6 @@ use wirepace_core::results::result::TrialResult;
 use wirepace_core::time::utc_of_ns;
 use wirepace_core::{Context, Result, show};
 
-use crate::store::summary::Command;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CsvTable {
     Trials,
@@ -134,7 +132,7 @@ impl<W: Write> CsvWriter<W> {
         if self.table != CsvTable::Trials {
             return Ok(());
         }
-        let rounds = if Command::of(document) == Command::Compare { rounds(&document.trials) } else { Vec::new() };
+        let rounds = if document.header.command == "compare" { rounds(&document.trials) } else { Vec::new() };
         for (number, trial) in document.trials.iter().enumerate() {
             let (round, phase) = rounds.get(number).copied().flatten().unzip();
             for flow in

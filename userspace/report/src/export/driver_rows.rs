@@ -1,15 +1,14 @@
-//! Rows for the table of drivers in `docs/nics.md`, from a comparison that verified every payload. Only
-//! Wirepace's own crates use it.
+//! Rows for the table of drivers in `docs/nics.md`, from a comparison that verified every payload.
 
 use wirepace_core::experiment::compare;
 use wirepace_core::host::HostRecord;
-use wirepace_core::results::document::Document;
 use wirepace_core::results::result::FlowResult;
 use wirepace_core::show::{self, bps, count};
 use wirepace_core::trial::Mode;
 use wirepace_core::{Failure, Result};
 
-use crate::store::summary::Summary;
+use crate::store::stored::Stored;
+use crate::views::Summary;
 
 const MODES: [Mode; 6] = [Mode::ZeroCopy, Mode::Native, Mode::Generic, Mode::Offload, Mode::Batched, Mode::Plain];
 const COMMAND: &str = "wirepace compare --loop OUT,IN --verify --sizes 64,1472,8972 --repeats 1 --output FILE";
@@ -27,9 +26,9 @@ pub fn heading() -> [String; 2] {
 }
 
 /// One row for each size.
-pub fn rows(document: &Document) -> Result<Vec<String>> {
+pub fn rows(Stored { document, summary, .. }: &Stored) -> Result<Vec<String>> {
     let unfit = |message: &str| Failure::input(message).hint(format!("make the file with `{COMMAND}`"));
-    let Some(Summary::Compare(summary)) = Summary::of(document) else {
+    let Some(Summary::Compare(summary)) = summary else {
         return Err(unfit("it is no finished comparison"));
     };
     let flows: Vec<_> = document.trials.iter().flat_map(|trial| &trial.flows).collect();
@@ -54,7 +53,7 @@ pub fn rows(document: &Document) -> Result<Vec<String>> {
     sizes.sort_unstable();
     sizes.dedup();
     let row = |size: u32| {
-        let cells = MODES.map(|mode| cell(&summary, &flows, size, mode));
+        let cells = MODES.map(|mode| cell(summary, &flows, size, mode));
         markdown(ports.iter().cloned().chain([size.to_string()]).chain(cells))
     };
     Ok(sizes.into_iter().map(row).collect())

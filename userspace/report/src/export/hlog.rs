@@ -58,14 +58,13 @@ fn histogram(flow: &str, bins: &[(i64, u64)]) -> Result<Histogram<u64>> {
 
 impl<W: Write> Log<W> {
     pub fn new(wanted: Entries, out: W) -> Self {
-        let (trial_start, trial_length) = Default::default();
         Self {
             out,
             wanted,
             serializer: V2DeflateSerializer::new(),
             base: UNIX_EPOCH,
-            trial_start,
-            trial_length,
+            trial_start: Duration::ZERO,
+            trial_length: Duration::ZERO,
             entries: 0,
         }
     }

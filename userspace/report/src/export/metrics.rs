@@ -64,7 +64,7 @@ impl Flow {
 }
 
 /// A figure of the process as a whole: its name, its help and its value.
-pub enum Own {
+pub enum ProcessMetric {
     Counter(&'static str, &'static str, u64),
     Gauge(&'static str, &'static str, f64),
 }
@@ -83,7 +83,7 @@ impl Metrics {
             self.flows.remove(&oldest.unwrap_or_default());
         }
         let new =
-            || Flow { counts: Default::default(), events: BTreeMap::new(), latest: None, updated: Instant::now() };
+            || Flow { counts: [None; COUNTS.len()], events: BTreeMap::new(), latest: None, updated: Instant::now() };
         self.flows.entry(labels).or_insert_with(new)
     }
 
@@ -108,7 +108,7 @@ impl Metrics {
         flow.updated = Instant::now();
     }
 
-    pub fn page(&self, own: &[Own]) -> String {
+    pub fn page(&self, own: &[ProcessMetric]) -> String {
         let mut registry = Registry::with_prefix("wirepace");
         for (index, (name, help, _)) in COUNTS.into_iter().enumerate() {
             let family = Family::<Labels, Counter>::default();
@@ -135,8 +135,8 @@ impl Metrics {
         registry.register("events", "Events on a soak's timeline", events);
         for figure in own {
             match *figure {
-                Own::Counter(name, help, value) => registry.register(name, help, ConstCounter::new(value)),
-                Own::Gauge(name, help, value) => registry.register(name, help, ConstGauge::new(value)),
+                ProcessMetric::Counter(name, help, value) => registry.register(name, help, ConstCounter::new(value)),
+                ProcessMetric::Gauge(name, help, value) => registry.register(name, help, ConstGauge::new(value)),
             }
         }
         let mut page = String::new();

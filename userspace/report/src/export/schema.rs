@@ -1,10 +1,8 @@
 //! The JSON Schemas of the document and of a result file's records, derived from the types that write them.
 
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
-use wirepace_core::experiment::{accept, locate};
-use wirepace_core::experiment::{burst, compare, latency, profile, search, sweep, tcp};
 use wirepace_core::host::inspection::Inspection;
 use wirepace_core::judge::Assessment;
 use wirepace_core::results::document::Document;
@@ -12,53 +10,39 @@ use wirepace_core::results::multicast::GroupSummary;
 use wirepace_core::results::record::{Record, SCHEMA};
 use wirepace_core::soak::{check, timeline};
 
-#[derive(JsonSchema)]
-#[serde(untagged)]
-#[expect(dead_code, reason = "only its schema is used")]
-enum Soak {
-    Run(Box<timeline::Summary>),
-    Check(check::CheckResult),
-}
-
-#[derive(JsonSchema)]
-#[serde(untagged)]
-#[expect(dead_code, reason = "only its schema is used")]
-enum Run {
-    Thresholds(Assessment),
-    Group(Box<GroupSummary>),
-}
+use crate::compare::comparison::Comparison;
+use crate::views;
 
 fn generator() -> SchemaGenerator {
     SchemaSettings::draft2020_12().for_serialize().into_generator()
 }
 
-fn summary_of<T: JsonSchema>(command: &str, generator: &mut SchemaGenerator) -> Value {
+/// That the summary of `command` is of one of `kinds`.
+fn summary_of(command: &str, kinds: &[Schema]) -> Value {
     // A run that ended early, or whose file was cut, has no summary.
     let empty = json!({"propertyNames": {"const": "file_cut"}});
     json!({
         "if": {"properties": {"command": {"const": command}}},
-        "then": {"properties": {"summary": {"anyOf": [generator.subschema_for::<T>(), empty]}}},
+        "then": {"properties": {"summary": {"anyOf": [{"anyOf": kinds}, empty]}}},
     })
 }
 
 pub fn document() -> Value {
     let mut generator = generator();
-    let summaries = [
-        summary_of::<Run>("run", &mut generator),
-        summary_of::<Assessment>("analyze", &mut generator),
-        summary_of::<Assessment>("listen", &mut generator),
-        summary_of::<sweep::Summary>("sweep", &mut generator),
-        summary_of::<latency::Summary>("latency", &mut generator),
-        summary_of::<search::Summary>("search", &mut generator),
-        summary_of::<burst::Summary>("burst", &mut generator),
-        summary_of::<tcp::Summary>("tcp", &mut generator),
-        summary_of::<compare::Summary>("compare", &mut generator),
-        summary_of::<profile::Summary>("profile", &mut generator),
-        summary_of::<locate::Summary>("locate", &mut generator),
-        summary_of::<accept::Summary>("accept", &mut generator),
-        summary_of::<Soak>("soak", &mut generator),
-        summary_of::<Inspection>("inspect", &mut generator),
+    let assessment = generator.subschema_for::<Assessment>();
+    let mut summaries = vec![
+        summary_of("run", &[assessment.clone(), generator.subschema_for::<GroupSummary>()]),
+        summary_of("analyze", std::slice::from_ref(&assessment)),
+        summary_of("listen", &[assessment]),
+        summary_of(
+            "soak",
+            &[generator.subschema_for::<timeline::Summary>(), generator.subschema_for::<check::CheckResult>()],
+        ),
+        summary_of("inspect", &[generator.subschema_for::<Inspection>()]),
+        summary_of("report", &[generator.subschema_for::<Comparison>()]),
     ];
+    let experiments = views::experiment_schemas(&mut generator).into_iter();
+    summaries.extend(experiments.map(|(command, schema)| summary_of(command, &[schema])));
     let mut schema = generator.into_root_schema_for::<Document>().to_value();
     schema["title"] = json!(format!("Wirepace's JSON document, format {SCHEMA}"));
     schema["properties"]["schema"] = json!({"const": SCHEMA});

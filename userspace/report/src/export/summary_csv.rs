@@ -1,28 +1,23 @@
 //! Runs' summaries as one CSV table, whose columns are the keys that they have.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use wirepace_core::{Context, Failure, Result};
 
 use super::csv::inert;
 use crate::store::stored::Stored;
-
-/// The first of these lists that a summary has gives its rows. A summary with none is one row.
-const LISTS: [&str; 6] = ["contenders", "results", "points", "paths", "services", "checks"];
+use crate::views::view;
 
 type Row = Map<String, Value>;
 
 /// Nested keys are joined by underscores. A list of plain values is one cell, and any other list is left to the JSON.
-fn flatten(name: &str, value: &Value, row: &mut Row) {
+fn flatten(name: &str, value: &Value, keys: &BTreeSet<&str>, row: &mut Row) {
     match value {
         Value::Object(fields) => {
-            for (key, value) in fields {
-                flatten(
-                    &if name.is_empty() || key.is_empty() { format!("{name}{key}") } else { format!("{name}_{key}") },
-                    value,
-                    row,
-                );
+            for (key, value) in fields.iter().filter(|(key, _)| keys.contains(key.as_str())) {
+                flatten(&if name.is_empty() { key.clone() } else { format!("{name}_{key}") }, value, keys, row);
             }
         }
         Value::Null => {}
@@ -30,7 +25,7 @@ fn flatten(name: &str, value: &Value, row: &mut Row) {
         // A hop that never answered keeps its place.
         Value::Array(items) if items.contains(&Value::Null) => {
             let items = items.iter().map(|item| if item.is_null() { "*".into() } else { item.clone() });
-            flatten(name, &items.collect(), row);
+            flatten(name, &items.collect(), keys, row);
         }
         Value::Array(items) => {
             drop(row.insert(name.into(), items.iter().map(cell).collect::<Vec<_>>().join(" ").into()))
@@ -43,23 +38,31 @@ fn cell(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), inert)
 }
 
-/// A circuit's service gives a row for each of its limits.
-fn by_limit(item: &Value) -> Vec<Value> {
-    let Some(limits) = item.get("limits").and_then(Value::as_array) else { return vec![item.clone()] };
-    limits.iter().map(|limit| json!({"service": item["name"], "": limit})).collect()
+fn keys_within<'a>(value: &'a Value, keys: &mut BTreeSet<&'a str>) {
+    for (key, inner) in value.as_object().into_iter().flatten() {
+        keys.insert(key);
+        keys_within(inner, keys);
+    }
+    value.as_array().into_iter().flatten().for_each(|item| keys_within(item, keys));
 }
 
 fn rows(run: &Stored) -> Vec<Row> {
-    let mut summary = run.document.summary.clone();
-    summary.remove("file_cut");
-    let list = LISTS.iter().find_map(|key| summary.get(*key)?.as_array().filter(|list| !list.is_empty())).cloned();
-    let items = list.unwrap_or_else(|| Vec::from_iter((!summary.is_empty()).then(|| summary.into())));
+    // A type has defaults for the keys that an early file of format 1 lacks, and those were never measured.
+    let stored = Value::from(run.document.summary.clone());
+    let mut keys = BTreeSet::from(["service"]);
+    keys_within(&stored, &mut keys);
+    let lists = [
+        run.summary.iter().flat_map(|summary| summary.view().rows()).collect(),
+        view::rows(run.assessment.iter().flat_map(|assessment| &assessment.checks)),
+        view::rows(&run.summary),
+        view::rows(&run.assessment),
+    ];
     let row = |item: &Value| {
         let mut row = Row::from_iter([("file".into(), run.name.clone().into())]);
-        flatten("", item, &mut row);
+        flatten("", item, &keys, &mut row);
         row
     };
-    items.iter().flat_map(by_limit).map(|item| row(&item)).collect()
+    lists.iter().find(|list| !list.is_empty()).into_iter().flatten().map(row).collect()
 }
 
 pub fn write(runs: &[Stored], out: impl Write) -> Result<()> {

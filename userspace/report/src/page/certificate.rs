@@ -9,10 +9,11 @@ use wirepace_core::results::result::{EndSetup, FlowResult};
 use wirepace_core::show;
 use wirepace_core::trial::{Direction, Pattern};
 
-use super::opening::{grid, sentences};
+use super::opening::sentences;
 use crate::store::stored::Stored;
-use crate::text::outcome::Outcome;
-use crate::text::{accept, flow, progress, run};
+use crate::text::{command, flow, outcome, progress};
+use crate::views::accept;
+use crate::views::view::grid;
 
 const MOST_SENTENCES: usize = 6;
 
@@ -48,7 +49,7 @@ fn particulars(stored: &Stored, summary: &Summary) -> Vec<(&'static str, String)
         ("Circuit", circuit.name.clone()),
         ("Near end", end(first.and_then(|trial| trial.hosts.near.as_ref()), setups[0])),
         ("Far end", end(first.and_then(|trial| trial.hosts.far.as_ref()), setups[1])),
-        ("Started", run::started(&document.header)),
+        ("Started", command::started(&document.header)),
         ("Method", method),
         ("Clocks", loosest.as_ref().map(flow::clock).unwrap_or_default()),
         ("Instrument", format!("Wirepace {}", document.header.version)),
@@ -57,14 +58,13 @@ fn particulars(stored: &Stored, summary: &Summary) -> Vec<(&'static str, String)
 }
 
 pub fn render(stored: &Stored, summary: &Summary) -> Markup {
-    let outcome = Outcome::from(&summary.assessment);
     // The tables show these.
     let beyond_limit = Shortfall::BeyondLimit { figure: String::new() }.code();
     let remarks = summary.assessment.shortfalls.iter().filter(|shortfall| shortfall.code != beyond_limit);
     let remarks: Vec<_> = remarks.map(|shortfall| shortfall.sentence()).collect();
     html! {
-        div.outcome.(outcome.outcome.map_or("fail", |outcome| outcome.name())) {
-            p { strong { (outcome.words().0) } " " (accept::sentence(summary)) }
+        div.outcome.(outcome::of(&summary.assessment).map_or("fail", |outcome| outcome.name())) {
+            p { strong { (outcome::words(&summary.assessment).0) } " " (accept::sentence(summary)) }
             (sentences("reason", &remarks, MOST_SENTENCES))
         }
         @if let Some(error) = &stored.document.error { p.warning { "The run ended with an error: " (error) } }

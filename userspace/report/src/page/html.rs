@@ -4,17 +4,18 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use wirepace_core::show;
 use wirepace_core::{Context, Result};
 
-use super::certificate;
-use super::chart::Chart;
-use super::detail::Run;
-use super::{opening, plots};
+use super::{certificate, opening};
 use crate::compare::comparison::Comparison;
 use crate::compare::rows::{Row, align};
 use crate::compare::setup;
+use crate::plots::chart::Chart;
+use crate::plots::detail::Detail;
+use crate::plots::source::Source;
+use crate::plots::{distributions, time};
 use crate::store::stored::Stored;
-use crate::store::summary::Command;
-use crate::store::summary::Summary;
-use crate::text::run;
+use crate::text::command;
+use crate::transcript;
+use crate::views::{self, Summary};
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = concat!(
@@ -28,25 +29,45 @@ const SCRIPT: &str = concat!(
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 const MOST_TEXT_LINES: usize = 2000;
 
+pub struct Run {
+    pub stored: Stored,
+    pub detail: Detail,
+}
+
+/// Several runs share a plot wherever its axes mean the same.
+fn charts(runs: &[Run]) -> Vec<Chart> {
+    let sources = runs.iter().map(|Run { stored, detail }| Source {
+        name: (runs.len() > 1).then_some(&stored.name),
+        document: &stored.document,
+        detail,
+        summary: stored.summary.as_ref(),
+    });
+    let sources: Vec<_> = sources.collect();
+    let single = sources.iter().filter(|source| !views::is_experiment(source.document));
+    let single: Vec<_> = single
+        .map(|source| source.narrowed(|any| if let Summary::Soak(soak) = any { Some(&**soak) } else { None }))
+        .collect();
+    let single = Vec::from_iter(&single);
+    let charts = [views::experiment_charts(&sources), time::charts(&single), distributions::of_flows(&single)];
+    charts.into_iter().flatten().filter(Chart::has_data).collect()
+}
+
 pub fn render(runs: &[Run]) -> Result<String> {
-    let charts = plots::all(runs);
+    let charts = charts(runs);
     // Within a script, `<` is all that could end the element.
     let data = serde_json::to_string(&charts).cannot("encode the plots")?.replace('<', "\\u003c");
     let all: Vec<_> = runs.iter().map(|run| &run.stored).collect();
     let title = match all.as_slice() {
-        [one] => format!("Wirepace {}, {}", one.document.header.command, run::started(&one.document.header)),
+        [one] => format!("Wirepace {}, {}", one.document.header.command, command::started(&one.document.header)),
         _ => format!("Wirepace: {} runs compared", all.len()),
     };
-    let accepted = match all[..] {
-        [one] => Summary::of(&one.document)
-            .and_then(|found| if let Summary::Accept(found) = found { Some(found) } else { None }),
-        _ => None,
-    };
+    let accepted =
+        if let [Stored { summary: Some(Summary::Accept(found)), .. }] = all[..] { Some(found) } else { None };
     let title = accepted.as_ref().map_or(title, |found| format!("Service activation test of {}", found.circuit.name));
     // A soak's timeline is its answer, so it comes before the counts.
-    let is_soak = matches!(all[..], [one] if Command::of(&one.document) == Command::Soak);
+    let is_soak = matches!(all[..], [one] if one.document.header.command == "soak");
     let (timeline, others) = charts.split_at(usize::from(is_soak).min(charts.len()));
-    let name = |stored: &Stored| html! { @if all.len() > 1 { h3 { (stored.name) ", " (run::started(&stored.document.header)) } } };
+    let name = |stored: &Stored| html! { @if all.len() > 1 { h3 { (stored.name) ", " (command::started(&stored.document.header)) } } };
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -106,7 +127,7 @@ fn differences(comparison: &Comparison) -> Markup {
     html! {
         @for (title, rows) in comparison.parts() {
             h2 { (title) }
-            @if rows.is_empty() { p { "Nothing." } } @else { (side_by_side(&comparison.names, rows)) }
+            @if rows.is_empty() { p { "Nothing." } } @else { (side_by_side(&comparison.names(), rows)) }
         }
     }
 }
@@ -127,9 +148,9 @@ fn is_row(line: &str) -> bool {
 }
 
 fn text(stored: &Stored) -> Markup {
-    let lines = run::body(stored);
+    let lines = transcript::body(stored);
     html! {
-        details open[Command::of(&stored.document).is_experiment()] {
+        details open[views::is_experiment(&stored.document)] {
             summary { "As text" }
             pre { @for line in lines.iter().take(MOST_TEXT_LINES) { span.row[is_row(line)] { (show::printable(line)) "\n" } } }
             @if lines.len() > MOST_TEXT_LINES { p { "The rest is in " code { "wirepace report --format text" } "." } }
@@ -143,6 +164,6 @@ fn closing(stored: &Stored) -> Markup {
         table { @for (name, value) in setup::settings(stored) { tr { th { (name) } td { (value) } } } }
         @for (names, facts) in names.chunks(2).zip(facts.chunks(2)) { (side_by_side(names, &align(facts))) }
         p { "To repeat the run:" }
-        pre.command { (run::repeat(&stored.document.header)) }
+        pre.command { (command::repeat(&stored.document.header)) }
     }
 }

@@ -1,13 +1,8 @@
 //! One self-contained HTML page for one run or several.
 
 mod certificate;
-mod chart;
-mod columns;
-mod detail;
 mod html;
 mod opening;
-mod plots;
-mod timeline;
 
-pub use detail::{Detail, Run};
-pub use html::render;
+pub use crate::plots::detail::Detail;
+pub use html::{Run, render};

@@ -1,20 +1,16 @@
 //! The top of the page: the outcome, the answer, the verdict, warnings, and where packets were lost.
 
 use maud::{Markup, html};
-use wirepace_core::experiment::locate;
-use wirepace_core::judge::Check;
+use wirepace_core::judge::{Assessment, Check};
 use wirepace_core::results::result::FlowResult;
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::show::{count, counted};
 
 use crate::store::stored::Stored;
-use crate::store::summary::Command;
-use crate::store::summary::Summary;
-use crate::text;
-use crate::text::flow;
-use crate::text::outcome::{self, Outcome};
 use crate::text::table::or_dash;
-use crate::text::{answer, progress, run};
+use crate::text::{flow, outcome, progress};
+use crate::transcript;
+use crate::views::{self, view::grid};
 
 // More than these are folded away, so that the first plot stays on the first screen. Print unfolds them.
 const MOST_CHECKS: usize = 6;
@@ -31,30 +27,21 @@ pub fn findings(stored: &Stored) -> Markup {
     };
     let is_said_to_be_cut = matches!(&document.trials[..], [one] if one.verdict == Verdict::Interrupted);
     html! {
-        @if let Some(found) = Outcome::of(&document.summary) { (outcome(&found)) }
-        p.answer { (answer::sentence(document)) }
-        @if let Some(Summary::Locate(found)) = Summary::of(document) { (paths(&found)) }
+        @if let Some(found) = &stored.assessment { (outcome(found)) }
+        p.answer { (stored.answer()) }
+        @if let Some(summary) = &stored.summary { (summary.view().opening()) }
         @match document.trials.as_slice() {
             [] => {}
             [one] => p { "Measurement: " (verdict(one.verdict, None)) " " (one.reason) },
             several => p {
                 (counted(several.len() as u64, "trial")) ": "
-                @for (kind, trials) in answer::verdicts(several) { (verdict(kind, Some(trials))) " " }
+                @for (kind, trials) in progress::verdicts(several) { (verdict(kind, Some(trials))) " " }
             },
         }
-        @if stored.is_cut && !is_said_to_be_cut { p.warning { (run::CUT) } }
+        @if stored.is_cut && !is_said_to_be_cut { p.warning { (transcript::CUT) } }
         @if let Some(error) = &document.error { p.warning { "The run ended with an error: " (error) } }
         (sentences("warning", &warnings, MOST_WARNINGS))
-        (sentences("note", &run::notes(document), MOST_NOTES))
-    }
-}
-
-fn paths(found: &locate::Summary) -> Markup {
-    html! {
-        (grid(&text::locate::HEADINGS, &text::locate::rows(found)))
-        table { @for (number, path) in (1..).zip(&found.paths) { tr { th { "Path " (number) } td { (text::locate::hops(path)) } } } }
-        @for remark in text::locate::remarks(found) { p.note { (remark) } }
-        @if let Some(command) = &found.repeat_command { p { "To repeat the worst path alone:" } pre.command { (command) } }
+        (sentences("note", &transcript::notes(document), MOST_NOTES))
     }
 }
 
@@ -66,13 +53,13 @@ pub(super) fn sentences(noun: &str, all: &[String], most: usize) -> Markup {
     }
 }
 
-fn outcome(found: &Outcome) -> Markup {
-    let (word, meaning) = found.words();
-    let checks = found.checks_within(MOST_CHECKS);
+fn outcome(found: &Assessment) -> Markup {
+    let (word, meaning) = outcome::words(found);
+    let checks = outcome::checks_within(found, MOST_CHECKS);
     let (shown, folded) = checks.split_at(checks.len().min(MOST_CHECKS));
-    let reasons: Vec<_> = found.reasons().iter().map(|reason| format!("threshold not met: {reason}")).collect();
+    let reasons: Vec<_> = outcome::reasons(found).iter().map(|reason| format!("threshold not met: {reason}")).collect();
     html! {
-        div.outcome.(found.outcome.map_or("fail", |outcome| outcome.name())) {
+        div.outcome.(outcome::of(found).map_or("fail", |outcome| outcome.name())) {
             p { strong { (word) } " " (meaning) }
             @if !shown.is_empty() { (check_table(shown)) }
             @if !folded.is_empty() {
@@ -124,7 +111,7 @@ pub fn ledger(stored: &Stored) -> Markup {
     };
     match flows.len() {
         0 => html! {},
-        _ if Command::of(&stored.document).is_experiment() => counts("all trials", None, &flows),
+        _ if views::is_experiment(&stored.document) => counts("all trials", None, &flows),
         1..=MOST_FLOWS => each(),
         all => {
             html! { (counts("all flows", None, &flows)) details { summary { "Each of the " (all) " flows" } (each()) } }
@@ -138,16 +125,6 @@ fn parts(flow: &FlowResult) -> Markup {
         @if let Some(text) = flow.outages.as_deref().and_then(flow::outages) { p.warning { "Outages: " (text) "." } }
         @if let Some(text) = flow::subflows(&flow.subflows) { p { "Sub-flows: " (text) "." } }
         @if !flow.sizes.is_empty() { (grid(&flow::SIZE_HEADINGS, &flow::size_rows(flow))) }
-    }
-}
-
-/// Each cell carries its heading, so that a phone can wrap the rows.
-pub(super) fn grid(headings: &[&str], rows: &[Vec<String>]) -> Markup {
-    html! {
-        div.wide { table.grid {
-            tr { @for heading in headings { th { (heading) } } }
-            @for row in rows { tr { @for (cell, heading) in row.iter().zip(headings) { td data-heading=(heading) { (cell) } } } }
-        } }
     }
 }
 

@@ -23,10 +23,10 @@ pub struct Reserved {
 
 impl Reserved {
     /// `in_use` are the command's other files, which this must not be.
-    pub fn new(path: &Path, force: bool, in_use: &[&Path]) -> Result<Self> {
+    pub fn new(path: &Path, force: bool, in_use: &[PathBuf]) -> Result<Self> {
         let shown = path.display();
         let existing = fs::metadata(path).ok().filter(fs::Metadata::is_file);
-        let is_same = |other: &&Path| {
+        let is_same = |other: &PathBuf| {
             fs::metadata(other)
                 .ok()
                 .zip(existing.as_ref())
@@ -92,9 +92,9 @@ fn claim(file: &File, path: &Path) -> Result<()> {
 }
 
 /// A result file that is to be read, and then appended to.
-pub struct Continued(Reserved);
+pub struct Resumed(Reserved);
 
-impl Continued {
+impl Resumed {
     pub fn open(path: &Path) -> Result<Self> {
         let file = OpenOptions::new().read(true).write(true).open(path).map_err(|error| {
             Failure::input(format!("cannot open {}: {error}", path.display()))
@@ -110,8 +110,12 @@ impl Continued {
     /// Cuts off the torn record, if any, that follows `extent`.
     pub fn after(mut self, extent: Extent) -> Result<ResultFile> {
         let file = &mut self.0.file;
-        let cut = file.set_len(extent.complete_bytes).and_then(|()| file.seek(SeekFrom::End(0)));
-        cut.cannot(format!("append to {}", self.0.path.display()))?;
+        let action = format!("append to {}", self.0.path.display());
+        // The extent is of the decoded text, which in UTF-8 lacks at most the three bytes of a byte-order mark.
+        let Some(skipped @ 0..=3) = file.metadata().cannot(&action)?.len().checked_sub(extent.read_bytes) else {
+            return Err(Failure::input(format!("cannot {action}: it is not UTF-8")).hint("save it as UTF-8"));
+        };
+        file.set_len(skipped + extent.complete_bytes).and_then(|()| file.seek(SeekFrom::End(0))).cannot(action)?;
         Ok(ResultFile { lines: if extent.lacks_newline { vec![b'\n'] } else { Vec::new() }, ..ResultFile::new(self.0) })
     }
 }

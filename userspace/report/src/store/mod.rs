@@ -3,4 +3,3 @@
 pub mod file;
 pub mod read;
 pub mod stored;
-pub(crate) mod summary;

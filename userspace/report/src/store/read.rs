@@ -1,7 +1,8 @@
 //! Reads a result file as a stream of records, however it was cut.
 
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 use serde_json::Value;
 use wirepace_core::findings::{ErrorCode, Level, Notice};
@@ -9,17 +10,26 @@ use wirepace_core::results::record::{Record, SCHEMA};
 use wirepace_core::{Failure, Result, show};
 
 pub const LONGEST_LINE_BYTES: u64 = 64 << 20;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const BUFFER_BYTES: usize = 1 << 18;
 const HOW_TO_MAKE_ONE: &str = "a result file is written by --output; for a trace or a capture, use `wirepace analyze`";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
+    pub read_bytes: u64,
     /// The offset just past the last complete record.
     pub complete_bytes: u64,
     /// That record is whole but for its newline, which must be written before another is appended.
     pub lacks_newline: bool,
     /// Records of kinds that this version doesn't know.
     pub skipped: u64,
+}
+
+/// Text as UTF-8 without a byte-order mark, however it was saved. PowerShell's `>` writes UTF-16.
+pub fn decoded(input: impl Read) -> impl BufRead {
+    BufReader::with_capacity(
+        BUFFER_BYTES,
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input),
+    )
 }
 
 /// Passes on each record, of which the first is the header. A torn last line is left out, as a power loss makes one.
@@ -45,7 +55,7 @@ pub fn records(mut input: impl BufRead, mut each: impl FnMut(Record)) -> Result<
         let at_line = |failure: Failure| failure.at(format!("line {}", show::count(here)));
 
         let end = line.iter().rposition(|byte| *byte != 0 && !byte.is_ascii_whitespace()).map_or(0, |last| last + 1);
-        let text = line[..end].strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line[..end]).trim_ascii_start();
+        let text = line[..end].trim_ascii_start();
         if text.is_empty() {
             continue;
         }
@@ -86,17 +96,17 @@ pub fn records(mut input: impl BufRead, mut each: impl FnMut(Record)) -> Result<
     if extent.complete_bytes == 0 {
         return Err(Failure::input("it is empty").hint(HOW_TO_MAKE_ONE));
     }
-    Ok(extent)
+    Ok(Extent { read_bytes: offset, ..extent })
 }
 
-pub(crate) fn unreadable(error: std::io::Error) -> Failure {
-    Failure::input(format!("cannot read it: {error}")).hint("name a result file that you may read")
+pub fn unreadable(error: std::io::Error) -> Failure {
+    Failure::input(format!("cannot read it: {error}")).hint("name a file that you may read")
 }
 
 #[allow(clippy::large_enum_variant, reason = "nearly every line is a record")]
 enum Line {
     Record(Record),
-    /// The `note` record of version 0.1, which a `notice` record with its code may follow and replace.
+    /// The `note` record of format 1, which a `notice` record with its code may follow and replace.
     Sentence(Record),
     /// A kind of record that this version doesn't know.
     Unknown,

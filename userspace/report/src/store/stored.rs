@@ -1,11 +1,13 @@
 //! A run as it is put together again from its records.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, Read};
+use std::io::Read;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wirepace_core::findings::ErrorCode;
 use wirepace_core::host::Facts;
+use wirepace_core::judge::Assessment;
 use wirepace_core::plan::PlannedFlow;
 use wirepace_core::replay::Replay;
 use wirepace_core::results::document::Document;
@@ -14,6 +16,7 @@ use wirepace_core::trial::MOST_FLOWS;
 use wirepace_core::{Failure, Result};
 
 use crate::store::read::{self, LONGEST_LINE_BYTES};
+use crate::views::{self, Summary, from_keys, to_keys};
 
 /// With more intervals than this, the text leaves them to the CSV.
 const MOST_INTERVALS_LISTED: usize = 200;
@@ -24,6 +27,10 @@ pub struct Stored {
     /// What the run is called beside others: its file's name.
     pub name: String,
     pub document: Document,
+    /// The document's summary, as its type. `None` if the run ended without one.
+    pub summary: Option<Summary>,
+    /// `None` if the run had no threshold.
+    pub assessment: Option<Assessment>,
     /// The file ends before the run did.
     pub is_cut: bool,
     /// Records of kinds that this version doesn't know.
@@ -34,6 +41,12 @@ pub struct Stored {
     pub(crate) intervals: Option<Vec<Record>>,
     /// Empty unless it is a soak.
     pub(crate) routes: Vec<Route>,
+}
+
+/// What a document's summary gains if its file was cut, since an experiment would otherwise look complete.
+#[derive(Serialize, Deserialize)]
+struct Cut {
+    file_cut: bool,
 }
 
 /// The two hosts of a soak's flow: the sender, then the receiver.
@@ -83,74 +96,79 @@ impl StoredBuilder {
         }
     }
 
-    pub fn finish(self, name: String) -> Stored {
+    pub fn finish(self, name: String) -> Result<Stored> {
         let mut document = self.replay.finish();
         if !self.is_ended {
-            // An experiment that was cut between two trials would look complete.
-            document.summary.insert("file_cut".into(), true.into());
+            document.summary.extend(to_keys(&Cut { file_cut: true }));
         }
         let intervals = Some(self.intervals).filter(|intervals| intervals.len() <= MOST_INTERVALS_LISTED);
-        Stored {
-            name,
-            document,
-            is_cut: !self.is_ended,
-            skipped: 0,
-            starts: self.starts,
-            intervals,
-            routes: self.routes,
-        }
+        Ok(Stored { starts: self.starts, intervals, routes: self.routes, ..Stored::of(name, document)? })
     }
 }
 
 impl Stored {
+    pub fn of(name: String, document: Document) -> Result<Self> {
+        let is_cut = from_keys(&document.summary).is_ok_and(|Cut { file_cut }| file_cut);
+        let summary = match Summary::read(&document) {
+            Ok(summary) => summary,
+            Err(_) if is_cut || document.trials.is_empty() || document.summary.is_empty() => None,
+            Err(error) => return Err(damaged("its summary", &error)),
+        };
+        Ok(Self {
+            name,
+            summary,
+            assessment: from_keys(&document.summary).ok(),
+            document,
+            is_cut,
+            skipped: 0,
+            starts: BTreeMap::new(),
+            intervals: Some(Vec::new()),
+            routes: Vec::new(),
+        })
+    }
+
     /// Reads a result file, and shows each of its records to `each`. It also reads what `--json` printed, which has none.
-    pub fn read(name: String, mut input: impl BufRead, mut each: impl FnMut(&Record)) -> Result<Self> {
+    pub fn read(name: String, input: impl Read, mut each: impl FnMut(&Record)) -> Result<Self> {
+        let mut input = read::decoded(input);
         let mut head = Vec::new();
         input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(read::unreadable)?;
         let whole = head.as_slice().chain(input);
         if is_document(&head) {
-            let document = read_document(whole)?;
-            let is_cut = document.summary.contains_key("file_cut");
-            return Ok(Self {
-                name,
-                document,
-                is_cut,
-                skipped: 0,
-                starts: BTreeMap::new(),
-                intervals: Some(Vec::new()),
-                routes: Vec::new(),
-            });
+            return Self::of(name, read_document(whole)?);
         }
         let mut builder = StoredBuilder::default();
         let extent = read::records(whole, |record| {
             builder.add(&record);
             each(&record);
         })?;
-        Ok(Self { skipped: extent.skipped, ..builder.finish(name) })
+        Ok(Self { skipped: extent.skipped, ..builder.finish(name)? })
+    }
+
+    pub(crate) fn answer(&self) -> String {
+        views::answer(&self.document, self.summary.as_ref()).unwrap_or_else(|| "Nothing was measured.".into())
     }
 }
 
 fn is_document(head: &[u8]) -> bool {
     let head = String::from_utf8_lossy(head);
-    head.trim_start_matches('\u{feff}').trim_start().starts_with('{')
-        && head.contains("\"schema\"")
-        && !head.contains("\"record\"")
+    head.trim_start().starts_with('{') && head.contains("\"schema\"") && !head.contains("\"record\"")
+}
+
+fn damaged(part: &str, error: &serde_json::Error) -> Failure {
+    Failure::input(format!("{part} is damaged: {error}"))
+        .with_code(ErrorCode::FileDamaged)
+        .hint("use the run's result file as Wirepace wrote it, or repeat the run")
 }
 
 fn read_document(input: impl Read) -> Result<Document> {
-    let damaged = |error: serde_json::Error| {
-        Failure::input(format!("the JSON is damaged: {error}"))
-            .with_code(ErrorCode::FileDamaged)
-            .hint("use the run's result file, or repeat the run")
-    };
+    let damaged = |error| damaged("the JSON", &error);
     let mut bytes = Vec::new();
     input.take(LONGEST_LINE_BYTES + 1).read_to_end(&mut bytes).map_err(read::unreadable)?;
     if bytes.len() as u64 > LONGEST_LINE_BYTES {
         return Err(Failure::input(format!("the JSON is longer than {} MiB", LONGEST_LINE_BYTES >> 20))
             .hint("use the run's result file"));
     }
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let value: Value = serde_json::from_slice(text).map_err(damaged)?;
+    let value: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
     match value["command"].as_str() {
         None => Err(read::not_results()),
         Some(command @ ("inspect" | "report")) => {
@@ -158,6 +176,6 @@ fn read_document(input: impl Read) -> Result<Document> {
                 .hint("name a run's result file"))
         }
         // From the text again, so that an error has its line.
-        Some(_) => read::check_version(&value).and_then(|()| serde_json::from_slice(text).map_err(damaged)),
+        Some(_) => read::check_version(&value).and_then(|()| serde_json::from_slice(&bytes).map_err(damaged)),
     }
 }

@@ -7,9 +7,7 @@ use wirepace_core::measure::distribution::Stats;
 use wirepace_core::measure::ecn::EcnCounts;
 use wirepace_core::measure::ledger::Lost;
 use wirepace_core::results::record::{FlowStart, Interval};
-use wirepace_core::results::result::Outage;
-use wirepace_core::results::result::SizeResult;
-use wirepace_core::results::result::{Delay, EndSetup, FlowResult, SubflowResult, ratio};
+use wirepace_core::results::result::{Delay, EndSetup, FlowResult, Outage, SizeResult, SubflowResult, ratio};
 use wirepace_core::show::{self, count, counted, percent};
 use wirepace_core::trial::{Limit, Pattern};
 
@@ -126,22 +124,27 @@ fn places(lost: Lost) -> String {
     places.join(", ")
 }
 
-fn loss(flow: &FlowResult) -> String {
-    let lost = flow.lost;
+/// How many packets the flows lost together, and where.
+pub fn total_loss(flows: &[FlowResult]) -> String {
+    let mut lost = Lost::default();
+    flows.iter().for_each(|flow| lost.add(&flow.lost));
+    let share = if let [one] = flows {
+        one.loss_ratio
+    } else {
+        ratio(lost.total, total(flows.iter().map(|flow| flow.sender.packets)))
+    };
     if lost.total == 0 {
-        return "none".into();
+        "none".into()
+    } else {
+        format!("{} ({}): {}", count(lost.total), or_dash(share, percent), places(lost))
     }
-    let longest = flow
-        .loss_period_length
-        .map(|length| format!(", the longest of {}", count(length.max as u64)))
-        .unwrap_or_default();
-    format!(
-        "{} ({}): {}{}{longest}",
-        count(lost.total),
-        or_dash(flow.loss_ratio, percent),
-        places(lost),
-        flow.loss_periods.map(|periods| format!("; {}", counted(periods, "period"))).unwrap_or_default()
-    )
+}
+
+fn loss(flow: &FlowResult) -> String {
+    let periods = flow.loss_periods.map(|periods| format!("; {}", counted(periods, "period")));
+    let longest = flow.loss_period_length.map(|length| format!(", the longest of {}", count(length.max as u64)));
+    let details = [periods, longest].into_iter().flatten().filter(|_| flow.lost.total > 0);
+    total_loss(std::slice::from_ref(flow)) + &details.collect::<String>()
 }
 
 fn counts(flow: &FlowResult) -> Vec<(&'static str, String)> {
@@ -150,31 +153,15 @@ fn counts(flow: &FlowResult) -> Vec<(&'static str, String)> {
         |packets: u64, detail: String| if packets == 0 { "none".into() } else { format!("{}{detail}", count(packets)) };
     let sender = &flow.sender;
     let receiver = &flow.receiver;
-    let rates = receiver
-        .payload_bps
-        .map(|bps| format!("{} of payload", show::bps(bps)))
-        .into_iter()
-        .chain(receiver.packets_per_second.map(show::pps));
-    let rates =
-        Some(rates.collect::<Vec<_>>().join(", ")).filter(|rates| !rates.is_empty()).map(|rates| format!(" ({rates})"));
+    let payload = receiver.payload_bps.map(|bps| format!("{} of payload", show::bps(bps)));
+    let rates: Vec<_> = payload.into_iter().chain(receiver.packets_per_second.map(show::pps)).collect();
+    let rates = if rates.is_empty() { String::new() } else { format!(" ({})", rates.join(", ")) };
+    let extent = flow.reorder_extent_max.map(|most| format!(", by at most {most}")).unwrap_or_default();
     let mut rows = vec![
         ("sent", format!("{}{}", counted(sender.packets, "packet"), at(sender.wire_bps))),
-        (
-            "received",
-            format!("{}{}{}", counted(receiver.packets, "packet"), at(receiver.wire_bps), rates.unwrap_or_default()),
-        ),
+        ("received", format!("{}{}{rates}", counted(receiver.packets, "packet"), at(receiver.wire_bps))),
         ("lost", loss(flow)),
-        (
-            "reordered",
-            some(
-                flow.reordered,
-                format!(
-                    " ({}){}",
-                    or_dash(flow.reorder_ratio, percent),
-                    flow.reorder_extent_max.map(|most| format!(", by at most {most}")).unwrap_or_default()
-                ),
-            ),
-        ),
+        ("reordered", some(flow.reordered, format!(" ({}){extent}", or_dash(flow.reorder_ratio, percent)))),
         ("duplicates", some(flow.duplicates, format!(" ({})", or_dash(flow.duplication_fraction, percent)))),
     ];
     rows.extend(flow.outages.as_deref().and_then(outages).map(|text| ("outages", text)));
@@ -227,15 +214,8 @@ pub fn results(flow: &FlowResult) -> Vec<String> {
 
     let row = |(name, stats): (&str, Option<Stats>)| {
         let stats = stats?;
-        Some(vec![
-            name.into(),
-            ns(stats.min),
-            show::ns(stats.mean),
-            ns(stats.p50),
-            ns(stats.p99),
-            ns(stats.p999),
-            ns(stats.max),
-        ])
+        let figures = [stats.p50, stats.p99, stats.p999, stats.max].map(ns);
+        Some([name.into(), ns(stats.min), show::ns(stats.mean)].into_iter().chain(figures).collect())
     };
     let delay = (delay_name(flow), flow.delay_ns.map(|delay| delay.stats));
     let rows: Vec<_> = [delay, ("IPDV", flow.ipdv_ns), ("PDV", flow.pdv_ns), ("spacing", flow.spacing_ns)]
@@ -244,11 +224,11 @@ pub fn results(flow: &FlowResult) -> Vec<String> {
         .collect();
     if !rows.is_empty() {
         lines.push(String::new());
-        lines.extend(table(&["", "min", "mean", "median", "99%", "99.9%", "max"], 1, &rows));
+        lines.extend(table(&["", "min", "mean", "median", "99%", "99.9%", "max"], 1, rows));
     }
     if !flow.sizes.is_empty() {
         lines.push(String::new());
-        lines.extend(table(&SIZE_HEADINGS, 0, &size_rows(flow)));
+        lines.extend(table(&SIZE_HEADINGS, 0, size_rows(flow)));
     }
     lines
 }
@@ -307,15 +287,11 @@ pub fn overview(flows: &[FlowResult]) -> Vec<String> {
         sum(|flow| flow.receiver.packets),
         sum(|flow| flow.lost.total),
     ]);
-    table(&["flow", "received", "packets", "lost", "median delay", "99% delay"], 1, &rows)
+    table(&["flow", "received", "packets", "lost", "median delay", "99% delay"], 1, rows)
 }
 
 /// What the table of many flows leaves out.
 pub(super) fn totals(flows: &[FlowResult]) -> Vec<String> {
-    let mut lost = Lost::default();
-    flows.iter().for_each(|flow| lost.add(&flow.lost));
-    let share = ratio(lost.total, total(flows.iter().map(|flow| flow.sender.packets)));
-    let loss = format!("{} ({}): {}", count(lost.total), or_dash(share, percent), places(lost));
     let sum = |of: fn(&FlowResult) -> Option<u64>| {
         let packets = flows.iter().filter_map(of).reduce(u64::saturating_add)?;
         Some(if packets == 0 { "none".into() } else { count(packets) })
@@ -323,7 +299,7 @@ pub(super) fn totals(flows: &[FlowResult]) -> Vec<String> {
     let loosest =
         flows.iter().filter_map(|flow| flow.delay_ns).max_by_key(|delay| delay.basis.error_bound.unwrap_or(i64::MAX));
     let rows = [
-        ("lost", Some(if lost.total == 0 { "none".into() } else { loss })),
+        ("lost", Some(total_loss(flows))),
         ("reordered", sum(|flow| Some(flow.reordered))),
         ("duplicates", sum(|flow| Some(flow.duplicates))),
         ("too late", sum(|flow| flow.past_deadline)),
@@ -337,7 +313,7 @@ pub(super) fn totals(flows: &[FlowResult]) -> Vec<String> {
 pub(crate) const WIDEST_NAME: usize = 64;
 
 /// What an interval had that most don't.
-pub(crate) fn oddities(interval: &Interval) -> String {
+pub(crate) fn anomalies(interval: &Interval) -> String {
     let counts = [
         (interval.reordered, "reordered"),
         (interval.duplicates, "duplicated"),

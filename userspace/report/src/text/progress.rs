@@ -76,3 +76,10 @@ pub fn warnings(trials: &[TrialResult]) -> Vec<String> {
     }
     lines
 }
+
+/// How many trials had each verdict that occurred.
+pub fn verdicts(trials: &[TrialResult]) -> Vec<(Verdict, usize)> {
+    let tally =
+        |&(_, verdict): &(&str, Verdict)| (verdict, trials.iter().filter(|trial| trial.verdict == verdict).count());
+    Verdict::NAMED.iter().map(tally).filter(|(_, trials)| *trials > 0).collect()
+}

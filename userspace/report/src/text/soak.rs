@@ -1,26 +1,21 @@
-//! A soak as text: its records as they come, and its timeline.
+//! A soak as text, as its records come.
 
 use std::collections::BTreeMap;
 
 use wirepace_core::measure::event::{Event, EventKind};
 use wirepace_core::plan::Plan;
-use wirepace_core::results::document::Document;
 use wirepace_core::results::record::{FlowStart, Interval, Record};
 use wirepace_core::show::{self, count, counted};
-use wirepace_core::soak::patterns::LossGroup;
-use wirepace_core::soak::timeline::Summary;
 use wirepace_core::time::utc_of_ns;
 
 use super::flow::{self, WIDEST_NAME, ends, ns};
-use super::table::{indented, or_dash, table};
+use super::table::{indented, or_dash};
 
-const MOST_ROWS: usize = 100;
-const MOST_BRIEF_ROWS: usize = 10;
 /// An interval with more losses and reorderings than this has only their number in its line.
 const MOST_BRIEF_EVENTS: usize = 2;
 
 /// `2030-01-31 18:00:00.000`
-fn time(utc_ns: i64) -> String {
+pub(crate) fn time(utc_ns: i64) -> String {
     utc_of_ns(utc_ns).replace('T', " ").replace('Z', "")
 }
 
@@ -44,7 +39,7 @@ pub fn setup(start: &FlowStart) -> Vec<String> {
     std::iter::once(format!("{}: {}", start.spec.name, flow::plan(start))).chain(indented(ends(start))).collect()
 }
 
-fn what_happened(event: &Event) -> String {
+pub(crate) fn what_happened(event: &Event) -> String {
     let packets = counted(event.packets.unwrap_or(0), "packet");
     let time = ns(event.duration_ns);
     let step = event.step_ns.map(|step| format!("{}{}", if step > 0 { "+" } else { "" }, ns(step))).unwrap_or_default();
@@ -135,92 +130,8 @@ impl SoakText {
             or_dash(interval.wire_bps, show::bps),
             count(interval.lost),
             delay.unwrap_or_default(),
-            flow::oddities(interval)
+            flow::anomalies(interval)
         );
         self.line(utc_ns, &interval.flow, &text)
     }
-}
-
-fn section(
-    title: &str,
-    (most, total): (usize, u64),
-    headings: &[&str],
-    left: usize,
-    rows: impl Iterator<Item = Vec<String>>,
-) -> Vec<String> {
-    let rows: Vec<_> = rows.take(most).collect();
-    if rows.is_empty() {
-        return Vec::new();
-    }
-    let more = total.saturating_sub(rows.len() as u64);
-    let rest =
-        (more > 0).then(|| format!("and {} more; `wirepace report --table events` lists every event", count(more)));
-    [String::new(), title.into()]
-        .into_iter()
-        .chain(indented(table(headings, left, &rows).into_iter().chain(rest).collect()))
-        .collect()
-}
-
-fn groups(title: &str, rows: (usize, u64), groups: &[LossGroup]) -> Vec<String> {
-    let row = |group: &LossGroup| {
-        vec![
-            time(group.utc_ns),
-            group.flows.join(", "),
-            ns(group.duration_ns),
-            count(group.packets),
-            count(group.events),
-        ]
-    };
-    section(title, rows, &["UTC", "flow", "length", "packets", "events"], 2, groups.iter().map(row))
-}
-
-pub(crate) fn stored_timeline(document: &Document) -> Vec<String> {
-    crate::store::summary::soak(document).map(|summary| timeline(&summary)).unwrap_or_default()
-}
-
-pub fn timeline(summary: &Summary) -> Vec<String> {
-    timeline_within(summary, MOST_ROWS)
-}
-
-/// For a terminal.
-pub fn brief_timeline(summary: &Summary) -> Vec<String> {
-    timeline_within(summary, MOST_BRIEF_ROWS)
-}
-
-/// `most` is the number of rows in each table.
-fn timeline_within(summary: &Summary, most: usize) -> Vec<String> {
-    // Random loss must not crowd out an outage or a step.
-    let mut listed: Vec<_> = summary.events.iter().collect();
-    listed.sort_by_key(|event| matches!(event.kind, EventKind::Loss | EventKind::Reordering));
-    listed.truncate(most);
-    listed.sort_by_key(|event| event.utc_ns);
-    let event = |event: &Event| vec![time(event.utc_ns), event.flow.clone(), what_happened(event)];
-    let events = summary.events.len() as u64 + summary.events_not_listed;
-    let cycles = summary.cycles.iter().map(|cycle| {
-        vec![cycle.flow.clone(), cycle.quantity.to_string(), ns(cycle.period_ns), format!("{:.2}", cycle.correlation)]
-    });
-    let shared = summary.shared_losses.iter().map(|shared| {
-        let packets: Vec<_> = shared.packets.iter().copied().map(count).collect();
-        let by_chance = format!("{:.0e}", shared.by_chance);
-        vec![time(shared.utc_ns), shared.flows.join(", "), packets.join(", "), ns(shared.within_ns), by_chance]
-    });
-    let shared_headings = ["UTC", "flows", "packets", "within", "expected by chance"];
-    let missed = summary.time_missed.iter();
-    let missed = missed.map(|missed| vec![missed.flow.clone(), missed.place.phrase().into(), ns(missed.duration_ns)]);
-    [
-        section("Events", (most, events), &["UTC", "flow", "what"], 3, listed.into_iter().map(event)),
-        groups("Groups of losses", (most, summary.loss_group_count), &summary.loss_groups),
-        groups("Losses of several flows within 250 ms", (most, summary.coincidence_count), &summary.coincidences),
-        section(
-            "Shared losses that chance does not explain",
-            (most, summary.shared_loss_count),
-            &shared_headings,
-            3,
-            shared,
-        ),
-        section("Time in which a flow did not run", (MOST_ROWS, 0), &["flow", "fault", "time"], 2, missed),
-        section("Cycles", (MOST_ROWS, 0), &["flow", "of", "period", "correlation"], 2, cycles),
-        vec![String::new(), summary.answer.clone()],
-    ]
-    .concat()
 }

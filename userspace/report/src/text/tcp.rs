@@ -9,8 +9,7 @@ use wirepace_core::trial::TcpSpec;
 
 use super::flow::ns;
 use super::many::Batches;
-use super::table::or_dash;
-use super::table::table;
+use super::table::{or_dash, table};
 
 fn columns([time, name, goodput, retransmits, cwnd, rtt]: [String; 6]) -> String {
     format!("{time:>8}{name:>12}{goodput:>14}{retransmits:>13}{cwnd:>11}{rtt:>11}")
@@ -104,7 +103,7 @@ pub fn loaded_delay(delay: &LoadedDelay) -> Vec<String> {
     let ways = delay.one_way.iter().flat_map(|ways| [row("forward", ways.forward), row("reverse", ways.reverse)]);
     let rows: Vec<_> = [row("round trip", delay.round_trip)].into_iter().chain(ways).collect();
     let mut lines = vec![String::new()];
-    lines.extend(table(&["probes", "idle", "loaded", "loaded 99%", "loaded max", "added"], 1, &rows));
+    lines.extend(table(&["probes", "idle", "loaded", "loaded 99%", "loaded max", "added"], 1, rows));
     lines.extend(delay.one_way.map(|ways| {
         format!(
             "Each one-way delay is right to within ±{}, by an offset estimated while idle.",

@@ -6,7 +6,7 @@ use wirepace_core::results::result::TrialResult;
 use wirepace_core::show::{self, count};
 use wirepace_core::trial::Direction;
 
-use super::flow::{self, WIDEST_NAME, ends, ns, oddities};
+use super::flow::{self, WIDEST_NAME, anomalies, ends, ns};
 use super::many::{Batches, total};
 use super::soak::SoakText;
 use super::table::{indented, or_dash};
@@ -25,15 +25,18 @@ pub struct TrialText {
     time_decimals: Option<usize>,
     soak: SoakText,
     is_brief: bool,
+    /// For `listen`, whose sources aren't known at the start and have no delay: whether their table has begun.
+    has_source_table: Option<bool>,
     /// The flows of each direction, when there are too many for a line each.
     groups: Vec<(Direction, Vec<String>, Batches<Interval>)>,
     streams: Option<tcp::Streams>,
 }
 
 impl TrialText {
-    /// For a terminal: many flows, and dense events, are summarised.
-    pub fn brief() -> Self {
-        Self { is_brief: true, soak: SoakText::brief(), ..Self::default() }
+    /// Brief text has no histograms, and summarises many flows and dense events.
+    pub fn new(command: &str, is_brief: bool) -> Self {
+        let soak = if is_brief { SoakText::brief() } else { SoakText::default() };
+        Self { is_brief, soak, has_source_table: (command == "listen").then_some(false), ..Self::default() }
     }
 
     fn summarises(&self, flows: usize) -> bool {
@@ -41,6 +44,11 @@ impl TrialText {
     }
 
     pub fn lines(&mut self, record: &Record) -> Vec<String> {
+        if let (Record::Interval(interval), Some(has_table)) = (record, &mut self.has_source_table) {
+            let headings = ["time", "received", "packets", "lost", "reordered", "duplicates", "source"];
+            let heading = (!std::mem::replace(has_table, true)).then(|| source_columns(headings.map(String::from)));
+            return heading.into_iter().chain([source_row(interval)]).collect();
+        }
         if let Some(lines) = self.soak.lines(record) {
             return lines;
         }
@@ -88,9 +96,7 @@ impl TrialText {
             },
             // The trial's intervals have all come.
             Record::Histograms { .. } => self.last_sums(),
-            Record::Result { result, .. } => {
-                [self.last_sums(), results(result, self.summarises(result.flows.len()))].concat()
-            }
+            Record::Result { result, .. } => [self.last_sums(), results(result, self.is_brief)].concat(),
             _ => Vec::new(),
         }
     }
@@ -121,8 +127,24 @@ impl TrialText {
             or_dash(interval.delay_ns, |delay| ns(delay.p99)),
             or_dash(interval.jitter_rfc3550_ns, show::ns),
         ]);
-        line + &oddities(interval)
+        line + &anomalies(interval)
     }
+}
+
+fn source_columns([time, rate, packets, lost, reordered, duplicates, source]: [String; 7]) -> String {
+    format!("{time:>9}{rate:>14}{packets:>12}{lost:>10}{reordered:>11}{duplicates:>12}  {source}")
+}
+
+fn source_row(interval: &Interval) -> String {
+    source_columns([
+        format!("{:.2} s", interval.end_ns as f64 / 1e9),
+        interval.wire_bps.map_or("-".into(), show::bps),
+        count(interval.received),
+        count(interval.lost),
+        count(interval.reordered),
+        count(interval.duplicates),
+        interval.flow.clone(),
+    ])
 }
 
 /// The counts and rates of several flows in one interval, with the worst of their delays.
@@ -159,12 +181,13 @@ fn starts(flows: &[FlowStart]) -> Vec<String> {
     flows.chunk_by(|a, b| a.spec.direction == b.spec.direction).flat_map(describe).collect()
 }
 
-fn results(trial: &TrialResult, is_summary: bool) -> Vec<String> {
+fn results(trial: &TrialResult, is_brief: bool) -> Vec<String> {
+    let is_summary = is_brief && trial.flows.len() > MOST_FLOWS_LISTED;
     let mut lines = Vec::new();
     for flow in trial.flows.iter().filter(|_| !is_summary) {
         lines.extend([String::new(), flow.name.clone()]);
         lines.extend(indented(flow::results(flow)));
-        if trial.flows.len() <= MOST_FLOWS_DRAWN {
+        if !is_brief && trial.flows.len() <= MOST_FLOWS_DRAWN {
             lines.extend(indented(flow::histograms(flow)));
         }
     }
@@ -175,7 +198,7 @@ fn results(trial: &TrialResult, is_summary: bool) -> Vec<String> {
     if is_summary {
         lines.extend([String::new(), "all flows".into()]);
         lines.extend(indented(flow::totals(&trial.flows)));
-        lines.push("`wirepace report` gives each flow in full, from the file that --output writes.".into());
+        lines.push("--verbose gives each flow in full, and so does `wirepace report`.".into());
     }
     lines.push(String::new());
     lines.extend(trial.streams.iter().flat_map(tcp::results));

@@ -6,23 +6,23 @@ use wirepace_core::results::record::Record;
 use wirepace_report::export::schema;
 use wirepace_report::page::{Detail, Run, render};
 use wirepace_report::store::stored::Stored;
-use wirepace_report::text::run;
+use wirepace_report::transcript;
 
-const RELEASED_FILE: &str = include_str!("../data/version-1.jsonl");
+const VERSION_1: &str = include_str!("../data/version-1.jsonl");
 
 #[test]
 fn a_stored_note_reaches_the_json_the_text_and_the_page() {
     let mtu = Note::PathMtu { direction: "forward".into(), mtu: 1400, largest_payload_bytes: 1372 };
     let sentence = json!({"record": "note", "text": mtu.to_string()});
     let code = json!(Record::of_note(mtu));
-    let (header, rest) = RELEASED_FILE.split_once('\n').unwrap();
+    let (header, rest) = VERSION_1.split_once('\n').unwrap();
     let file = format!("{header}\n{sentence}\n{code}\n{rest}");
     let stored = Stored::read("run".into(), file.as_bytes(), |_| {}).unwrap();
 
     assert_eq!(stored.skipped, 0);
     assert!(stored.document.trials[0].notices.iter().any(|notice| notice.code == "path-mtu"));
     let words = "note: a hop on the forward path has an MTU of 1400";
-    assert_eq!(run::lines(&stored).join("\n").matches(words).count(), 1);
+    assert_eq!(transcript::lines(&stored).join("\n").matches(words).count(), 1);
     assert_eq!(render(&[Run { stored, detail: Detail::default() }]).unwrap().matches(words).count(), 1);
 }
 

@@ -8,15 +8,21 @@ use wirepace_core::results::record::Record;
 use wirepace_core::results::result::{FlowResult, SourceFacts};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_report::compare::comparison;
+use wirepace_report::page::{self, Detail, Run};
 use wirepace_report::store::read::{self, LONGEST_LINE_BYTES};
 use wirepace_report::store::stored::Stored;
-use wirepace_report::text::run;
+use wirepace_report::transcript;
 
 /// From `wirepace run --lab --size 1472 --rate 1000pps --count 60 --interval 20ms`. It is never written again.
 const VERSION_1: &str = include_str!("../data/version-1.jsonl");
 
 /// Two flows of 12 packets each, of which a firewall dropped one and two. Nor is this.
 const VERSION_1_SOAK: &str = include_str!("../data/version-1-soak.jsonl");
+
+/// Later files of that format, with more keys and records: a TCP trial, a mix of sizes, and a flow with an outage.
+const VERSION_1_TCP: &str = include_str!("../data/version-1-tcp.jsonl");
+const VERSION_1_MIX: &str = include_str!("../data/version-1-mix.jsonl");
+const VERSION_1_OUTAGE: &str = include_str!("../data/version-1-outage.jsonl");
 
 fn records(bytes: &[u8]) -> (Vec<Record>, read::Extent) {
     let mut all = Vec::new();
@@ -63,7 +69,21 @@ fn a_version_1_file_opens_whole() {
     let stored = stored(VERSION_1);
     let flow = &stored.document.trials[0].flows[0];
     assert_eq!((stored.is_cut, flow.payload_bytes, flow.receiver.packets), (false, Some(1472), 60));
-    assert!(run::lines(&stored).iter().any(|line| line.contains("received    60 packets")));
+    assert!(transcript::lines(&stored).iter().any(|line| line.contains("received    60 packets")));
+}
+
+#[test]
+fn later_version_1_files_keep_every_key_and_make_a_page() {
+    for (text, words) in
+        [(VERSION_1_TCP, "TCP delivered"), (VERSION_1_MIX, "of the mix"), (VERSION_1_OUTAGE, "Outages: 1")]
+    {
+        let lines = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        // Each `note` is read as the `notice` that follows it.
+        let lines: Vec<_> = lines.filter(|line| line["record"] != "note").collect();
+        assert!(holds(&json!(records(text.as_bytes()).0), &json!(lines)), "{words}");
+        let page = page::render(&[Run { stored: stored(text), detail: Detail::default() }]).unwrap();
+        assert!(page.contains(words), "{words}");
+    }
 }
 
 #[test]
@@ -126,6 +146,7 @@ fn what_is_wrong_is_named() {
         (r#"{"schema":1,"command":"inspect"}"#.into(), "holds no trials"),
         (with_line(3, r#"{"record":"interval","tri"#), "line 3: the record is damaged"),
         (with_line(4, r#"{"record":"note"}"#), "line 4: the record is damaged: missing field `text`"),
+        (VERSION_1_TCP.replace(r#""points":["#, r#""points":[5,"#), "its summary is damaged"),
         (with_line(4, header), "line 4: a second run"),
         (format!("{header}\n{{\"record\":\"note\",\"text\":5}}\n"), "line 2: the record is damaged"),
     ] {

@@ -8,7 +8,7 @@ use wirepace_core::results::record::{Header, Interval, Record};
 use wirepace_core::soak::timeline::Summary;
 use wirepace_core::time::SECOND;
 use wirepace_report::page::{self, Detail, Run};
-use wirepace_report::store::stored::StoredBuilder;
+use wirepace_report::store::stored::{Stored, StoredBuilder};
 
 const START_NS: i64 = 1_800_000_000 * SECOND;
 const WEEK_S: i64 = 7 * 86_400;
@@ -38,20 +38,21 @@ fn loss(flow: &str, second: i64) -> Record {
 
 /// The page, and the plots' data in it.
 fn page_of(records: impl Iterator<Item = Record>) -> (String, Vec<Value>) {
-    let (mut gathering, mut detail) = (StoredBuilder::default(), Detail::default());
-    gathering.add(&Record::Header(Header { command: "soak".into(), ..Header::default() }));
+    let (mut builder, mut detail) = (StoredBuilder::default(), Detail::default());
+    builder.add(&Record::Header(Header { command: "soak".into(), ..Header::default() }));
     let plan = "duration = '7d'\n[[flow]]\nfrom = 'a.example.org'\nto = 'b.example.org'\nrate = '1G'";
     detail.add(&Record::Plan(Box::new(Plan::parse(plan).unwrap())));
     records.for_each(|record| detail.add(&record));
-    let mut stored = gathering.finish(String::new());
+    let mut document = builder.finish(String::new()).unwrap().document;
     let found = json!({
         "answer": "The planted answer.",
         "coincidences": [{"utc_ns": START_NS + 60 * SECOND, "utc": "", "packets": 2, "events": 2, "duration_ns": SECOND, "flows": ["lossy", "worse"]}],
         "cycles": [{"flow": "clean", "quantity": "delay", "period_ns": 1020 * SECOND, "correlation": 0.9}],
     });
     for part in [json!(Summary::default()), found] {
-        stored.document.summary.extend(part.as_object().unwrap().clone());
+        document.summary.extend(part.as_object().unwrap().clone());
     }
+    let stored = Stored::of(String::new(), document).unwrap();
     let html = page::render(&[Run { stored, detail }]).unwrap();
     let data = html.split_once(r#"type="application/json">"#).unwrap().1.split_once("</script>").unwrap().0;
     let charts = serde_json::from_str(data).unwrap();

@@ -1,19 +1,14 @@
 //! The files that a report is made from.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use wirepace_core::findings::Note;
 use wirepace_core::results::record::Record;
 use wirepace_core::{Failure, Result};
 use wirepace_report::store::stored::Stored;
 
 use crate::console::Console;
-use crate::signals;
-
-const BUFFER_BYTES: usize = 1 << 18;
+use crate::input::Input;
 
 pub struct Source<'a> {
     pub path: &'a Path,
@@ -35,27 +30,12 @@ pub fn named<'a>(paths: &[&'a Path]) -> Result<Vec<Source<'a>>> {
     Ok(paths.iter().map(source).collect())
 }
 
-/// Ctrl-C is caught for the sake of measurements, so a long read has to look for it.
-struct Interruptible(File);
-
-impl Read for Interruptible {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if signals::caught().is_some() { Err(io::Error::other("interrupted")) } else { self.0.read(buffer) }
-    }
-}
-
 impl Source<'_> {
     pub fn read(&self, console: &mut Console, mut each: impl FnMut(&Record) -> Result<()>) -> Result<Stored> {
         let at_file = |why: Failure| why.at(self.path.display());
-        let file = File::open(if self.path == Path::new("-") { Path::new("/dev/stdin") } else { self.path }).map_err(
-            |error| {
-                at_file(Failure::input(format!("cannot read it: {error}")).hint("name a result file that you may read"))
-            },
-        )?;
-        // PowerShell's `>` writes UTF-16.
-        let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(Interruptible(file));
+        let input = Input::open(self.path).map_err(at_file)?;
         let mut outcome = Ok(());
-        let stored = Stored::read(self.name.clone(), BufReader::with_capacity(BUFFER_BYTES, decoded), |record| {
+        let stored = Stored::read(self.name.clone(), input, |record| {
             if outcome.is_ok() {
                 outcome = each(record);
             }

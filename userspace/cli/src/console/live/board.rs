@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use wirepace_core::measure::distribution::Distribution;
+use wirepace_core::measure::distribution::{Distribution, Stats};
 use wirepace_core::results::record::{Header, Interval, Record};
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::results::tcp_stream::TcpInterval;
-use wirepace_core::show::{self, count, counted};
-use wirepace_report::text::run::command_line;
+use wirepace_core::show::{self, counted};
+use wirepace_report::text::command::command_line;
+use wirepace_report::text::flow::total_loss;
 
 /// A histogram covers this many intervals.
 const RECENT: usize = 10;
@@ -58,10 +59,6 @@ fn plus(sum: Option<u64>, more: Option<u64>) -> Option<u64> {
 }
 
 impl Flow {
-    fn named(name: &str) -> Self {
-        Self { name: name.into(), ..Self::default() }
-    }
-
     fn add(&mut self, interval: &Interval) {
         for (sum, more) in [
             (&mut self.received, interval.received),
@@ -79,15 +76,9 @@ impl Flow {
 
     pub fn recent_delays(&self) -> Option<Distribution> {
         let mut sum = None;
-        for Interval { delay_ns, delay_bins, .. } in
-            self.recent.iter().filter(|interval| !interval.delay_bins.is_empty())
-        {
-            let one = delay_ns.map(|stats| Distribution {
-                min: stats.min,
-                max: stats.max,
-                mean: stats.mean,
-                bins: delay_bins.clone(),
-            });
+        for interval in self.recent.iter().filter(|interval| !interval.delay_bins.is_empty()) {
+            let bins = interval.delay_bins.clone();
+            let one = interval.delay_ns.map(|Stats { min, max, mean, .. }| Distribution { min, max, mean, bins });
             Distribution::merge(&mut sum, &one);
         }
         sum
@@ -95,21 +86,8 @@ impl Flow {
 }
 
 fn ledger(trial: usize, result: &TrialResult) -> String {
-    let sum = |of: fn(&wirepace_core::measure::ledger::Lost) -> u64| {
-        count(result.flows.iter().map(|flow| of(&flow.lost)).fold(0, u64::saturating_add))
-    };
-    let verdict = format!("trial {}: {}", trial + 1, result.verdict);
-    if result.flows.is_empty() {
-        return verdict;
-    }
-    format!(
-        "{verdict}; lost: sender {}, path {}, NIC {}, receiver {}, unattributed {}",
-        sum(|lost| lost.sender),
-        sum(|lost| lost.path),
-        sum(|lost| lost.nic),
-        sum(|lost| lost.receiver),
-        sum(|lost| lost.unattributed)
-    )
+    let lost = (!result.flows.is_empty()).then(|| format!("; lost: {}", total_loss(&result.flows)));
+    format!("trial {}: {}{}", trial + 1, result.verdict, lost.unwrap_or_default())
 }
 
 impl Board {
@@ -128,11 +106,8 @@ impl Board {
                 let packets =
                     event.packets.map(|packets| format!(" of {}", counted(packets, "packet"))).unwrap_or_default();
                 let length = show::ns(event.duration_ns as f64);
-                push(
-                    &mut self.notes,
-                    format!("{} {}: {}{packets}, for {length}", event.utc, event.flow, event.kind),
-                    NOTES_KEPT,
-                );
+                let note = format!("{} {}: {}{packets}, for {length}", event.utc, event.flow, event.kind);
+                push(&mut self.notes, note, NOTES_KEPT);
             }
             Record::Start { trial, flows, .. } => {
                 self.begin(*trial);
@@ -158,7 +133,7 @@ impl Board {
 
     fn flow(&mut self, name: &str) -> &mut Flow {
         let index = self.flows.iter().position(|flow| flow.name == name).unwrap_or_else(|| {
-            self.flows.push(Flow::named(name));
+            self.flows.push(Flow { name: name.into(), ..Flow::default() });
             self.flows.len() - 1
         });
         &mut self.flows[index]

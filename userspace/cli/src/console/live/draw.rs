@@ -1,7 +1,6 @@
 //! The live view's layout: a table of all flows, and under it a panel for each that fits.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -11,22 +10,17 @@ use ratatui::widgets::{Block, Cell, Paragraph, Row, Sparkline, Table, TableState
 use wirepace_core::measure::bars::{Bar, bars};
 use wirepace_core::results::result::ratio;
 use wirepace_core::show::{self, count, printable};
+use wirepace_report::text::flow::ns;
 use wirepace_report::text::histogram;
+use wirepace_report::text::table::or_dash;
 
 use super::board::{Board, Flow, Stream};
+use crate::bar::time_left;
 
 const PANEL_WIDTH: u16 = 50;
 const PANEL_HEIGHT: u16 = 14;
 const LONGEST_NAME: usize = 24;
 const SPARKLINE_HEIGHT: u16 = 2;
-
-fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
-    value.map_or_else(|| "-".into(), show)
-}
-
-fn ns(value: i64) -> String {
-    show::ns(value as f64)
-}
 
 /// In order of importance, since a narrow terminal drops whole columns from the right.
 const FLOW_HEADINGS: &[&str] = &[
@@ -151,14 +145,8 @@ fn panels(frame: &mut Frame, area: Rect, board: &Board, chosen: usize, ink: Styl
 }
 
 fn status(board: &Board) -> String {
-    let left = board.expected_end.map(|end| {
-        let seconds = end.saturating_duration_since(Instant::now()).as_secs() + 1;
-        format!(
-            "trial {}, about {} left",
-            board.trial.map_or(1, |trial| trial + 1),
-            humantime::format_duration(Duration::from_secs(seconds))
-        )
-    });
+    let trial = board.trial.map_or(1, |trial| trial + 1);
+    let left = board.expected_end.map(|end| format!("trial {trial}, {}", time_left(end)));
     let parts = [
         (board.rows() == 0).then(|| "waiting for packets".into()),
         left,
