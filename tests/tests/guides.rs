@@ -8,7 +8,7 @@ const GUIDES: &str = include_str!("../../docs/guides.md");
 const PLAN: &str = include_str!("../../docs/examples/three-sites.toml");
 const CIRCUIT: &str = include_str!("../../docs/examples/circuit.toml");
 
-/// Only the host, the interface and the time are changed.
+/// The host, the interface and the time are changed, and the rate wherever it is held to a threshold.
 fn for_the_lab(command: &str) -> String {
     let mut words: Vec<_> = command.split(' ').skip(1).collect();
     if let Some(at) = words.iter().position(|word| *word == "--time") {
@@ -16,6 +16,9 @@ fn for_the_lab(command: &str) -> String {
     }
     if ["run", "search", "profile", "compare", "locate", "tcp"].contains(&words[0]) {
         words.push("--time 50ms");
+    }
+    if words.contains(&"--max-loss") {
+        words.iter_mut().filter(|word| **word == "10G").for_each(|word| *word = "10M");
     }
     words.join(" ").replace("far.example.org", B).replace("eth2", "va")
 }
@@ -30,17 +33,28 @@ fn every_command_works() {
     let plan = ["north", "south", "west"]
         .into_iter()
         .fold(PLAN.to_owned(), |plan, site| plan.replace(&format!("{site}.example.org"), A));
-    std::fs::write(scratch.path("three-sites.toml"), plan.replace("correlator.example.org", B).replace("18h", "2s"))
-        .unwrap();
+    let plan = plan.replace("correlator.example.org", B).replace("18h", "2s");
+    let plan = plan.replace("vdif = \"1024M\"", "rate = \"1M\"").replace("station =", "# station =");
+    std::fs::write(scratch.path("three-sites.toml"), plan).unwrap();
 
-    std::fs::write(scratch.path("circuit.toml"), CIRCUIT.replace("\"5s", "\"100ms").replace("15min", "200ms")).unwrap();
+    // A circuit that this link gives: it has no policer, and a busy machine may delay a packet for any time.
+    let circuit = CIRCUIT.replace("ms\"", "s\"").replace("\"5s", "\"100ms").replace("15min", "200ms");
+    std::fs::write(scratch.path("circuit.toml"), circuit.replace("policing = true", "")).unwrap();
 
     for command in &commands[1..] {
         let finished =
             rig.a.spawn(&format!("cd {}; exec \"$WIREPACE\" {}", scratch.path(""), for_the_lab(command))).finish();
-        // Whether this machine meets the thresholds is not the question.
-        let has_thresholds = ["--max-loss", "soak", "accept"].iter().any(|word| command.contains(word));
-        assert!(finished.status == Some(0) || has_thresholds && finished.status == Some(1), "{command}: {finished:?}");
+        let outcome = finished.out.lines().last().and_then(|line| Some(line.split_once(':')?.0));
+        let has_thresholds =
+            ["--max-loss", "night.jsonl --metrics", "accept"].iter().any(|word| command.contains(word));
+        // The link is sound, so it passes, unless this machine was too busy to send the load and the command says so.
+        if has_thresholds && outcome == Some("INCONCLUSIVE") && finished.out.contains("-limited") {
+            eprintln!("INCONCLUSIVE on this busy machine: {command}");
+            assert_eq!(finished.status, Some(1), "{command}: {finished:?}");
+        } else {
+            assert_eq!(finished.status, Some(0), "{command}: {finished:?}");
+            assert!(!has_thresholds || outcome == Some("PASS"), "{command}: {finished:?}");
+        }
         if let Some((_, rest)) = command.split_once("--output ").or(command.split_once("--html ")) {
             assert!(std::fs::metadata(scratch.path(rest.split(' ').next().unwrap())).unwrap().len() > 0, "{command}");
         }
