@@ -166,3 +166,26 @@ fn a_full_disk_is_reported_and_the_measurement_goes_on() {
     finished.assert_refused(3, &["/dev/full", "No space"]);
     expect(&finished.document(3), json!({"trials.0.flows.0.receiver.packets": 100}));
 }
+
+#[test]
+fn a_full_disk_leaves_each_old_file_as_it_was() {
+    let (host, scratch) = (Host::default(), Scratch::default());
+    let (disk, run) = (scratch.path("disk"), scratch.path("run"));
+    host.run(&format!("run --lab {BRIEF} --output {run}")).trial();
+    let script = format!(
+        r#"mkdir {disk}; mount -t tmpfs -o size=256k tmpfs {disk}; cd {disk}
+        for name in page result trace report; do echo precious > $name; done
+        chmod 640 page; ln -s page link; head -c 300k /dev/zero > filler
+        for command in "run --lab {BRIEF} --html link" "run --lab {BRIEF} --output result" "run --lab {BRIEF} --trace trace" \
+            "report {run} --format html --output report" "report {run} --output new.html"
+        do "$WIREPACE" $command --force > /dev/null; echo $?; done
+        cat page result trace report; rm filler
+        "$WIREPACE" run --lab {BRIEF} --html link --output result --trace trace --force > /dev/null; echo $?
+        ls -A; stat -c %a page; head -qc 8 page result trace"#
+    );
+    fs::write(scratch.path("script"), script).unwrap();
+    let finished = host.spawn(&format!("unshare -m sh {}", scratch.path("script"))).finish();
+    let wanted =
+        r#"3 3 3 3 3 precious precious precious precious 0 link page report result trace 640 <!DOCTYP{"recordsequence"#;
+    assert_eq!(finished.out.replace('\n', " "), wanted, "{}", finished.err);
+}

@@ -279,3 +279,24 @@ fn a_closed_pipe_ends_the_output_quietly() {
         assert_eq!((finished.status, finished.err.as_str()), (Some(0), ""), "{arguments}");
     }
 }
+
+#[test]
+fn an_endless_input_is_refused_and_a_silent_one_yields_to_a_signal() {
+    let desk = Desk::default();
+    let within = |script: &str| desk.host.spawn(&format!("cd {}; {script}", desk.scratch.path(""))).finish();
+    for (command, words) in [
+        ("report /dev/zero", "not a Wirepace result file"),
+        ("report -", "not a Wirepace result file"),
+        ("soak /dev/zero", "longer than"),
+        ("soak --resume /dev/zero", "not a regular file"),
+        ("accept --lab --circuit -", "longer than"),
+    ] {
+        within(&format!("yes '' | timeout -s KILL 20 \"$WIREPACE\" {command} --json")).assert_refused(2, &[words]);
+    }
+    desk.host.sh(&format!("mkfifo {}", desk.scratch.path("pipe")));
+    // A pipe that nobody opens, and one that is open and silent.
+    for command in ["report pipe", "report - 0<>pipe", "run 127.0.0.1 --key-file pipe", "pscheduler duration 0<>pipe"] {
+        let finished = within(&format!("timeout --preserve-status -k 10 0.3 \"$WIREPACE\" {command}"));
+        assert_eq!(finished.status, Some(143), "{command}: {finished:?}");
+    }
+}

@@ -19,7 +19,8 @@ use wirepace_core::results::record::{FlowStart, Header, Record, SCHEMA, TraceRow
 use wirepace_core::time::utc;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_engine::coordinator::Observer;
-use wirepace_report::store::file::{Reserved, ResultFile};
+use wirepace_report::store::file::ResultFile;
+use wirepace_report::store::reserved::Reserved;
 use wirepace_report::text::{TrialText, outcome};
 use wirepace_report::views::{self, Summary, from_keys, to_keys};
 use wirepace_trace::{TraceWriter, TracedFlow};
@@ -112,6 +113,9 @@ impl Console {
         if matches!(record, Record::Notice(_)) {
             self.document.add(record);
         }
+        if let (Record::Plan(_), Some(metrics)) = (record, &self.metrics) {
+            metrics.lock().add(record);
+        }
         self.page.iter_mut().for_each(|page| page.add(record));
         self.live.iter().for_each(|live| live.add(record));
     }
@@ -193,7 +197,13 @@ impl Console {
         // Some commands' summaries hold their own.
         let assessment: Option<Assessment> = from_keys(&summary).ok();
         self.print_conclusion(assessment.as_ref());
-        self.write_trace(TraceWriter::flush);
+        if let Some(Err(failure)) = self
+            .trace
+            .take()
+            .map(|(writer, action)| writer.finish().and_then(|mut file| file.replace_old()).cannot(action))
+        {
+            self.lose_file(failure);
+        }
         let error = outcome.err().or(self.write_failure.take());
         self.record(Record::End { summary, error });
         self.live = None;

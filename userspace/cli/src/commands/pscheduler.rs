@@ -1,7 +1,7 @@
 //! `wirepace pscheduler`: one step of the tool plugin, with JSON on standard input and output.
 
-use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use serde_json::Value;
@@ -9,6 +9,7 @@ use wirepace_core::{Context, Failure, Result};
 use wirepace_peers::pscheduler::{self, Site};
 
 use crate::console::Console;
+use crate::input::read_text;
 use crate::signals;
 
 const LARGEST_INPUT: u64 = 256 << 20;
@@ -34,7 +35,8 @@ pub struct Arguments {
 }
 
 fn input() -> Result<Value> {
-    serde_json::from_reader(io::stdin().lock().take(LARGEST_INPUT)).map_err(|error| {
+    let text = read_text(Path::new("-"), LARGEST_INPUT).map_err(|why| why.at("standard input"))?;
+    serde_json::from_str(&text).map_err(|error| {
         Failure::input(format!("standard input is not JSON: {error}")).hint("this command is for pScheduler to run")
     })
 }

@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let mut draft = draft.into_inner().cannot(WRITE)?;
     draft.rewind().cannot(WRITE)?;
     match file {
-        Some(mut file) => drop(io::copy(&mut draft, &mut file).cannot(format!("write {}", file.path().display()))?),
+        Some(file) => file.fill(draft)?,
         None => write_output(|out| io::copy(&mut draft, out).map(drop)),
     }
     if console.json {

@@ -1,11 +1,9 @@
 //! The page that `--html` writes when a run ends. It is made from the records just as `report` would make it.
 
-use std::io::Write;
-
+use wirepace_core::Result;
 use wirepace_core::results::record::Record;
-use wirepace_core::{Context, Result};
 use wirepace_report::page::{self, Detail, Run};
-use wirepace_report::store::file::Reserved;
+use wirepace_report::store::reserved::Reserved;
 use wirepace_report::store::stored::StoredBuilder;
 
 pub struct PageFile {
@@ -25,16 +23,12 @@ impl PageFile {
     }
 
     /// A run that measured nothing leaves the last page as it was.
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         let stored = self.builder.finish(String::new())?;
         if stored.document.trials.is_empty() {
             return Ok(());
         }
         let page = page::render(&[Run { stored, detail: self.detail }])?;
-        let action = format!("write {}", self.file.path().display());
-        self.file
-            .write_all(page.as_bytes())
-            .cannot(action)
-            .map_err(|why| why.hint("free some space, or write to another disk"))
+        self.file.fill(page.as_bytes())
     }
 }

@@ -2,4 +2,5 @@
 
 pub mod file;
 pub mod read;
+pub mod reserved;
 pub mod stored;

@@ -152,14 +152,14 @@ fn check_header(text: &[u8]) -> Result<()> {
         Err(error) if error.is_eof() && text.starts_with(br#"{"record""#) => {
             Err(Failure::input("it ends within its first line, so it holds no results").hint("repeat the run"))
         }
-        _ if text.starts_with(&[0x1f, 0x8b]) => {
-            Err(Failure::input("it is compressed").hint("unpack it: zcat FILE | wirepace report -"))
-        }
-        _ => Err(not_results()),
+        _ => Err(not_results(text)),
     }
 }
 
-pub(crate) fn not_results() -> Failure {
+pub(crate) fn not_results(start: &[u8]) -> Failure {
+    if start.starts_with(&[0x1f, 0x8b]) {
+        return Failure::input("it is compressed").hint("unpack it: zcat FILE | wirepace report -");
+    }
     Failure::input("it is not a Wirepace result file").hint(HOW_TO_MAKE_ONE)
 }
 

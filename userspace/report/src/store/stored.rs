@@ -132,6 +132,9 @@ impl Stored {
         let mut input = read::decoded(input);
         let mut head = Vec::new();
         input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(read::unreadable)?;
+        if head.len() as u64 == HEAD_BYTES && !head.trim_ascii_start().starts_with(b"{") {
+            return Err(read::not_results(&head));
+        }
         let whole = head.as_slice().chain(input);
         if is_document(&head) {
             return Self::of(name, read_document(whole)?);
@@ -170,7 +173,7 @@ fn read_document(input: impl Read) -> Result<Document> {
     }
     let value: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
     match value["command"].as_str() {
-        None => Err(read::not_results()),
+        None => Err(read::not_results(&bytes)),
         Some(command @ ("inspect" | "report")) => {
             Err(Failure::input(format!("`{command}` printed it, and it holds no trials"))
                 .hint("name a run's result file"))
