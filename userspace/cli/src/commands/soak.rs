@@ -122,6 +122,7 @@ fn resume(path: &Path, arguments: &Arguments, console: &mut Console) -> Result<C
     let mut has_end = false;
     console.files_in_use.push(path.into());
     console.open(&arguments.output)?;
+    console.serve_metrics(&arguments.metrics)?;
     let extent = read::records(read::decoded(file.contents()), |record| {
         replay.add(&record);
         console.recall(&record);
@@ -139,7 +140,6 @@ fn resume(path: &Path, arguments: &Arguments, console: &mut Console) -> Result<C
     let routes = arguments.routes(&timeline.plan)?;
     soak::check_access(&routes, console)?;
     console.file = Some(file.after(extent)?);
-    console.serve_metrics(&arguments.metrics)?;
     soak::resume(timeline, &routes, console)
 }
 
