@@ -313,3 +313,30 @@ fn the_certificate_prints_on_two_sheets_and_the_paths_are_plotted() {
     browser.assert_quiet();
     assert_fits_everywhere(&mut browser);
 }
+
+#[test]
+fn axes_are_labelled_legends_take_keys_and_a_saved_plot_has_margins() {
+    let desk = Desk::with("mix.jsonl", include_str!("../../../userspace/report/tests/data/version-1-mix.jsonl"));
+    desk.run("report mix.jsonl --output mix.html");
+    let mut browser = Browser::start(&desk.host);
+    resize(&mut browser, DESKTOP_PX, "screen");
+    open(&mut browser, &desk, "mix.html");
+    let labels = |title: &str, axis: &str| format!("ticksIn('{title}', '{axis}').map((tick) => tick.textContent)");
+    // Its IPDV runs from -84 to 78 µs, and each of its two intervals lost over ten packets.
+    let across = browser.evaluate(&labels("Histogram of IPDV", "x"));
+    assert!(across.to_string().contains(r#""-10 µs","-1 µs","0","1 µs","10 µs""#), "{across}");
+    assert_eq!(browser.evaluate(&labels("Loss over time", "y"))[0], "1");
+
+    browser.evaluate("figureOf('Loss over time').querySelector('.entry').focus()");
+    for is_shown in ["false", "true"] {
+        browser.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": "Enter"}));
+        assert_eq!(browser.evaluate("document.activeElement.ariaPressed"), is_shown);
+    }
+
+    let saved = save(&mut browser, &desk, "Loss over time");
+    browser.open(&saved);
+    let nearest = "Math.min(...[...document.querySelectorAll('text')].map((text) => text.getBoundingClientRect())
+        .flatMap((box) => [box.left, box.top, 900 - box.right]))";
+    assert!(browser.evaluate(nearest).as_f64().unwrap() >= 10.0);
+    browser.assert_quiet();
+}

@@ -22,7 +22,7 @@ const SHORT_HELP: &str = "{about}\n{usage-heading} {usage}\n\n{positionals}\n{op
 
 fn main() -> ExitCode {
     let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let mut syntax = Command::command();
+    let mut syntax = Command::command().help_template(commands::overview(&Command::command()));
     if words.iter().any(|word| word == "-h") {
         syntax = syntax.mut_subcommands(|command| command.help_template(SHORT_HELP));
     }

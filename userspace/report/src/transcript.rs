@@ -78,10 +78,13 @@ fn in_full(stored: &Stored) -> Vec<String> {
     lines
 }
 
-/// Each distinct note of the run, but for the guess at its length, which is of no use afterwards.
+/// Each distinct note of the run, but for those of its progress, which are of no use afterwards.
 pub(crate) fn notes(document: &Document) -> Vec<String> {
-    let guess = Note::ExpectedDuration { duration_ns: 0 }.code();
+    let passing = [Note::ExpectedDuration { duration_ns: 0 }.code(), Note::TracingRoutes { ports: 0 }.code()];
     let mut seen = HashSet::new();
-    let lines = document.notes().filter(|note| note.code != guess).map(|note| format!("note: {}", note.sentence()));
+    let lines = document
+        .notes()
+        .filter(|note| passing.iter().all(|code| note.code != *code))
+        .map(|note| format!("note: {}", note.sentence()));
     lines.filter(|line| seen.insert(line.clone())).collect()
 }

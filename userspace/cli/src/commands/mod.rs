@@ -23,21 +23,25 @@ mod tcp;
 use crate::console::Console;
 
 macro_rules! commands {
-    ($($variant:ident($module:ident),)+) => {
+    ($($question:literal => [$($variant:ident($module:ident)),+],)+) => {
+        const GROUPS: &[(&str, &[&str])] = &[$(($question, &[$(stringify!($module)),+])),+];
+
         /// Measures throughput, loss, one-way delay and jitter of every packet, over AF_XDP or kernel sockets
         #[derive(clap::Parser)]
-        #[command(name = "wirepace", version, max_term_width = 100, after_help = "Examples:
-  sudo wirepace run --lab
+        #[command(name = "wirepace", version, max_term_width = 100)]
+        #[command(after_help = "Start with serve at the far end and run at this one. If the result is poor, profile says why.
   sudo wirepace serve
-  sudo wirepace run far.example.org --key-file far.key --rate 10G")]
+  sudo wirepace run far.example.org --key-file far.key --rate 1G
+  sudo wirepace profile far.example.org --key-file far.key --rate 1G
+With no second host, try `sudo wirepace run --lab`.")]
         pub enum Command {
-            $($variant(Box<$module::Arguments>),)+
+            $($($variant(Box<$module::Arguments>),)+)+
         }
 
         impl Command {
             pub fn run(&self, console: &mut Console) -> wirepace_core::Result<()> {
                 match self {
-                    $(Self::$variant(arguments) => $module::run(arguments, console),)+
+                    $($(Self::$variant(arguments) => $module::run(arguments, console),)+)+
                 }
             }
         }
@@ -45,23 +49,26 @@ macro_rules! commands {
 }
 
 commands! {
-    Serve(serve),
-    Run(run),
-    Sweep(sweep),
-    Latency(latency),
-    Search(search),
-    Burst(burst),
-    Tcp(tcp),
-    Compare(compare),
-    Inspect(inspect),
-    Profile(profile),
-    Locate(locate),
-    Accept(accept),
-    Soak(soak),
-    Listen(listen),
-    Analyze(analyze),
-    Report(report),
-    Schema(schema),
-    Manual(manual),
-    Pscheduler(pscheduler),
+    "How does this path perform?" => [Serve(serve), Run(run), Tcp(tcp), Latency(latency), Sweep(sweep)],
+    "Where is its limit, and what is wrong?" => [Search(search), Burst(burst), Locate(locate), Profile(profile)],
+    "Is it good enough, and does it stay so?" => [Accept(accept), Soak(soak), Listen(listen)],
+    "What can these hosts do?" => [Inspect(inspect), Compare(compare)],
+    "What do these files say?" => [Report(report), Analyze(analyze), Schema(schema)],
+    "For other programs" => [Manual(manual), Pscheduler(pscheduler)],
+}
+
+/// The program's own help, with its commands under the questions that they answer.
+pub fn overview(root: &clap::Command) -> String {
+    let mut text = String::from("{about}\n\n{usage-heading} {usage}\n");
+    for (question, names) in GROUPS {
+        let shown = names.iter().filter_map(|name| root.find_subcommand(name)).filter(|command| !command.is_hide_set());
+        let row = |command: &clap::Command| {
+            format!("  {:<9}{}\n", command.get_name(), command.get_about().cloned().unwrap_or_default())
+        };
+        let rows: String = shown.map(row).collect();
+        if !rows.is_empty() {
+            text += &format!("\n{question}\n{rows}");
+        }
+    }
+    text + "\n{options}{after-help}"
 }

@@ -64,7 +64,7 @@ function rangeOf(axis, values, margin) {
   for (const at of values.map(even).filter(Number.isFinite)) [low, high] = [Math.min(low, at), Math.max(high, at)];
   if (low > high) [low, high] = [0, 1];
   if (axis.scale === "from-zero") [low, high] = [Math.min(low, 0), Math.max(high, 0)];
-  if (axis.unit === "count" && axis.scale === "log" && low < 1) [low, high] = [-0.25, Math.max(high, 1)];
+  if (axis.unit === "count" && axis.scale === "log") [low, high] = [-0.25, Math.max(high, 1)];
   if (low === 0 && high === 0) high = axis.unit === "share" ? 0.01 : 3;
   const spare = high > low ? (high - low) * margin : Math.max(Math.abs(high) * (axis.unit === "utc" ? 1e-9 : 0.05), 1e-3);
   return [back(low === 0 ? -spare / 2 : low - spare), back(high + spare)];
@@ -123,7 +123,7 @@ function decadeTicks(scale, room) {
   for (const value of inView([1]).sort((a, b) => Math.abs(a) - Math.abs(b))) {
     if (kept.every((other) => apart(value, other))) kept.push(value);
   }
-  return kept;
+  return kept.sort((a, b) => a - b);
 }
 
 // The axis's label, and a [value, text] for each tick, at least about `room` pixels apart.

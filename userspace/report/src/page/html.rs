@@ -94,7 +94,7 @@ pub fn render(runs: &[Run]) -> Result<String> {
                 @if !others.is_empty() {
                     h2 { "Plots" }
                     noscript { p { "The plots are drawn by this page's own script, which is turned off." } }
-                    p.hint { "Point or tap for values, drag sideways to zoom, and click a legend's entry to hide it." }
+                    p.hint { "Point or tap for values, drag sideways to zoom, and click a legend's entry, or press Enter on it, to hide it." }
                     @for chart in others { (figure(chart)) }
                 }
                 div.unprinted[accepted.is_some()] {
@@ -135,7 +135,7 @@ fn differences(comparison: &Comparison) -> Markup {
 fn figure(chart: &Chart) -> Markup {
     html! {
         figure {
-            svg role="img" aria-label=(chart.title) {}
+            svg role="group" aria-label=(chart.title) {}
             figcaption { (chart.caption.join(" ")) }
             div.tools { button.reset hidden { "Zoom out" } button.export { "Save as SVG" } }
         }

@@ -3,6 +3,7 @@
 const REACH = 30;
 const LEAST_DRAG = 8;
 const SAVED_WIDTH = 900;
+const SAVED_MARGIN = 16;
 // Of A4 within its margins.
 const PRINTED_WIDTH = 700;
 const tip = document.getElementById("tip");
@@ -120,9 +121,13 @@ function finishDrag(plot, event) {
 
 function save(plot) {
   const copy = plot.svg.cloneNode();
-  draw({ ...plot, svg: copy, width: SAVED_WIDTH, isSaved: true });
+  draw({ ...plot, svg: copy, width: SAVED_WIDTH - 2 * SAVED_MARGIN, isSaved: true });
+  const sheet = { x: -SAVED_MARGIN, y: -SAVED_MARGIN, width: SAVED_WIDTH, height: copy.viewBox.baseVal.height + 2 * SAVED_MARGIN };
+  // The first element is the paper.
+  for (const [key, value] of Object.entries(sheet)) copy.firstChild.setAttribute(key, value);
+  copy.setAttribute("viewBox", Object.values(sheet).join(" "));
   copy.setAttribute("width", SAVED_WIDTH);
-  copy.setAttribute("height", copy.viewBox.baseVal.height);
+  copy.setAttribute("height", sheet.height);
   // XML allows no control characters, which a name from a file could hold.
   const text = new XMLSerializer().serializeToString(copy).replace(/\p{Cc}/gu, "\ufffd");
   const link = document.createElement("a");
@@ -139,11 +144,17 @@ function listen(plot) {
     plot.dragStart = pointer(plot, event);
     plot.svg.setPointerCapture(event.pointerId);
   });
-  on("click", (event) => {
-    const name = entryOf(event);
-    if (name === undefined) return;
+  const toggle = (name) => {
     if (!plot.hidden.delete(name)) plot.hidden.add(name);
     draw(plot);
+  };
+  on("click", (event) => entryOf(event) === undefined || toggle(entryOf(event)));
+  on("keydown", (event) => {
+    const name = entryOf(event);
+    if (name === undefined || !["Enter", " "].includes(event.key)) return;
+    event.preventDefault();
+    toggle(name);
+    [...plot.svg.querySelectorAll(".entry")].find((entry) => entry.dataset.name === name).focus();
   });
   on("pointermove", (event) => {
     clearPassing();

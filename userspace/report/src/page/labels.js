@@ -71,7 +71,8 @@ function drawLegend(plot, top) {
     const [series, group] = [chart.series[index], entry(name)];
     const isShared = chart.series.some((other) => other.name === name && other.group !== series.group);
     Object.assign(group.dataset, { name });
-    group.setAttribute("class", "entry");
+    const asButton = { class: "entry", role: "button", tabindex: 0, "aria-pressed": !plot.hidden.has(name) };
+    if (!plot.isSaved) for (const [key, value] of Object.entries(asButton)) group.setAttribute(key, value);
     if (plot.hidden.has(name)) group.setAttribute("opacity", 0.3);
     drawSwatch(group, series, isShared ? { ...looks[index], colour: GREY } : looks[index]);
   }

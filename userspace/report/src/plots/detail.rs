@@ -20,8 +20,15 @@ pub struct Detail {
 impl Detail {
     pub fn add(&mut self, record: &Record) {
         match record {
+            Record::Plan(plan) => {
+                let hosts = plan
+                    .flows
+                    .iter()
+                    .map(|flow| (flow.name.clone(), format!("{} to {}", flow.from.host, flow.to.host)));
+                self.timeline.hosts = hosts.collect();
+                self.timeline.is_soak = true;
+            }
             // An experiment's later trials are plotted as points.
-            Record::Plan(_) => self.timeline.is_soak = true,
             Record::Interval(interval) if interval.trial == 0 => self.timeline.add_interval(interval),
             Record::TcpInterval(interval) => self.timeline.add_tcp_interval(interval),
             Record::Event(event) => self.timeline.add_event(event),

@@ -32,15 +32,20 @@ fn shortened(text: String) -> String {
     if text.chars().count() > LONGEST_NOTE { text.chars().take(LONGEST_NOTE).chain(['…']).collect() } else { text }
 }
 
+fn row_name(source: &Source, flow: &str) -> String {
+    let hosts = source.detail.timeline.hosts.get(flow).filter(|hosts| *hosts != flow);
+    source.label(hosts.map_or(flow.into(), |hosts| format!("{flow} ({hosts})")))
+}
+
 pub fn chart(sources: &[&Source]) -> Chart {
     let lanes: Vec<(String, &EventLane)> = sources
         .iter()
-        .flat_map(|source| source.detail.timeline.events.iter().map(|lane| (source.label(&lane.flow), lane)))
+        .flat_map(|source| source.detail.timeline.events.iter().map(|lane| (row_name(source, &lane.flow), lane)))
         .collect();
     // A flow without events keeps its row, since that is a finding too.
-    let flows = sources
-        .iter()
-        .flat_map(|source| source.lanes().into_iter().filter(|lane| lane.is_utc).map(|lane| source.label(&lane.name)));
+    let flows = sources.iter().flat_map(|source| {
+        source.lanes().into_iter().filter(|lane| lane.is_utc).map(|lane| row_name(source, &lane.name))
+    });
     let rows = distinct(flows.chain(lanes.iter().map(|(name, _)| name.clone())));
     let mut is_merged = false;
     let mut of_kind = |&(name, kind): &(&str, EventKind)| {

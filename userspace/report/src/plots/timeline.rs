@@ -20,6 +20,8 @@ const MOST_LOSSES_WAITING: usize = 1 << 14;
 #[derive(Default)]
 pub struct Timeline {
     pub is_soak: bool,
+    /// By flow, in a soak: the sender and the receiver, in a phrase.
+    pub hosts: BTreeMap<String, String>,
     pub flows: Vec<FlowLane>,
     pub streams: Vec<StreamLane>,
     pub events: Vec<EventLane>,

@@ -53,7 +53,7 @@ impl Progress {
     }
 }
 
-/// The first few distinct warnings of all trials.
+/// The distinct warnings of all trials.
 pub fn warnings(trials: &[TrialResult]) -> Vec<String> {
     let stall = Warning::SenderStalled { stalls: 0, stalled_ns: 0, max_late_ns: 0 }.code();
     let mut seen = std::collections::HashSet::new();
@@ -70,6 +70,11 @@ pub fn warnings(trials: &[TrialResult]) -> Vec<String> {
             }
         }
     }
+    lines
+}
+
+pub fn first_warnings(trials: &[TrialResult]) -> Vec<String> {
+    let mut lines = warnings(trials);
     if let Some(more) = lines.len().checked_sub(MOST_WARNINGS).filter(|more| *more > 0) {
         lines.truncate(MOST_WARNINGS);
         lines.push(format!("and {more} more, which --json and --output keep"));

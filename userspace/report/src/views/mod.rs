@@ -146,7 +146,7 @@ pub fn conclusion(document: &Document, summary: Option<&Summary>, is_brief: bool
     let follows_trials = is_experiment(document) && progress.is_none_or(|progress| progress.show_trials);
     let mut lines = Vec::from_iter(follows_trials.then(String::new));
     lines.extend(summary.iter().flat_map(|summary| summary.view().details(&document.trials, is_brief)));
-    lines.extend(progress.iter().flat_map(|_| progress::warnings(&document.trials)));
+    lines.extend(progress.iter().flat_map(|_| progress::first_warnings(&document.trials)));
     let is_apart = lines.last().is_none_or(String::is_empty);
     lines.extend(
         answer(document, summary)

@@ -1,7 +1,7 @@
 //! What `profile` found, beside the ceilings that theory sets.
 
 use serde_json::Value;
-use wirepace_core::experiment::bottleneck::Diagnosis;
+use wirepace_core::experiment::bottleneck::{Bottleneck, Diagnosis};
 use wirepace_core::experiment::profile::{self, Cost, Summary};
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::show::{self, bps, percent};
@@ -45,7 +45,7 @@ impl View for Summary {
             let is_clear = |ends: Option<[f64; 2]>| ends.is_none_or(|[low, high]| low > 0.0 || high < 0.0);
             let per_packet = match is_clear(cost.ns_per_packet_interval) {
                 true => with_ends(cost.ns_per_packet, cost.ns_per_packet_interval, show::ns),
-                false => "none found".into(),
+                false => "too small to tell from zero".into(),
             };
             let ends = cost.ns_per_byte_interval;
             let per_byte = slope(is_clear(ends).then_some(cost.ns_per_byte), ends);
@@ -85,8 +85,10 @@ impl View for Summary {
                 };
                 let measured = points().filter_map(|point| {
                     let note = Some(format!("limit: {}", point.diagnosis.bottleneck));
+                    let is_paths = matches!(point.diagnosis.bottleneck, Bottleneck::Path | Bottleneck::Link);
                     Some(Point {
                         note,
+                        hollow: !is_paths && !point.diagnosis.reached_no_limit(),
                         ..Point::at(point.frame_bytes?.into(), point.sustained_wire_bps.or(point.wire_bps)?)
                     })
                 });
@@ -103,7 +105,7 @@ impl View for Summary {
         let chart = Chart::new("Measured rate and its ceilings", x, Axis::from_zero("Wire rate", Unit::Bps), series);
         let has_none = chart.series.iter().all(|series| series.style != Style::Guide);
         let none = "Neither host showed a port's speed or a PCIe slot, so no ceiling is drawn.";
-        vec![chart.saying_any(has_none.then(|| none.into()))]
+        vec![chart.hollow_means("a rate that a host limited, or may have").saying_any(has_none.then(|| none.into()))]
     }
 }
 

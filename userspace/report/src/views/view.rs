@@ -73,7 +73,7 @@ pub fn slope(found: Option<f64>, ends: Option<[f64; 2]>) -> String {
     match (found, ends) {
         (Some(slope), Some([low, high])) => format!("{slope:.4} ns a byte ({low:.4} to {high:.4})"),
         (Some(slope), None) => format!("{slope:.4} ns a byte"),
-        (None, Some([low, high])) => format!("none found ({low:.4} to {high:.4} ns a byte)"),
-        (None, None) => "none found".into(),
+        (None, Some([low, high])) => format!("no growth with size found ({low:.4} to {high:.4} ns a byte)"),
+        (None, None) => "no growth with size found".into(),
     }
 }

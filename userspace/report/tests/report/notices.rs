@@ -42,3 +42,16 @@ fn the_schema_has_the_codes_and_the_outcome() {
         assert!(schema["$defs"][object]["properties"][key].is_object(), "{object} has no {key}");
     }
 }
+
+#[test]
+fn a_page_counts_every_warning_and_drops_the_notes_of_progress() {
+    let (header, rest) = VERSION_1.split_once('\n').unwrap();
+    let file = format!("{header}\n{}\n{rest}", json!(Record::of_note(Note::TracingRoutes { ports: 32 })));
+    let mut stored = Stored::read("run".into(), file.as_bytes(), |_| {}).unwrap();
+    let mut trial = stored.document.trials[0].clone();
+    stored.document.trials[0].warnings.clear();
+    trial.warnings = (0..9).map(|number| format!("number {number}")).collect();
+    stored.document.trials.push(trial);
+    let page = render(&[Run { stored, detail: Detail::default() }]).unwrap();
+    assert!(page.contains(">9 warnings<") && !page.contains("tracing the routes"));
+}
