@@ -36,6 +36,7 @@ fn bad_usage_is_named_in_json_too() {
         ("latency --lab --spread 2", &["--spread"]),
         ("latency 127.0.0.1 --protocol stamp --reply-size 64", &["--reply-size", "stamp"]),
         ("run 233.252.0.1 --rate 1M --ring 64", &["--ring", "multicast"]),
+        ("run --lab --engine kernel --ring 64", &["--ring", "xdp engine"]),
         ("run --lab --key-file key", &["--key-file", "--lab"]),
         ("soak plan.toml --check --html page.html", &["--check", "--html"]),
         ("run 127.0.0.1 --protocol udpmon --spread 2", &["--spread", "udpmon"]),

@@ -120,8 +120,9 @@ impl FormatOptions {
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let (engine, xdp_mode) = (chosen(arguments.engine), chosen(arguments.xdp_mode));
-    if engine == Some(Engine::Kernel) && xdp_mode.is_some() {
-        return Err(Failure::input("--xdp-mode is for the xdp engine").hint("leave out --xdp-mode"));
+    let of_xdp = xdp_mode.map(|_| "--xdp-mode").or(arguments.xdp.ring.map(|_| "--ring"));
+    if let Some(option) = of_xdp.filter(|_| engine == Some(Engine::Kernel)) {
+        return Err(Failure::input(format!("{option} is for the xdp engine")).hint(format!("leave out {option}")));
     }
     let spec = ListenSpec {
         destination: arguments.destination,

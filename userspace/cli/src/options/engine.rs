@@ -44,7 +44,7 @@ pub struct XdpOptions {
     busy_poll: bool,
     /// Receive buffers of 4 KiB for each AF_XDP queue, a power of two [default: up to 8192]
     #[arg(long, value_name = "N", value_parser = parse_ring, hide_short_help = true)]
-    ring: Option<u32>,
+    pub ring: Option<u32>,
 }
 
 fn parse_ring(text: &str) -> std::result::Result<u32, &'static str> {
@@ -191,9 +191,11 @@ impl<E: FlowGroup, P: FlowGroup, D: FlowGroup> FlowOptions<E, P, D> {
         settings.receiver.engine = settings.receiver.engine.or(implied);
         let uses =
             |engine| [settings.sender, settings.receiver].iter().any(|end| end.engine.unwrap_or(Engine::Xdp) == engine);
-        for (is_named, option, engine) in
-            [(xdp_mode.is_some(), "--xdp-mode", Engine::Xdp), (socket_mode.is_some(), "--socket-mode", Engine::Kernel)]
-        {
+        for (is_named, option, engine) in [
+            (xdp_mode.is_some(), "--xdp-mode", Engine::Xdp),
+            (self.xdp.ring.is_some(), "--ring", Engine::Xdp),
+            (socket_mode.is_some(), "--socket-mode", Engine::Kernel),
+        ] {
             if is_named && !uses(engine) {
                 return Err(Failure::input(format!("{option} is for the {engine} engine, which neither end uses"))
                     .hint(format!("leave out {option}")));

@@ -9,6 +9,7 @@ use wirepace_core::results::result::{FlowResult, SourceFacts};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_report::compare::comparison;
 use wirepace_report::page::{self, Detail, Run};
+use wirepace_report::store::file::Resumed;
 use wirepace_report::store::read::{self, LONGEST_LINE_BYTES};
 use wirepace_report::store::stored::Stored;
 use wirepace_report::transcript;
@@ -126,6 +127,21 @@ fn an_editors_changes_and_unknown_records_read_the_same() {
     ] {
         assert_eq!(stored(&text).document, wanted);
     }
+}
+
+#[test]
+fn a_torn_file_with_a_byte_order_mark_is_resumed_after_its_last_record_and_utf_16_is_left_alone() {
+    let resume = |bytes: &[u8]| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        let resumed = Resumed::open(file.path()).unwrap();
+        let extent = read::records(read::decoded(resumed.contents()), drop).unwrap();
+        (resumed.after(extent).is_ok(), std::fs::read(&file).unwrap())
+    };
+    let marked = format!("\u{feff}{VERSION_1}");
+    assert!(resume(format!("{marked}{{\"record\":").as_bytes()) == (true, marked.clone().into_bytes()));
+    let utf_16: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(resume(&utf_16) == (false, utf_16));
 }
 
 #[test]
