@@ -1,7 +1,7 @@
 //! `locate`, among parallel routers of which the test chose the bad ones.
 
 use serde_json::{Value, json};
-use wirepace_tests::{B, DATA, Host, Rig, column, expect};
+use wirepace_tests::{B, DATA, Host, Rig, column, expect, number};
 
 const FAR: &str = "198.18.3.2";
 const LOAD: &str = "--size 200 --rate 4000pps --count 4800 --spread 12 --local-ports 40002..40020 --wait 200ms";
@@ -87,6 +87,23 @@ fn the_bad_members_are_named_and_the_worst_path_can_be_repeated() {
         &network.locate("--reverse --engine kernel"),
         json!({"direction": "reverse", "paths.0.hops.1": "198.18.21.1", "paths.2.state": "clean"}),
     );
+}
+
+#[test]
+fn a_little_loss_on_every_path_hides_no_worse_one_and_bursts_widen_the_interval() {
+    let network = Parallel::new();
+    network.routers.iter().for_each(|router| router.filter("forward", &format!("{DATA} numgen inc mod 101 7 drop")));
+    expect(&network.locate(""), json!({"finding": "all-paths", "suspects": []}));
+    network.routers[1].filter("forward", &format!("{DATA} numgen inc mod 11 7 drop"));
+    let summary = network.locate("");
+    assert_eq!(column(&summary["paths"], "state"), json!(["lossy", "background", "background"]));
+    expect(&summary, json!({"finding": "hops", "suspects": ["198.18.11.2", "198.18.21.2"]}));
+
+    // Two bursts, each of which takes every third packet for a while, so that no port loses two in a row.
+    network.routers.iter().for_each(Host::clear_filters);
+    network.routers[1].filter("forward", &format!("{DATA} numgen inc mod 800 300-389 numgen inc mod 3 0 drop"));
+    let worst = &network.locate("")["paths"][0];
+    assert!(worst["lost"] == 60 && number(worst, "loss_interval.1") > 2.0 * number(worst, "loss_ratio"), "{worst}");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::sent::Sent;
-use super::background::LossCount;
+use super::loss::LossCount;
 use super::trend::{self, Intervals};
 use super::{Common, Experiment, LimitedBy, Step, median};
 use crate::findings::{Reason, Result};
@@ -37,7 +37,7 @@ const LONGEST_REST_NS: i64 = 10 * SECOND;
 /// A check for background loss lasts as long as this many of the longest burst. Rare loss gets several.
 const CONTROL_LENGTHS: f64 = 6.0;
 const MOST_CONTROLS: usize = 4;
-const ENOUGH_PERIODS: u64 = 20;
+const ENOUGH_BURSTS_OF_LOSS: f64 = 15.0;
 /// Hosts add this much delay to a burst by themselves.
 const HOST_DELAY_NS: f64 = 2e6;
 /// A bottleneck that holds fewer packets than this delays them too little to tell what it is.
@@ -97,6 +97,8 @@ pub struct Burst {
     longest_ns: f64,
     bursts: Vec<Sent>,
     controls: Vec<LossCount>,
+    /// The controls' loss, if there was enough to give a ratio.
+    background: Option<LossCount>,
     running: Option<Trial>,
     intervals: Intervals,
     /// Before each burst, so that a token bucket is full.
@@ -122,6 +124,7 @@ impl Burst {
             longest_ns: most_packets as f64 * planned_gap_ns,
             bursts: Vec::new(),
             controls: Vec::new(),
+            background: None,
             running: None,
             intervals: Intervals::default(),
             rest_ns: 0,
@@ -140,12 +143,8 @@ impl Burst {
         }
     }
 
-    fn background(&self) -> Option<LossCount> {
-        Some(self.controls.iter().copied().sum()).filter(LossCount::is_measurable)
-    }
-
     fn is_lossy(&self, burst: &Sent) -> bool {
-        burst.is_lossy(self.background())
+        burst.is_lossy(self.background.as_ref())
     }
 
     fn of_length(&self, packets: u64) -> impl Iterator<Item = &Sent> {
@@ -187,10 +186,10 @@ impl Burst {
 
     /// Loss that fits no buffer may be background loss. The longest burst shows a rate that is safe to check that at.
     fn next_trial(&self) -> Option<Trial> {
-        let periods: u64 = self.controls.iter().map(|control| control.periods).sum();
+        let bursts_of_loss = self.background.as_ref().map_or(0.0, LossCount::bursts);
         let needs_control = match self.controls.len() {
             0 => self.conclude(&mut Summary::default()) == Err(Reason::LossUnlikeBuffer {}),
-            controls => controls < MOST_CONTROLS && periods < ENOUGH_PERIODS,
+            controls => controls < MOST_CONTROLS && bursts_of_loss < ENOUGH_BURSTS_OF_LOSS,
         };
         if !needs_control {
             return self.next_length().map(|packets| Trial::Burst { packets });
@@ -222,8 +221,8 @@ impl Burst {
         let rates = self.bursts.iter().filter(|burst| burst.sending_ns > 0.0 && burst.packets >= low);
         let sent_rate = median(rates.map(|burst| (burst.packets - 1) as f64 / burst.sending_ns));
         summary.burst_wire_bps = sent_rate.map(bps);
-        summary.background_loss_ratio = self.background().map(|loss| loss.ratio());
-        summary.longest_lossless_packets = (low > 0 && self.background().is_none()).then_some(low);
+        summary.background_loss_ratio = self.background.as_ref().map(LossCount::ratio);
+        summary.longest_lossless_packets = (low > 0 && self.background.is_none()).then_some(low);
         if self.next_length().is_some() {
             return Err(Reason::ExperimentCutShort {});
         }
@@ -238,12 +237,20 @@ impl Burst {
         };
         if let Some(host) = self.of_length(high).find_map(|burst| burst.host) {
             summary.limited_by = Some(host);
-            return Err(Reason::HostDroppedFirst { host: host.to_string() });
+            return Err(match host {
+                LimitedBy::Unknown => Reason::BurstLossUnattributed {},
+                host => Reason::HostDroppedFirst { host: host.to_string() },
+            });
         }
         summary.limited_by = Some(LimitedBy::Path);
 
         let unlike = || Reason::LossUnlikeBuffer {};
-        let rate = self.drain_rate(high).ok_or(Reason::HostsDroppedLongBursts {})?;
+        let is_unattributed = self.bursts.iter().filter_map(|burst| burst.host).all(|host| host == LimitedBy::Unknown);
+        let rate = match self.drain_rate(high) {
+            Some(rate) => rate,
+            None if is_unattributed => return Err(Reason::BurstLossUnattributed {}),
+            None => return Err(Reason::HostsDroppedLongBursts {}),
+        };
         let sent_rate =
             sent_rate.filter(|sent_rate| rate > 0.0 && rate < CLEAR_MARGIN * sent_rate).ok_or_else(unlike)?;
         let [overflowing, longest] =
@@ -291,7 +298,7 @@ impl Burst {
             return false;
         }
         self.rest_ns = refill_ns.saturating_add(refill_ns / 4).min(LONGEST_REST_NS);
-        let background = self.background();
+        let background = self.background.as_ref();
         self.bursts.retain(|burst| !burst.is_lossy(background));
         true
     }
@@ -328,9 +335,12 @@ impl Experiment for Burst {
 
     fn absorb(&mut self, trial: &TrialResult) {
         let Some(flow) = trial.flows.first() else { return };
-        let burst = Sent::new(flow, self.intervals.take_trend(flow));
+        let (trend, loss) = self.intervals.take(flow);
+        let burst = Sent::new(flow, trend, &loss);
         if let Some(Trial::Control { .. }) = self.running.take() {
-            self.controls.push(burst.loss);
+            self.controls.push(loss);
+            let pooled: LossCount = self.controls.iter().sum();
+            self.background = Some(pooled.without_outage()).filter(LossCount::is_measurable);
         } else if !self.allow_for_bucket(&burst) {
             self.bursts.push(burst);
         }

@@ -8,9 +8,12 @@ use std::collections::VecDeque;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::background::{Floor, LossCount};
+use super::background::Floor;
+use super::loss::LossCount;
+use super::trend::{self, Intervals, dropped_by_hosts};
 use super::{Common, Estimate, Experiment, LimitedBy, Step, harmed_on_path, median, tester_limit};
 use crate::findings::{Failure, Result};
+use crate::results::record::Interval;
 use crate::results::result::{EndSetup, FlowResult, TrialResult};
 use crate::time::MILLISECOND;
 use crate::trial::{Capture, EndChoice, Engine, FlowSpec, Limit, Mode, Pattern, SocketMode, XdpMode};
@@ -113,13 +116,22 @@ pub struct Summary {
     pub unavailable: Vec<Unavailable>,
 }
 
+/// A finished trial.
+struct Done {
+    case: TestCase,
+    flow: FlowResult,
+    loss: LossCount,
+    limited_by: LimitedBy,
+}
+
 pub struct Compare {
     common: Common,
     sizes: Vec<u32>,
     top: Rate,
     limit: Limit,
     cases: VecDeque<TestCase>,
-    done: Vec<(TestCase, FlowResult, LimitedBy)>,
+    done: Vec<Done>,
+    intervals: Intervals,
     unavailable: Vec<Unavailable>,
 }
 
@@ -156,16 +168,26 @@ impl Compare {
             }
             candidates.rotate_left(1);
         }
-        Ok(Self { common, sizes, top, limit, cases, done: Vec::new(), unavailable: Vec::new() })
+        Ok(Self {
+            common,
+            sizes,
+            top,
+            limit,
+            cases,
+            done: Vec::new(),
+            intervals: Intervals::default(),
+            unavailable: Vec::new(),
+        })
     }
 
-    fn results(&self, case: TestCase) -> impl Iterator<Item = &(TestCase, FlowResult, LimitedBy)> {
-        self.done.iter().filter(move |done| done.0 == case)
+    fn results(&self, case: TestCase) -> impl Iterator<Item = &Done> {
+        self.done.iter().filter(move |done| done.case == case)
     }
 
     fn paced_bps(&self, payload_bytes: u32) -> Option<f64> {
-        let first_rate =
-            |candidate| self.results(TestCase { candidate, payload_bytes, paced: false }).next()?.1.receiver.wire_bps;
+        let first_rate = |candidate| {
+            self.results(TestCase { candidate, payload_bytes, paced: false }).next()?.flow.receiver.wire_bps
+        };
         ENTRANTS.into_iter().filter_map(first_rate).min_by(f64::total_cmp).map(|bps| bps * PACED_SHARE)
     }
 
@@ -183,7 +205,7 @@ impl Compare {
         let delays = self
             .done
             .iter()
-            .filter_map(|done| done.1.delay_ns)
+            .filter_map(|done| done.flow.delay_ns)
             .map(|delay| delay.stats.max.clamp(0, 10_000 * MILLISECOND));
         flow.settings.wait_ns = flow
             .settings
@@ -195,13 +217,14 @@ impl Compare {
     fn contender(&self, candidate: Candidate, payload_bytes: u32) -> Option<Contender> {
         let results = |paced| self.results(TestCase { candidate, payload_bytes, paced });
         let estimate =
-            |paced, of: fn(&FlowResult) -> Option<f64>| Estimate::of(results(paced).filter_map(|done| of(&done.1)));
-        let loss = |paced| results(paced).map(|done| LossCount::of(&done.1)).sum::<LossCount>();
+            |paced, of: fn(&FlowResult) -> Option<f64>| Estimate::of(results(paced).filter_map(|done| of(&done.flow)));
+        let loss = |paced| results(paced).map(|done| &done.loss).sum::<LossCount>();
         let rate_and_loss = |paced| Some((estimate(paced, |flow| flow.sender.wire_bps)?.median, loss(paced)));
-        let background = Floor::of([true, false].into_iter().filter_map(rate_and_loss)).background();
+        let losses: Vec<_> = [true, false].into_iter().filter_map(rate_and_loss).collect();
+        let background = Floor::of(losses.iter().map(|(bps, loss)| (*bps, loss))).background();
         let limits = || {
-            results(false).map(|done| match done.2 {
-                LimitedBy::Path if background.is_some() && !has_queued(&done.1) => LimitedBy::RandomLoss,
+            results(false).map(|done| match done.limited_by {
+                LimitedBy::Path if background.is_some() && !has_queued(&done.flow) => LimitedBy::RandomLoss,
                 limit => limit,
             })
         };
@@ -209,20 +232,20 @@ impl Compare {
             payload_bytes,
             engine: candidate.mode.engine(),
             mode: candidate.mode,
-            capture: results(false).next()?.1.receiver.setup.as_ref().and_then(|setup| setup.capture),
+            capture: results(false).next()?.flow.receiver.setup.as_ref().and_then(|setup| setup.capture),
             wire_bps: estimate(false, |flow| flow.receiver.wire_bps),
             limited_by: limits().max_by_key(|limit| limits().filter(|other| other == limit).count()),
             loss_ratio: estimate(false, |flow| flow.loss_ratio),
             sender_cpu_ns_per_packet: estimate(false, |flow| flow.sender.usage.cpu_ns_per_packet),
             receiver_cpu_ns_per_packet: estimate(false, |flow| flow.receiver.usage.cpu_ns_per_packet),
-            paced_wire_bps: median(results(true).filter_map(|done| done.1.sender.requested_wire_bps)),
+            paced_wire_bps: median(results(true).filter_map(|done| done.flow.sender.requested_wire_bps)),
             paced_loss_ratio: estimate(true, |flow| flow.loss_ratio),
             background_loss_ratio: background.map(|loss| loss.ratio()),
             delay_p50_ns: estimate(true, |flow| flow.delay_ns.map(|delay| delay.stats.p50 as f64)),
             delay_p99_ns: estimate(true, |flow| flow.delay_ns.map(|delay| delay.stats.p99 as f64)),
             jitter_ns: estimate(true, |flow| flow.jitter_rfc3550_ns),
             uncut_batches: results(false)
-                .filter_map(|done| done.1.sender.setup.as_ref())
+                .filter_map(|done| done.flow.sender.setup.as_ref())
                 .any(EndSetup::sends_uncut_batches),
         })
     }
@@ -296,13 +319,27 @@ impl Experiment for Compare {
         self.cases.front().map(|case| Step::Udp(self.flow(*case)))
     }
 
+    fn interval_ns(&self, flow: &FlowSpec) -> i64 {
+        trend::interval_ns(flow)
+    }
+
+    fn interval(&mut self, interval: &Interval) {
+        self.intervals.add(interval);
+    }
+
     fn absorb(&mut self, trial: &TrialResult) {
         let (Some(case), Some(flow)) = (self.cases.pop_front(), trial.flows.first()) else { return };
         let unhindered = if self.top == Rate::Max { LimitedBy::Sender } else { LimitedBy::Request };
-        let by_hosts = flow.lost.total - flow.lost.path;
-        let by_path = (harmed_on_path(flow) > by_hosts.max(flow.sender.packets / 100)).then_some(LimitedBy::Path);
+        // Loss limits a rate only if it is over 1%, and then its greatest part does.
+        let least_limiting = dropped_by_hosts(flow).max(flow.sender.packets / 100);
+        let parts = [(harmed_on_path(flow), LimitedBy::Path), (flow.lost.unattributed, LimitedBy::Unknown)];
+        let greatest = parts.into_iter().filter(|part| part.0 > least_limiting).max_by_key(|part| part.0);
+        let by_loss = greatest.map(|(_, limit)| limit);
+        let by_host = tester_limit(trial, flow).filter(|limit| *limit != LimitedBy::Unknown);
         let by_queue = has_queued(flow).then_some(LimitedBy::Path);
-        self.done.push((case, flow.clone(), by_path.or(tester_limit(trial, flow)).or(by_queue).unwrap_or(unhindered)));
+        let limited_by = by_loss.or(by_host).or(by_queue).unwrap_or(unhindered);
+        let (_, loss) = self.intervals.take(flow);
+        self.done.push(Done { case, flow: flow.clone(), loss, limited_by });
     }
 
     fn do_without(&mut self, why: &Failure) -> bool {

@@ -58,7 +58,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// The slope, unless it may be zero. Release 0.1.0 stored one even then.
+    /// The slope, unless it may be zero. Files with no `slope_interval_ns_per_byte` hold one even then.
     pub fn clear_slope(&self) -> Option<f64> {
         self.slope_ns_per_byte.filter(|slope| slope.abs() > self.slope_error_ns_per_byte.unwrap_or(0.0))
     }

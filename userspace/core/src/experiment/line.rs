@@ -45,7 +45,7 @@ pub fn fit(points: &[(f64, f64)]) -> Option<Line> {
 }
 
 /// The two-sided 95% point of Student's t. Beyond the table, its expansion in 1/freedom is within 1%.
-fn student_t(freedom: usize) -> f64 {
+pub fn student_t(freedom: usize) -> f64 {
     [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365]
         .get(freedom - 1)
         .copied()

@@ -2,6 +2,7 @@
 
 mod paths;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
@@ -9,9 +10,12 @@ use serde::{Deserialize, Serialize};
 
 pub use paths::{Path, PathState};
 
-use super::{Common, Experiment, Step};
+use self::paths::Port;
+use super::loss::LossTimes;
+use super::{Common, Experiment, Step, trend};
 use crate::findings::{Failure, Result};
 use crate::named::named;
+use crate::results::record::Interval;
 use crate::results::result::{FlowResult, TrialResult};
 use crate::time::SECOND;
 use crate::trial::{Direction, FlowSpec, Limit, MOST_FLOWS, Pattern, PortRoute, Reach, RouteQuery, TrialSpec};
@@ -35,22 +39,22 @@ named! {
     Finding {
         /// No path lost a packet.
         Clean = "clean",
-        /// Some hops lie on a lossy path and on no clean one.
+        /// Some hops lie on a lossy path and on no significantly better one.
         Hops = "hops",
         /// Ports with the same hops differ, as the members of a LAG do.
         Member = "member",
-/// As for a member, but on several routes and by a veth. That hands a router each socket's own random hash, so
-/// the load may not have taken the routes that were traced.
-RoutesInDoubt = "routes-in-doubt",
-        /// Each hop of the lossy paths lies on a clean one too, or did not answer.
+        /// As for a member, but on several routes and by a veth. That hands a router each socket's own random hash, so
+        /// the load may not have taken the routes that were traced.
+        RoutesInDoubt = "routes-in-doubt",
+        /// Each hop of the lossy paths lies on a better one too, or did not answer.
         BetweenHops = "between-hops",
         /// All ports took one path, and it loses.
         OnePath = "one-path",
-        /// Every path loses.
+        /// Every path loses, and none significantly more than the others.
         AllPaths = "all-paths",
-        /// Too few packets were sent to call any path clean.
+        /// Too few packets were sent to show that any path is better than another.
         TooFewPackets = "too-few-packets",
-        /// The hosts lost packets, and the path lost none for certain.
+        /// Loss that is `unattributed` leaves the paths undecided.
         Hosts = "hosts",
     }
 }
@@ -62,11 +66,11 @@ pub struct Summary {
     pub finding: Option<Finding>,
     /// The worst first.
     pub paths: Vec<Path>,
-    /// The hops that lie on a lossy path and on no clean one.
+    /// The hops that lie on a lossy path and on no significantly better one. Empty if no path is better.
     pub suspects: Vec<IpAddr>,
     /// Ports that got no load, since the other direction is dead for them.
     pub untested_ports: Vec<u16>,
-    /// How many times as many packets would show whether the undecided paths are clean.
+    /// How many times as many packets would show whether the undecided paths are better.
     pub needs_times_longer: Option<f64>,
     /// It repeats the worst path alone.
     pub repeat_command: Option<String>,
@@ -79,6 +83,8 @@ pub struct Locate {
     routes: Option<Vec<PortRoute>>,
     /// One for each port that gets through both ways.
     flows: Option<Vec<FlowResult>>,
+    /// By the name of the flow.
+    loss_times: BTreeMap<String, LossTimes>,
 }
 
 impl Locate {
@@ -92,7 +98,14 @@ impl Locate {
             Failure::input("an overloaded path loses packets everywhere, so locate needs a set rate")
                 .hint("give --rate a number")
         })?;
-        let locate = Self { common, plan, wire_bps: bits * 1e9 / gap_ns, routes: None, flows: None };
+        let locate = Self {
+            common,
+            plan,
+            wire_bps: bits * 1e9 / gap_ns,
+            routes: None,
+            flows: None,
+            loss_times: BTreeMap::new(),
+        };
         locate.flow(1, locate.plan.ports as usize).validate().map(|()| locate)
     }
 
@@ -149,12 +162,13 @@ impl Experiment for Locate {
             }));
         }
         let ports = self.live().count();
-        let flows = self.live().map(|route| self.flow(route.local_port, ports)).collect();
-        (self.flows.is_none() && ports > 0).then_some(Step::Flows(TrialSpec {
-            flows,
-            interval_ns: SECOND,
-            trace: false,
-        }))
+        let flows: Vec<_> = self.live().map(|route| self.flow(route.local_port, ports)).collect();
+        let interval_ns = trend::interval_ns(flows.first()?);
+        self.flows.is_none().then_some(Step::Flows(TrialSpec { flows, interval_ns, trace: false }))
+    }
+
+    fn interval(&mut self, interval: &Interval) {
+        self.loss_times.entry(interval.flow.clone()).or_default().add(interval);
     }
 
     fn routes(&mut self, routes: Vec<PortRoute>) {
@@ -177,12 +191,16 @@ impl Experiment for Locate {
 
     fn summary(&self) -> Summary {
         let routes = || self.routes.iter().flatten();
-        let loaded: Vec<_> = self.live().zip(self.flows.iter().flatten()).collect();
+        let untimed = LossTimes::default();
+        let loaded = self.live().zip(self.flows.iter().flatten());
+        let loaded: Vec<_> = loaded
+            .map(|(route, flow)| Port { route, flow, times: self.loss_times.get(&flow.name).unwrap_or(&untimed) })
+            .collect();
         let dead: Vec<_> = routes().filter(|route| self.is_dead(route)).collect();
         let paths = paths::group(&loaded, &dead);
         let is_untested = |route: &&PortRoute| route.reach != Reach::BothWays && !self.is_dead(route);
         let suspects = paths::suspects(&paths);
-        let mut senders = loaded.iter().filter_map(|(_, flow)| flow.sender.setup.as_ref());
+        let mut senders = loaded.iter().filter_map(|port| port.flow.sender.setup.as_ref());
         let is_by_veth = senders.any(|setup| setup.driver.as_deref() == Some("veth"));
         Summary {
             direction: self.common.direction,
@@ -198,20 +216,21 @@ impl Experiment for Locate {
 
 fn finding(paths: &[Path], suspects: &[IpAddr], is_by_veth: bool) -> Finding {
     let (bad, others): (Vec<&Path>, Vec<&Path>) = paths.iter().partition(|path| path.is_bad());
-    let clean = || others.iter().filter(|path| path.state == PathState::Clean);
-    if bad.is_empty() {
-        return if clean().count() == paths.len() { Finding::Clean } else { Finding::Hosts };
+    let good = || others.iter().filter(|path| path.is_good());
+    if good().count() == paths.len() {
+        return Finding::Clean;
     }
     if others.is_empty() {
         return if paths.len() == 1 { Finding::OnePath } else { Finding::AllPaths };
     }
-    if clean().next().is_none() {
-        return Finding::TooFewPackets;
+    if bad.is_empty() || good().next().is_none() {
+        let has_unattributed = others.iter().any(|path| path.unattributed > 0);
+        return if has_unattributed { Finding::Hosts } else { Finding::TooFewPackets };
     }
     if !suspects.is_empty() {
         return Finding::Hops;
     }
-    let has_twin = |bad: &&Path| bad.state == PathState::Lossy && clean().any(|path| path.hops == bad.hops);
+    let has_twin = |bad: &&Path| bad.state == PathState::Lossy && good().any(|path| path.hops == bad.hops);
     if !bad.iter().any(has_twin) {
         return Finding::BetweenHops;
     }

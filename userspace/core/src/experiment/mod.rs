@@ -9,6 +9,7 @@ pub mod compare;
 pub mod latency;
 mod line;
 pub mod locate;
+mod loss;
 pub mod profile;
 pub mod requirements;
 pub mod rfc2544;
@@ -109,6 +110,8 @@ named! {
         Request = "request",
         /// The path loses the same share at any rate.
         RandomLoss = "random-loss",
+        /// Packets were lost, and it can't be shown whether by the path or by a host.
+        Unknown = "unknown",
     }
 }
 
@@ -118,7 +121,7 @@ fn tester_limit(trial: &TrialResult, flow: &FlowResult) -> Option<LimitedBy> {
         Verdict::ReceiverLimited => Some(LimitedBy::Receiver),
         Verdict::SenderLimited => Some(LimitedBy::Sender),
         _ if flow.sender.catch_up_loss == Some(flow.lost.unattributed) => Some(LimitedBy::Sender),
-        _ => (flow.lost.unattributed > 0).then_some(LimitedBy::Receiver),
+        _ => (flow.lost.unattributed > 0).then_some(LimitedBy::Unknown),
     }
 }
 

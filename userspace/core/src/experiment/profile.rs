@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::background::LossCount;
 use super::line::fit;
+use super::loss::LossCount;
 use super::trend::{self, Intervals};
 use super::{Common, Experiment, Step, wider_spread};
 use crate::experiment::bottleneck::{Bottleneck, Diagnosis, SLIGHT_LOSS, ceilings, diagnose};
@@ -66,6 +66,23 @@ pub struct Summary {
     pub points: Vec<Point>,
 }
 
+/// A point that was laid on the path for its loss, which may yet prove to be background loss.
+struct LossOnPath {
+    point: usize,
+    loss: LossCount,
+    /// Its diagnosis if the packets that the path lost had arrived.
+    otherwise: Diagnosis,
+}
+
+/// `flow` as if the packets that the path lost had arrived.
+fn without_path_loss(flow: &FlowResult) -> FlowResult {
+    let mut whole = flow.clone();
+    let arrived = (flow.receiver.packets + flow.lost.path) as f64 / flow.receiver.packets.max(1) as f64;
+    whole.receiver.wire_bps = flow.receiver.wire_bps.map(|bps| bps * arrived);
+    whole.lost.path = 0;
+    whole
+}
+
 pub struct Profile {
     common: Common,
     /// The second is the first again, traced, so that tracing can't disturb a rate.
@@ -75,8 +92,7 @@ pub struct Profile {
     points: Vec<Point>,
     /// By the number of a flow that repeats another with a wider spread: that one's point and result.
     repeats: BTreeMap<usize, (usize, FlowResult)>,
-    /// The points that were laid on the path, with their results and their senders' and receivers' records.
-    on_path: Vec<(usize, FlowResult, [HostRecord; 2])>,
+    on_path: Vec<LossOnPath>,
     /// The numbers of the slow flows that check a direction for background loss.
     controls: Vec<usize>,
     intervals: Intervals,
@@ -129,21 +145,17 @@ impl Profile {
     }
 
     /// Diagnoses each point that lost no more than `background` as if those packets had arrived.
-    fn allow_for_background(&mut self, direction: Direction, background: LossCount) {
+    fn allow_for_background(&mut self, direction: Direction, background: &LossCount) {
         let share = show::percent(background.ratio());
-        for (index, flow, [sender, receiver]) in &self.on_path {
-            let point = &mut self.points[*index];
+        for LossOnPath { point, loss, otherwise } in &self.on_path {
+            let point = &mut self.points[*point];
             if point.direction != direction {
                 continue;
             }
             point.background_loss_ratio = Some(background.ratio());
-            if !LossCount::of(flow).exceeds(&background) {
-                let mut whole = flow.clone();
-                let arrived = (flow.receiver.packets + flow.lost.path) as f64 / flow.receiver.packets.max(1) as f64;
-                whole.receiver.wire_bps = flow.receiver.wire_bps.map(|bps| bps * arrived);
-                whole.lost.path = 0;
+            if !loss.exceeds(background) {
                 let ledger = point.diagnosis.evidence.first().cloned();
-                point.diagnosis = diagnose(&whole, [sender, receiver]);
+                point.diagnosis = otherwise.clone();
                 point.diagnosis.evidence.splice(..1, ledger);
             }
             point.diagnosis.evidence.push(format!(
@@ -236,11 +248,11 @@ impl Experiment for Profile {
         let number = self.done;
         self.done += 1;
         let (Some(spec), Some(flow)) = (self.flows.get(number).cloned(), trial.flows.first()) else { return };
-        let trend = self.intervals.take_trend(flow);
+        let (trend, loss) = self.intervals.take(flow);
+        let loss = loss.without_outage();
         if self.controls.contains(&number) {
-            let loss = LossCount::of(flow);
             if loss.is_measurable() {
-                self.allow_for_background(spec.direction, loss);
+                self.allow_for_background(spec.direction, &loss);
             }
             return;
         }
@@ -250,7 +262,7 @@ impl Experiment for Profile {
         if number == TRACED {
             return;
         }
-        let unknown = Default::default();
+        let unknown = HostRecord::default();
         let mut hosts = [&trial.hosts.near, &trial.hosts.far].map(|host| host.as_ref().unwrap_or(&unknown));
         if spec.direction == Direction::Reverse {
             hosts.reverse();
@@ -263,7 +275,8 @@ impl Experiment for Profile {
             format!("The rate fell to {} and stayed there, as when a policer's bucket is empty.", show::bps(bps))
         }));
         if diagnosis.bottleneck == Bottleneck::Path && flow.lost.path > 0 {
-            self.on_path.push((self.points.len(), flow.clone(), hosts.map(HostRecord::clone)));
+            let otherwise = diagnose(&without_path_loss(flow), hosts);
+            self.on_path.push(LossOnPath { point: self.points.len(), loss, otherwise });
             self.plan_control(&spec, trend.sustained_pps.or(flow.receiver.packets_per_second));
         }
         self.points.push(Point {

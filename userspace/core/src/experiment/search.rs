@@ -10,8 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::bracket::{Attempt, Bracket, Goal, Length, Tried};
-use super::background::{Floor, LossCount};
+use super::background::Floor;
 use super::benchmarks::Benchmarks;
+use super::loss::LossCount;
 use super::trend::{self, Intervals};
 use super::{Common, Experiment, LimitedBy, Step, harmed_on_path, tester_limit};
 use crate::findings::Result;
@@ -24,8 +25,8 @@ use crate::units::Rate;
 
 /// Fewer loss periods than this are strays, and no reason to look for background loss.
 const SUSPECT_PERIODS: u64 = 3;
-/// This many loss periods give the background's ratio to within a fifth.
-const ENOUGH_PERIODS: u64 = 100;
+/// This many independent bursts of loss give the background's ratio to within a quarter.
+const ENOUGH_BURSTS: f64 = 75.0;
 /// What the checks for background loss may take together: this many full lengths, or this time if that is less.
 const MOST_CONTROL_LENGTHS: f64 = 10.0;
 const MOST_CONTROL_NS: f64 = 20e9;
@@ -55,7 +56,8 @@ pub struct Found {
     pub lossless_wire_bps: Option<f64>,
     pub lossless_pps: Option<f64>,
     pub limited_by: LimitedBy,
-    /// The packets in the confirming trial, and the loss ratio that none lost rules out with 95% confidence.
+    /// The packets in the confirming trial, and the loss ratio that none lost rules out with 95% confidence. That ratio
+    /// counts a burst of losses as one, since a trial without loss can't show how large bursts are.
     pub lossless_packets: Option<u64>,
     pub loss_ratio_below: Option<f64>,
     /// Loss that doesn't rise with the rate, and its 95% confidence interval.
@@ -151,14 +153,14 @@ impl Search {
         self.common.wire_bits(self.plan.sizes[self.results.len()])
     }
 
-    fn bracket(&self, goal: Goal) -> Bracket<'_> {
+    fn bracket<'a>(&'a self, goal: Goal<'a>) -> Bracket<'a> {
         let top_is = if self.plan.top == Rate::Max { LimitedBy::Sender } else { LimitedBy::Request };
         Bracket { tried: &self.tried, goal, top_bps: self.tops[self.results.len()], top_is }
     }
 
     /// The background loss if there is any, or a trial at half the rate that will tell.
     fn background(&self) -> std::result::Result<Option<LossCount>, Attempt> {
-        let floor = Floor::of(self.tried.iter().map(|tried| (tried.attempt.bps, tried.loss)));
+        let floor = Floor::of(self.tried.iter().map(|tried| (tried.attempt.bps, &tried.loss)));
         let found = floor.background();
         let spent = |tried: &Tried| if let Length::Control(lengths) = tried.attempt.length { lengths } else { 0.0 };
         let budget = match self.plan.limit {
@@ -166,8 +168,8 @@ impl Search {
             Limit::Count(_) => MOST_CONTROL_LENGTHS,
         };
         let left = budget - self.tried.iter().map(spent).sum::<f64>();
-        let is_settled = match found {
-            Some(background) => background.periods >= ENOUGH_PERIODS,
+        let is_settled = match &found {
+            Some(background) => background.bursts() >= ENOUGH_BURSTS,
             None => floor.all.periods < SUSPECT_PERIODS || self.is_at_capacity(),
         };
         if is_settled || left < SHORTEST_CONTROL {
@@ -178,8 +180,8 @@ impl Search {
         let bps =
             overloads.map(Tried::most_carried_bps).fold(floor.highest_bps, f64::min).max(floor.highest_bps / 100.0);
         let bps = bps / 2.0;
-        let wanted = if found.is_some() { ENOUGH_PERIODS } else { ENOUGH_PERIODS / 4 };
-        let packets = wanted as f64 * floor.all.sent as f64 / floor.all.periods as f64;
+        let wanted = if found.is_some() { ENOUGH_BURSTS } else { ENOUGH_BURSTS / 3.0 };
+        let packets = wanted * floor.all.sent as f64 / floor.all.bursts();
         let full_length = match self.plan.limit {
             Limit::TimeNs(ns) => ns as f64 / 1e9 * bps / self.wire_bits(),
             Limit::Count(count) => count as f64,
@@ -189,14 +191,14 @@ impl Search {
 
     /// Whether even the slowest trial that lost packets ran at a rate that overloads have shown the path can't carry.
     fn is_at_capacity(&self) -> bool {
-        let lossy = self.tried.iter().filter(|tried| tried.loss.lost > 0);
+        let lossy = self.tried.iter().filter(|tried| tried.loss.without_outage().lost > 0);
         let lowest_bps = lossy.map(|tried| tried.attempt.bps).fold(f64::INFINITY, f64::min);
         let has_passed_below = self.tried.iter().any(|tried| tried.attempt.bps < lowest_bps);
         let overloads = self.tried.iter().filter(|tried| tried.is_overloaded());
         has_passed_below && overloads.map(Tried::most_carried_bps).any(|carried_bps| carried_bps < lowest_bps)
     }
 
-    fn with_loss(&self, loss_ratio: f64, background: Option<LossCount>) -> std::result::Result<WithLoss, Attempt> {
+    fn with_loss(&self, loss_ratio: f64, background: Option<&LossCount>) -> std::result::Result<WithLoss, Attempt> {
         let (best, limited_by) = match background {
             Some(background) if background.ratio() > loss_ratio => (None, LimitedBy::RandomLoss),
             _ => self.bracket(Goal { loss_ratio, background }).narrow_to_sustained()?,
@@ -206,6 +208,7 @@ impl Search {
 
     fn conclude(&self) -> std::result::Result<Found, Attempt> {
         let background = self.background()?;
+        let background = background.as_ref();
         let bracket = self.bracket(Goal { loss_ratio: 0.0, background });
         let (best, limited_by) = bracket.narrow_to_sustained()?;
         let has_held = self.tried.iter().any(|tried| tried.attempt.length == Length::Hold);
@@ -292,7 +295,7 @@ impl Experiment for Search {
 
     fn absorb(&mut self, trial: &TrialResult) {
         let (Some(attempt), Some(flow)) = (self.running.take(), trial.flows.first()) else { return };
-        let trend = self.intervals.take_trend(flow);
+        let (trend, loss) = self.intervals.take(flow);
         self.trials += 1;
         self.rested = self.plan.rest_ns == 0;
         let delay_ns = flow
@@ -312,7 +315,8 @@ impl Experiment for Search {
             sending_ns: flow.sender.span_ns.unwrap_or(0) as f64,
             received_bps: flow.receiver.wire_bps.unwrap_or(0.0),
             harmed: harmed_on_path(flow),
-            loss: LossCount::of(flow),
+            unattributed: flow.lost.unattributed,
+            loss,
             bunched: self.bunched(flow, attempt.bps),
             tester: tester_limit(trial, flow),
             sustained_bps: trend.sustained_bps(flow),

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::background::{Floor, LossCount};
+use super::background::Floor;
+use super::loss::LossCount;
 use super::trend::{self, Intervals};
 use super::{Common, Experiment, Step};
 use crate::findings::{Failure, Result};
@@ -82,14 +83,15 @@ impl Experiment for Sweep {
 
     fn absorb(&mut self, trial: &TrialResult) {
         let (Some(spec), Some(flow)) = (self.flows.get(self.points.len()), trial.flows.first()) else { return };
-        self.losses.push(LossCount::of(flow));
+        let (trend, loss) = self.intervals.take(flow);
+        self.losses.push(loss);
         self.points.push(Point {
             payload_bytes: spec.payload_bytes,
             spacing_ns: spec.pattern.mean_gap_ns(),
             verdict: trial.verdict,
             sent_wire_bps: flow.sender.wire_bps,
             received_wire_bps: flow.receiver.wire_bps,
-            sustained_wire_bps: self.intervals.take_trend(flow).sustained_below_mean_bps(flow),
+            sustained_wire_bps: trend.sustained_below_mean_bps(flow),
             loss_ratio: flow.loss_ratio,
             background_loss_ratio: None,
             reorder_ratio: flow.reorder_ratio,
@@ -104,11 +106,11 @@ impl Experiment for Sweep {
     }
 
     fn summary(&self) -> Summary {
-        let mut all: Vec<_> = self.points.iter().cloned().zip(self.losses.iter().copied()).collect();
+        let mut all: Vec<_> = self.points.iter().cloned().zip(&self.losses).collect();
         for size in all.chunk_by_mut(|a, b| a.0.payload_bytes == b.0.payload_bytes) {
             let floor = Floor::of(size.iter().filter_map(|(point, loss)| Some((point.sent_wire_bps?, *loss))));
             for (point, loss) in size {
-                let background = floor.background().filter(|background| !loss.exceeds(background));
+                let background = floor.background().filter(|background| !loss.without_outage().exceeds(background));
                 point.background_loss_ratio = background.map(|background| background.ratio());
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! A buffer or a policer's bucket lets a path take more than its rate at first, so only the trial's last third counts.
 
+use super::loss::{LossCount, LossTimes};
 use super::{harmed_on_path, median};
 use crate::results::record::Interval;
 use crate::results::result::FlowResult;
@@ -15,6 +16,8 @@ const FEWEST_INTERVALS: usize = 3;
 const SAME_RATE: f64 = 0.03;
 /// A path that settles below this share of the rate sent is overloaded.
 pub const OVERLOADED: f64 = 0.96;
+/// Loss of no more than this share doesn't move a rate.
+pub const SLIGHT_SHARE: f64 = 0.005;
 /// With fewer packets, one more or less would move the rate by over 2%.
 const FEWEST_PACKETS: f64 = 50.0;
 /// The least delay of a busy host wanders by less than this.
@@ -43,7 +46,7 @@ impl Arrivals {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Trend {
-    /// The rate that an overloaded path settled at.
+    /// The rate that an overloaded path settled at. Where the loss is unattributed, a host may have set it.
     pub sustained_pps: Option<f64>,
     /// The share of the load that was still going into a queue at the end.
     pub queued_share: f64,
@@ -51,12 +54,16 @@ pub struct Trend {
 
 /// The intervals of the running trial.
 #[derive(Default)]
-pub struct Intervals(Vec<Arrivals>);
+pub struct Intervals {
+    arrivals: Vec<Arrivals>,
+    loss_times: LossTimes,
+}
 
 impl Intervals {
     pub fn add(&mut self, interval: &Interval) {
+        self.loss_times.add(interval);
         if interval.end_ns > interval.start_ns {
-            self.0.push(Arrivals {
+            self.arrivals.push(Arrivals {
                 start_ns: interval.start_ns,
                 end_ns: interval.end_ns,
                 packets: interval.received as f64,
@@ -66,16 +73,35 @@ impl Intervals {
     }
 
     /// Ends the trial, which gave `flow`.
-    pub fn take_trend(&mut self, flow: &FlowResult) -> Trend {
-        let mut whole = std::mem::take(&mut self.0);
+    pub fn take(&mut self, flow: &FlowResult) -> (Trend, LossCount) {
+        let Self { arrivals, loss_times } = std::mem::take(self);
+        // The times don't say whose loss they are of, and a host's stall would pass for a burst on the path.
+        let are_paths_times = flow.lost.path as f64 >= 0.9 * flow.lost.total as f64;
+        let loss_times = if are_paths_times { loss_times } else { LossTimes::default() };
+        (Trend::of(arrivals, flow), LossCount::of([flow], &loss_times))
+    }
+}
+
+impl Trend {
+    fn of(mut whole: Vec<Arrivals>, flow: &FlowResult) -> Self {
         whole.retain(|interval| Some(interval.end_ns) <= flow.receiver.span_ns);
         if whole.len() <= FEWEST_INTERVALS {
-            return Trend::default();
+            return Self::default();
         }
         let late = &whole[whole.len() - FEWEST_INTERVALS.max(whole.len() / 3)..];
         let queued_share = queued_share(late).unwrap_or(0.0);
         let sustained_pps = steady_pps(&whole[1..], late).filter(|pps| is_overloaded(flow, *pps, queued_share));
-        Trend { sustained_pps, queued_share }
+        Self { sustained_pps, queued_share }
+    }
+
+    /// `sustained_pps` as a wire rate.
+    pub fn sustained_bps(&self, flow: &FlowResult) -> Option<f64> {
+        Some(self.sustained_pps? * flow.receiver.wire_bps? / flow.receiver.packets_per_second?)
+    }
+
+    /// The sustained rate, where a bucket raised the trial's mean rate above it.
+    pub fn sustained_below_mean_bps(&self, flow: &FlowResult) -> Option<f64> {
+        self.sustained_bps(flow).filter(|bps| flow.receiver.wire_bps > Some(bps * (1.0 + SAME_RATE)))
     }
 }
 
@@ -101,24 +127,18 @@ fn steady_pps(all: &[Arrivals], late: &[Arrivals]) -> Option<f64> {
     (is_steady && packets >= FEWEST_PACKETS).then(|| packets * 1e9 / time_ns)
 }
 
-/// A sender that slows down, or a host that drops packets, lowers the late rate too. The path's loss or queue must
-/// account for it.
+/// A sender that slows down, or a host that drops packets, lowers the late rate too. A queue, or loss that may be the
+/// path's, must account for it.
 fn is_overloaded(flow: &FlowResult, steady_pps: f64, queued_share: f64) -> bool {
     let sent = flow.sender.packets as f64;
     let shortfall = 1.0 - steady_pps * flow.sender.span_ns.unwrap_or(0) as f64 / 1e9 / sent;
-    let hosts_kept_up = flow.lost.total.saturating_sub(flow.lost.path) as f64 <= 0.005 * sent;
-    let is_accounted_for = harmed_on_path(flow) as f64 > shortfall * sent / 6.0 || queued_share > shortfall / 2.0;
+    let hosts_kept_up = dropped_by_hosts(flow) as f64 <= SLIGHT_SHARE * sent;
+    let most_harmed = harmed_on_path(flow).saturating_add(flow.lost.unattributed);
+    let is_accounted_for = most_harmed as f64 > shortfall * sent / 6.0 || queued_share > shortfall / 2.0;
     shortfall > 1.0 - OVERLOADED && hosts_kept_up && is_accounted_for
 }
 
-impl Trend {
-    /// `sustained_pps` as a wire rate.
-    pub fn sustained_bps(&self, flow: &FlowResult) -> Option<f64> {
-        Some(self.sustained_pps? * flow.receiver.wire_bps? / flow.receiver.packets_per_second?)
-    }
-
-    /// The sustained rate, where a bucket raised the trial's mean rate above it.
-    pub fn sustained_below_mean_bps(&self, flow: &FlowResult) -> Option<f64> {
-        self.sustained_bps(flow).filter(|bps| flow.receiver.wire_bps > Some(bps * (1.0 + SAME_RATE)))
-    }
+/// The packets that a host is known to have dropped.
+pub fn dropped_by_hosts(flow: &FlowResult) -> u64 {
+    flow.lost.sender.saturating_add(flow.lost.nic).saturating_add(flow.lost.receiver)
 }

@@ -121,6 +121,9 @@ catalog! {
             "The {host} dropped packets before the path did, so the path's buffer wasn't reached.");
         HostsDroppedLongBursts {} = "host-dropped-bursts" => (
             "The hosts dropped packets of the long bursts, which give the bottleneck's rate.");
+        /// The bursts' loss may be the path's or a host's.
+        BurstLossUnattributed {} = "loss-unattributed" => (
+            "The bursts lost packets, but that can't be shown to be the path's doing, so no buffer is given.");
         /// The bursts lost no more than a slow flow does.
         OnlyBackgroundLoss { loss_ratio: f64 } = "random-loss" => (
             "The path loses {} at any rate, and no burst lost more than that, so none filled a buffer.",

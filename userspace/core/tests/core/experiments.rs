@@ -8,7 +8,8 @@ use wirepace_core::experiment::profile::Profile;
 use wirepace_core::experiment::search::{Found, Plan, Search};
 use wirepace_core::experiment::sweep::Sweep;
 use wirepace_core::experiment::{Common, Experiment, LimitedBy, Step};
-use wirepace_core::results::result::EndSetup;
+use wirepace_core::results::record::Interval;
+use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::time::{MILLISECOND, SECOND};
 use wirepace_core::trial::{Capture, Direction, Engine, FlowSettings, FlowSpec, Limit, Mode};
 use wirepace_core::units::Rate;
@@ -305,4 +306,57 @@ fn random_loss_gives_a_path_no_cost() {
     };
     assert_near(cost(shaped(5e8, 2e4)), 16.0, 0.01);
     assert_eq!(cost(Link { extra_delay_ns: random_loss, ..CLEAN }), None);
+}
+
+/// Runs the experiment between hosts that can't prove any loss to be the path's.
+fn conduct_unproven<E: Experiment>(experiment: E, link: Link) -> E::Summary {
+    struct Unproven<E>(E);
+    impl<E: Experiment> Experiment for Unproven<E> {
+        type Summary = E::Summary;
+
+        fn next(&mut self) -> Option<Step> {
+            self.0.next()
+        }
+        fn absorb(&mut self, trial: &TrialResult) {
+            let mut trial = trial.clone();
+            let lost = &mut trial.flows[0].lost;
+            lost.unattributed += std::mem::take(&mut lost.path);
+            self.0.absorb(&trial);
+        }
+        fn interval_ns(&self, flow: &FlowSpec) -> i64 {
+            self.0.interval_ns(flow)
+        }
+        fn interval(&mut self, interval: &Interval) {
+            self.0.interval(interval);
+        }
+        fn time_left_ns(&self) -> i64 {
+            self.0.time_left_ns()
+        }
+        fn summary(&self) -> E::Summary {
+            self.0.summary()
+        }
+    }
+    conduct(Unproven(experiment), |_, _| Some(link)).0
+}
+
+#[test]
+fn unattributed_loss_is_blamed_on_no_one() {
+    let (queue, top) = (shaped(200e6, 2e5), Rate::WireBps(1e9));
+    let policer = Link { bucket_bytes: 2e7, ..shaped(200e6, 0.0) };
+    // A queue that grows is the path's by itself.
+    for (link, limit) in [(queue, LimitedBy::Path), (policer, LimitedBy::Unknown)] {
+        let plan =
+            Plan { sizes: vec![8972], top, loss_ratio: Some(0.05), limit: Limit::TimeNs(2 * SECOND), rest_ns: 0 };
+        let found = conduct_unproven(Search::new(common(), plan).unwrap(), link).results.remove(0);
+        assert_eq!((found.limited_by, found.with_loss.unwrap().limited_by), (limit, LimitedBy::Unknown));
+        assert_near(found.lossless_wire_bps, 200e6, 0.015);
+        assert_near(found.with_loss.unwrap().wire_bps, 200e6 / 0.95, 0.015);
+    }
+
+    let burst = conduct_unproven(Burst::new(common(), 8972, top, Limit::TimeNs(SECOND)).unwrap(), queue);
+    assert_eq!((burst.limited_by, burst.buffer_bytes), (Some(LimitedBy::Unknown), None));
+    assert_eq!(burst.reason_code.as_deref(), Some("loss-unattributed"));
+
+    let compare = conduct_unproven(Compare::new(common(), vec![8972], top, Limit::Count(2000), 1).unwrap(), queue);
+    assert!(compare.contenders.iter().all(|contender| contender.limited_by == Some(LimitedBy::Unknown)));
 }

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use wirepace_core::experiment::Experiment;
 use wirepace_core::measure::clock::ClockSource;
+use wirepace_core::measure::incident::LossSpan;
 use wirepace_core::measure::meter::{Meter, Packet};
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::results::outcome::{DirectionOutcome, Drained, FlowOutcome, TrialOutcome};
@@ -171,6 +172,13 @@ impl Link {
         let mut meter = Meter::new(spec.settings.wait_ns.unwrap_or(SECOND + self.delay_ns), 1 << 16);
         let origin = arrivals.first().map_or(0, |packet| packet.arrived.0);
         let (mut intervals, mut start_ns) = (Vec::new(), 0);
+        let gap = |pair: &[Packet]| {
+            let packets = pair[1].sequence.checked_sub(pair[0].sequence + 1).filter(|packets| *packets > 0)?;
+            Some(LossSpan { start_ns: pair[0].arrived.0 - origin, end_ns: pair[1].arrived.0 - origin, packets })
+        };
+        let mut in_sequence = arrivals.clone();
+        in_sequence.sort_by_key(|packet| packet.sequence);
+        let losses: Vec<_> = in_sequence.windows(2).filter_map(gap).collect();
         for packet in arrivals {
             let boundary_ns = (packet.arrived.0 - origin) / interval_ns * interval_ns;
             if boundary_ns > start_ns {
@@ -189,7 +197,10 @@ impl Link {
             }
         }
         meter.finish(flow.sent.packets, &mut ());
-        flow.tally.add(&meter.into_block().take());
+        let tally = meter.into_block().take();
+        let end_ns = in_sequence.last().map_or(0, |packet| packet.arrived.0 - origin);
+        intervals.push(Interval { losses, ..Interval::new(0, spec, flow.wire_bits(), [start_ns, end_ns + 1], &tally) });
+        flow.tally.add(&tally);
         flow.drained = Some(Drained::new(dropped, ClockBasis { clock: ClockSource::Shared, error_bound: Some(0) }));
         let (forward, reverse) = (DirectionOutcome::default(), DirectionOutcome::default());
         (

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bottlenecks;
+mod bursty_loss;
 mod circuits;
 mod clocks;
 mod conclusions;

@@ -24,6 +24,9 @@ pub(super) fn search_sentence(found: &Found) -> String {
     };
     match (capacity(found).map(|(rate, limit)| (bps(rate), limit)), found.limited_by) {
         (None, LimitedBy::RandomLoss) => format!("{lead} no capacity for {size} was found."),
+        (None, LimitedBy::Unknown) => format!(
+            "No rate of {size} passed, down to a thousandth of the top; the loss may be the path's or a host's."
+        ),
         (None, limit) => {
             format!("No rate of {size} passed, down to a thousandth of the top; the {limit} was the limit.")
         }
@@ -33,6 +36,9 @@ pub(super) fn search_sentence(found: &Found) -> String {
         (Some((rate, LimitedBy::Request)), _) => {
             format!("{lead} carries at least {rate} of {size} {condition}, which was the top of the search.")
         }
+        (Some((rate, LimitedBy::Unknown)), _) => format!(
+            "{lead} carries at least {rate} of {size} {condition}; the loss above that may be the path's or a host's."
+        ),
         (Some((rate, host)), _) => {
             format!("{lead} carries at least {rate} of {size} {condition}; the {host} can test no higher.")
         }
@@ -44,7 +50,7 @@ fn search_details(found: &Found) -> impl Iterator<Item = String> {
         format!("That background loss is between {} and {}, with 95% confidence.", percent(low), percent(high))
     });
     let bound = found.lossless_packets.zip(found.loss_ratio_below).map(|(packets, bound)| {
-        format!("No loss in {} packets puts the loss ratio below {bound:.1e}, with 95% confidence.", count(packets))
+        format!("No loss in {} packets puts the loss ratio below {bound:.1e}, with 95% confidence, if a burst counts as one loss.", count(packets))
     });
     let strays = (found.stray_losses > 0).then(|| {
         format!(

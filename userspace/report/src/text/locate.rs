@@ -35,17 +35,18 @@ pub(crate) fn sentence(summary: &Summary) -> Option<String> {
         1 => format!("Path 1 of {} {}", summary.paths.len(), harm(worst)),
         bad => format!("{bad} of {all} lose packets, and the worst {}", harm(worst)),
     };
+    let background = summary.paths.iter().find(|path| path.state == PathState::Background && path.lost > 0);
+    let lead = background.map_or(lead.clone(), |path| format!("{lead}, where a better path {}", harm(path)));
     Some(match summary.finding? {
         Finding::Clean => {
             let most = summary.paths.iter().filter_map(|path| Some(path.loss_interval?[1])).fold(0.0, f64::max);
             format!("No packet was lost on {all}. A loss under {} could have gone unseen.", percent(most))
         }
-        Finding::Hosts => {
-            "No packet was lost on the path for certain, but the hosts may have lost some. Lower --rate.".into()
-        }
+        Finding::Hosts => "Some loss may be the path's or a host's, so no hop can be cleared. See the warnings.".into(),
+        Finding::TooFewPackets if !worst.is_bad() => "Too few packets were sent to judge every path.".into(),
         Finding::Hops => format!("{lead}. Look at {}, and at the links on either side.", list(&summary.suspects)),
         Finding::Member => format!(
-            "{lead}, though other ports cross the same hops without loss. That is how a bad member of a LAG looks, or \
+            "{lead}, though other ports cross the same hops and fare better. That is how a bad member of a LAG looks, or \
              of parallel routers that answer alike; its operator can find it from the ports."
         ),
         Finding::RoutesInDoubt => format!(
@@ -54,7 +55,7 @@ pub(crate) fn sentence(summary: &Summary) -> Option<String> {
              fib_multipath_hash_fields=0x37, and repeat."
         ),
         Finding::BetweenHops => format!(
-            "{lead}. Each of its hops that answered is on a clean path too, so look at the links between them, and at \
+            "{lead}. Each of its hops that answered is on a better path too, so look at the links between them, and at \
              any hop that is shown as *."
         ),
         Finding::OnePath => format!(
@@ -63,12 +64,12 @@ pub(crate) fn sentence(summary: &Summary) -> Option<String> {
             harm(worst)
         ),
         Finding::AllPaths => format!(
-            "All {all} lose packets, and the worst {}. No hop can be cleared. If their loss is alike, look first at the \
-             hops that they share, or lower --rate.",
+            "All {all} lose packets, and the worst {}. None is significantly worse than the others, so look first at \
+             the hops that they share, or lower --rate.",
             harm(worst)
         ),
         Finding::TooFewPackets => {
-            format!("{lead}, but no other path could be shown to be clean, so no hop can be cleared.")
+            format!("{lead}, but no other path could be shown to be better, so no hop can be cleared.")
         }
     })
 }

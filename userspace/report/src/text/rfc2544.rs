@@ -25,9 +25,13 @@ fn latency((found, benchmarks): (&Found, &Benchmarks)) -> Vec<String> {
 }
 
 fn frame_loss(frame_bytes: u32, point: &FrameLoss) -> Vec<String> {
-    let loss = point
-        .loss_ratio
-        .map_or_else(|| format!("{} was the limit", or_dash(point.limited_by, |host| host.to_string())), percent);
+    let loss = point.loss_ratio.map_or_else(
+        || match point.limited_by {
+            Some(LimitedBy::Unknown) => "unattributed".into(),
+            host => format!("{} was the limit", or_dash(host, |host| host.to_string())),
+        },
+        percent,
+    );
     vec![frame_bytes.to_string(), format!("{:.0}%", 100.0 * point.share_of_top), bps(point.wire_bps), loss]
 }
 
@@ -36,6 +40,7 @@ fn back_to_back((found, benchmarks): (&Found, &Benchmarks)) -> Vec<String> {
         benchmarks.back_to_back.clone().unwrap_or_default();
     let remark = match limited_by {
         Some(LimitedBy::Request) => "at least; no burst lost a frame".into(),
+        Some(LimitedBy::Unknown) => "the bursts' loss is unattributed".into(),
         Some(host) => format!("the {host} can't keep up with the bursts"),
         None if found.limited_by != LimitedBy::Path => "not run: the path set no limit".into(),
         None => String::new(),

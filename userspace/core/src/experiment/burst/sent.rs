@@ -1,6 +1,6 @@
 //! One burst, and what it alone shows of the bottleneck.
 
-use crate::experiment::background::LossCount;
+use crate::experiment::loss::LossCount;
 use crate::experiment::trend::Trend;
 use crate::experiment::{LimitedBy, harmed_on_path};
 use crate::results::result::FlowResult;
@@ -15,7 +15,7 @@ pub struct Sent {
     pub receiving_ns: f64,
     pub harmed: u64,
     pub loss: LossCount,
-    /// The host that dropped packets, if one did.
+    /// The host that dropped packets, if one did, or `Unknown` if one may have.
     pub host: Option<LimitedBy>,
     /// How far the delay rose above its least.
     pub queueing_ns: f64,
@@ -25,13 +25,17 @@ pub struct Sent {
 }
 
 impl Sent {
-    pub fn new(flow: &FlowResult, trend: Trend) -> Self {
+    pub fn new(flow: &FlowResult, trend: Trend, loss: &LossCount) -> Self {
         let lost = flow.lost;
         // A sender that is merely slower than asked still fills the buffer, at the rate that was measured.
-        let hosts =
-            [(lost.sender, LimitedBy::Sender), (lost.receiver + lost.nic + lost.unattributed, LimitedBy::Receiver)];
+        let hosts = [
+            (lost.sender, LimitedBy::Sender),
+            (lost.receiver + lost.nic, LimitedBy::Receiver),
+            (lost.unattributed, LimitedBy::Unknown),
+        ];
         let host = hosts.into_iter().find(|(packets, _)| *packets > 0).map(|(_, host)| host);
-        let (loss, sending_ns) = (LossCount::of(flow), flow.sender.span_ns.unwrap_or(0) as f64);
+        let loss = loss.without_outage();
+        let sending_ns = flow.sender.span_ns.unwrap_or(0) as f64;
         // From the first loss on, one packet in each mean loss distance is lost.
         let by_loss_distance = flow
             .loss_distance
@@ -53,8 +57,8 @@ impl Sent {
     }
 
     /// Whether it lost more than any `background` loss explains.
-    pub fn is_lossy(&self, background: Option<LossCount>) -> bool {
-        self.host.is_some() || background.map_or(self.harmed > 0, |background| self.loss.exceeds(&background))
+    pub fn is_lossy(&self, background: Option<&LossCount>) -> bool {
+        self.host.is_some() || background.map_or(self.harmed > 0, |background| self.loss.exceeds(background))
     }
 
     /// The packets that a bottleneck of `rate` held. One was on its way out, and in no buffer.

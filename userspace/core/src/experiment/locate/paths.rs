@@ -1,4 +1,4 @@
-//! Groups ports into paths, and tells the lossy ones from the clean.
+//! Groups ports into paths, and tells the paths that are significantly worse from the rest.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -6,14 +6,18 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::experiment::background::LossCount;
-use crate::experiment::{Estimate, harmed_on_path};
+use crate::experiment::Estimate;
+use crate::experiment::loss::{LossCount, LossTimes};
 use crate::named::named;
 use crate::results::result::FlowResult;
 use crate::trial::{Hops, PortRoute};
 
-/// Ports with the same hops are told apart if chance would set them so far apart less often than this.
-const SIGNIFICANCE: f64 = 1e-3;
+/// Paths are told apart if chance would set them so far apart less often than this.
+const PATHS_SIGNIFICANCE: f64 = 0.01;
+/// The same for ports with the same hops, where only the loss says that there are several paths.
+const MEMBERS_SIGNIFICANCE: f64 = 1e-3;
+/// Fewer bursts than this may all have been small ones.
+const FEW_BURSTS: f64 = 10.0;
 
 named! {
     /// From the worst to the best.
@@ -22,8 +26,10 @@ named! {
         /// No packet got through, in some twenty tries from each port.
         Dead = "dead",
         Lossy = "lossy",
-        /// It lost nothing for certain, but had too few packets to rule out the others' loss, or a host lost some.
+        /// It could not be shown to be better than the lossy paths, or it has loss that is `unattributed`.
         Undecided = "undecided",
+        /// It loses packets, but no more than the best path, and significantly fewer than every lossy one.
+        Background = "background",
         Clean = "clean",
     }
 }
@@ -37,8 +43,11 @@ pub struct Path {
     /// The packets that left the sender, and those of them that the path lost or damaged. A dead path gets no load.
     pub sent: u64,
     pub lost: u64,
+    /// Lost packets that may be the path's or a host's.
+    #[serde(default)]
+    pub unattributed: u64,
     pub loss_ratio: Option<f64>,
-    /// With 95% confidence.
+    /// With 95% confidence. The upper end takes the `unattributed` packets for the path's.
     pub loss_interval: Option<[f64; 2]>,
     /// The median of its ports' median delays. An error of the clocks is the same for all paths.
     pub delay_ns: Option<Estimate>,
@@ -48,74 +57,87 @@ impl Path {
     pub fn is_bad(&self) -> bool {
         self.state <= PathState::Lossy
     }
+
+    /// Whether it is shown to be better than every bad path, which clears its hops.
+    pub fn is_good(&self) -> bool {
+        self.state >= PathState::Background
+    }
 }
 
-type Port<'a> = (&'a PortRoute, &'a FlowResult);
-
-fn loss_of(ports: &[Port<'_>]) -> LossCount {
-    let of_port = |(_, flow): &Port<'_>| {
-        let lost = harmed_on_path(flow);
-        let periods = flow.loss_periods.unwrap_or(lost).clamp(lost.min(1), lost);
-        LossCount { sent: flow.sender.packets.saturating_sub(flow.lost.sender), lost, periods }
-    };
-    ports.iter().map(of_port).fold(LossCount::default(), |sum, port| sum + port)
+/// A port that had load.
+#[derive(Clone, Copy)]
+pub struct Port<'a> {
+    pub route: &'a PortRoute,
+    pub flow: &'a FlowResult,
+    pub times: &'a LossTimes,
 }
 
-fn loaded_path(ports: &[Port<'_>]) -> Path {
-    let loss = loss_of(ports);
-    let state = match loss.lost {
-        0 if loss.sent == 0 || ports.iter().any(|(_, flow)| flow.lost.unattributed > 0) => PathState::Undecided,
-        0 => PathState::Clean,
-        _ => PathState::Lossy,
+/// Ports that are taken for one path.
+type Group<'a> = Vec<Port<'a>>;
+
+fn unattributed(ports: &[Port<'_>]) -> u64 {
+    ports.iter().map(|port| port.flow.lost.unattributed).fold(0, u64::saturating_add)
+}
+
+/// The loss that is proven to be the path's.
+fn least_loss(ports: &[Port<'_>]) -> LossCount {
+    let mut times = LossTimes::default();
+    ports.iter().for_each(|port| times.merge(port.times));
+    LossCount::of(ports.iter().map(|port| port.flow), &times)
+}
+
+/// The most that the path can have lost.
+fn most_loss(ports: &[Port<'_>]) -> LossCount {
+    least_loss(ports).with_more_lost(unattributed(ports))
+}
+
+/// Sorts the groups, the worst first. Returns how many of them are worse than the rest by more than chance allows,
+/// whichever had been picked.
+fn count_worse(groups: &mut [Group<'_>], significance: f64) -> Option<usize> {
+    groups.sort_by_cached_key(|ports| std::cmp::Reverse(least_loss(ports).ratio().to_bits()));
+    let all = groups.len();
+    let significant_split = |worse: usize| {
+        let (above, below) = (least_loss(&groups[..worse].concat()), most_loss(&groups[worse..].concat()));
+        let ln_ways_to_pick: f64 = (0..worse).map(|taken| ((all - taken) as f64 / (taken + 1) as f64).ln()).sum();
+        let needed = ln_ways_to_pick + ((all - 1) as f64 / significance).ln();
+        // Each split has its own estimate of the dispersion, whose noise must not choose among them.
+        (above.evidence_of_exceeding(&below) > needed).then(|| (above.log_likelihood_ratio(&below), worse))
     };
+    (1..all).filter_map(significant_split).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, worse)| worse)
+}
+
+/// Splits ports with the same hops where their loss differs, as it does among the members of a LAG.
+fn members(ports: Group<'_>) -> Vec<Group<'_>> {
+    let mut singles: Vec<_> = ports.iter().map(|port| vec![*port]).collect();
+    match count_worse(&mut singles, MEMBERS_SIGNIFICANCE) {
+        Some(worse) => [members(singles[..worse].concat()), members(singles[worse..].concat())].concat(),
+        None => vec![ports],
+    }
+}
+
+/// Sorts the groups, the worst first, and returns how many are significantly worse than the best ones.
+fn count_lossy(groups: &mut [Group<'_>]) -> usize {
+    count_worse(groups, PATHS_SIGNIFICANCE).map_or(0, |worse| worse + count_lossy(&mut groups[worse..]))
+}
+
+/// A path that met few bursts or none may meet larger ones, so it takes the `greatest_dispersion` of all paths.
+fn loaded_path(ports: &[Port<'_>], greatest_dispersion: f64) -> Path {
+    let (least, most) = (least_loss(ports), most_loss(ports));
+    let dispersion = if least.bursts() < FEW_BURSTS { greatest_dispersion } else { least.dispersion() };
+    let mut local_ports: Vec<_> = ports.iter().map(|port| port.route.local_port).collect();
+    local_ports.sort_unstable();
+    let has_load = least.sent > 0;
     Path {
-        state,
-        hops: ports[0].0.hops.clone(),
-        local_ports: ports.iter().map(|(route, _)| route.local_port).collect(),
-        sent: loss.sent,
-        lost: loss.lost,
-        loss_ratio: (loss.sent > 0).then(|| loss.ratio()),
-        loss_interval: (loss.sent > 0).then(|| loss.interval()),
-        delay_ns: Estimate::of(ports.iter().filter_map(|(_, flow)| Some(flow.delay_ns?.stats.p50 as f64))),
+        state: PathState::Undecided,
+        hops: ports[0].route.hops.clone(),
+        local_ports,
+        sent: least.sent,
+        lost: least.lost,
+        unattributed: unattributed(ports),
+        loss_ratio: has_load.then(|| least.ratio()),
+        loss_interval: has_load.then(|| [least.interval_with(dispersion)[0], most.interval_with(dispersion)[1]]),
+        delay_ns: Estimate::of(ports.iter().filter_map(|port| Some(port.flow.delay_ns?.stats.p50 as f64))),
     }
-}
-
-/// The logarithm of the number of ways to choose `some` of `all`.
-fn ln_choices(all: usize, some: usize) -> f64 {
-    (0..some).map(|taken| ((all - taken) as f64 / (taken + 1) as f64).ln()).sum()
-}
-
-/// Splits ports with the same hops where their loss differs by more than chance allows, whichever were picked.
-fn members<'a>(mut ports: Vec<Port<'a>>) -> Vec<Vec<Port<'a>>> {
-    ports.sort_by(|a, b| loss_of(&[*b]).ratio().total_cmp(&loss_of(&[*a]).ratio()));
-    let all = loss_of(&ports);
-    // Chernoff's bound, on loss periods since one fault can take many packets in a row.
-    let ln_chance = |worst: usize| {
-        let term = |part: LossCount| match part.periods {
-            0 => 0.0,
-            periods => {
-                periods as f64 * (periods as f64 * all.sent as f64 / (all.periods as f64 * part.sent as f64)).ln()
-            }
-        };
-        ln_choices(ports.len(), worst) - term(loss_of(&ports[..worst])) - term(loss_of(&ports[worst..]))
-    };
-    let best = (1..ports.len()).map(|worst| (ln_chance(worst), worst)).min_by(|a, b| a.0.total_cmp(&b.0));
-    match best.filter(|(ln_chance, _)| *ln_chance < (SIGNIFICANCE / ports.len() as f64).ln()) {
-        Some((_, worst)) => {
-            let better = ports.split_off(worst);
-            [members(ports), members(better)].concat()
-        }
-        None => {
-            ports.sort_by_key(|(route, _)| route.local_port);
-            vec![ports]
-        }
-    }
-}
-
-fn by_hops<T: Copy>(all: &[T], hops: impl Fn(T) -> Hops) -> impl Iterator<Item = Vec<T>> {
-    let mut groups = BTreeMap::<Hops, Vec<T>>::new();
-    all.iter().for_each(|one| groups.entry(hops(*one)).or_default().push(*one));
-    groups.into_values()
 }
 
 fn dead_path(routes: Vec<&PortRoute>) -> Path {
@@ -125,109 +147,71 @@ fn dead_path(routes: Vec<&PortRoute>) -> Path {
         local_ports: routes.iter().map(|route| route.local_port).collect(),
         sent: 0,
         lost: 0,
+        unattributed: 0,
         loss_ratio: Some(1.0),
         loss_interval: None,
         delay_ns: None,
     }
 }
 
-fn least_loss(paths: &[Path]) -> Option<f64> {
+fn by_hops<T: Copy>(all: &[T], hops: impl Fn(T) -> Hops) -> impl Iterator<Item = Vec<T>> {
+    let mut groups = BTreeMap::<Hops, Vec<T>>::new();
+    all.iter().for_each(|one| groups.entry(hops(*one)).or_default().push(*one));
+    groups.into_values()
+}
+
+fn least_bad_ratio(paths: &[Path]) -> Option<f64> {
     paths.iter().filter(|path| path.is_bad()).filter_map(|path| path.loss_ratio).reduce(f64::min)
+}
+
+/// The state of a path that is no worse than the best. `bad_ratio` is the least loss of those that are worse.
+fn state_among_best(path: &Path, bad_ratio: Option<f64>, has_any_lost: bool) -> PathState {
+    let Some([_, most]) = path.loss_interval else { return PathState::Undecided };
+    match bad_ratio {
+        Some(bad_ratio) if most >= bad_ratio => PathState::Undecided,
+        Some(_) if path.lost > 0 || path.unattributed > 0 => PathState::Background,
+        Some(_) => PathState::Clean,
+        None if path.lost > 0 => PathState::Lossy,
+        None if has_any_lost || path.unattributed > 0 => PathState::Undecided,
+        None => PathState::Clean,
+    }
 }
 
 /// The paths of the ports that had load and of those that are dead, the worst first.
 pub fn group(loaded: &[Port<'_>], dead: &[&PortRoute]) -> Vec<Path> {
-    let groups = by_hops(loaded, |(route, _)| route.hops.clone()).flat_map(members);
-    let mut paths: Vec<_> = groups.map(|ports| loaded_path(&ports)).collect();
-    paths.extend(by_hops(dead, |route| route.hops.clone()).map(dead_path));
-    let least_loss = least_loss(&paths).unwrap_or(f64::INFINITY);
-    for path in paths.iter_mut().filter(|path| path.state == PathState::Clean) {
-        if path.loss_interval.is_none_or(|[_, most]| most >= least_loss) {
-            path.state = PathState::Undecided;
-        }
-    }
-    paths.sort_by(|a, b| {
-        a.state.cmp(&b.state).then(b.loss_ratio.unwrap_or(0.0).total_cmp(&a.loss_ratio.unwrap_or(0.0)))
-    });
+    let mut groups: Vec<_> = by_hops(loaded, |port| port.route.hops.clone()).flat_map(members).collect();
+    let lossy = count_lossy(&mut groups);
+    let greatest_dispersion = groups.iter().map(|ports| least_loss(ports).dispersion()).fold(1.0, f64::max);
+    let mut measured = groups.iter().map(|ports| loaded_path(ports, greatest_dispersion));
+
+    let mut paths: Vec<_> = by_hops(dead, |route| route.hops.clone()).map(dead_path).collect();
+    paths.extend(measured.by_ref().take(lossy).map(|path| Path { state: PathState::Lossy, ..path }));
+    let bad_ratio = least_bad_ratio(&paths);
+    let has_any_lost = least_loss(loaded).lost > 0;
+    paths.extend(measured.map(|path| Path { state: state_among_best(&path, bad_ratio, has_any_lost), ..path }));
+    paths.sort_by_key(|path| path.state);
     paths
 }
 
+/// Empty unless a good path clears some hops, since there is otherwise nothing to single one out by.
 pub fn suspects(paths: &[Path]) -> Vec<IpAddr> {
-    let is_cleared =
-        |hop: &IpAddr| paths.iter().any(|path| path.state == PathState::Clean && path.hops.contains(&Some(*hop)));
+    let good: Vec<_> = paths.iter().filter(|path| path.is_good()).collect();
     let mut suspects = Vec::new();
+    if good.is_empty() {
+        return suspects;
+    }
     for hop in paths.iter().filter(|path| path.is_bad()).flat_map(|path| path.hops.iter().flatten()) {
-        if !is_cleared(hop) && !suspects.contains(hop) {
+        if !good.iter().any(|path| path.hops.contains(&Some(*hop))) && !suspects.contains(hop) {
             suspects.push(*hop);
         }
     }
     suspects
 }
 
-/// How much longer the load must be to decide every path, with a margin of two. `None` if it was long enough.
+/// How much longer the load must be to decide every path, with a margin of two. `None` if more packets won't help.
 pub fn times_longer(paths: &[Path]) -> Option<f64> {
-    let least_loss = least_loss(paths)?;
-    let undecided = paths.iter().filter(|path| path.state == PathState::Undecided);
-    let times = undecided.filter_map(|path| Some(path.loss_interval?[1] / least_loss)).reduce(f64::max)?;
-    (times >= 1.0).then(|| (2.0 * times).ceil())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::trial::Reach;
-
-    /// Port n takes router n mod 3, and sends `packets`, each of which is lost with the chance that `loss` gives.
-    fn run(seed: u64, packets: u64, routers: [Option<u8>; 3], loss: impl Fn(u16) -> f64) -> Vec<Path> {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let hop = |last: u8| IpAddr::from([198, 18, 0, last]);
-        let port = |local_port: u16| {
-            let hops = vec![Some(hop(1)), routers[usize::from(local_port % 3)].map(hop), Some(hop(9))];
-            let mut flow = FlowResult::default();
-            flow.sender.packets = packets;
-            flow.lost.path = (0..packets).filter(|_| random.f64() < loss(local_port)).count() as u64;
-            (PortRoute { local_port, reach: Reach::BothWays, hops }, flow)
-        };
-        let ports: Vec<_> = (0..30).map(port).collect();
-        group(&ports.iter().map(|(route, flow)| (route, flow)).collect::<Vec<_>>(), &[])
-    }
-
-    const ECMP: [Option<u8>; 3] = [Some(2), Some(3), Some(4)];
-
-    fn last_bytes(paths: &[Path]) -> Vec<u8> {
-        suspects(paths).iter().map(|hop| hop.to_string().rsplit('.').next().unwrap().parse().unwrap()).collect()
-    }
-
-    #[test]
-    fn bad_members_are_suspected_and_no_others() {
-        for seed in 0..20 {
-            let two = run(seed, 2000, ECMP, |port| [0.02, 0.0, 0.002][usize::from(port % 3)]);
-            assert_eq!((two.len(), last_bytes(&two)), (3, vec![2, 4]), "seed {seed}");
-            let all = run(seed, 2000, ECMP, |_| 0.01);
-            assert_eq!(all.iter().map(|path| path.state).collect::<Vec<_>>(), [PathState::Lossy; 3], "seed {seed}");
-        }
-        assert_eq!(last_bytes(&run(0, 2000, ECMP, |_| 0.0)), [0; 0]);
-    }
-
-    #[test]
-    fn a_member_of_a_lag_is_a_group_of_ports() {
-        for seed in 0..20 {
-            let paths = run(seed, 2000, [Some(2); 3], |port| if port % 4 == 1 { 0.01 } else { 0.0 });
-            assert_eq!(paths[0].local_ports, (1..30).step_by(4).collect::<Vec<_>>(), "seed {seed}");
-            assert_eq!((paths.len(), paths[1].state, last_bytes(&paths)), (2, PathState::Clean, vec![]));
-        }
-    }
-
-    #[test]
-    fn a_silent_router_is_not_taken_for_another() {
-        let paths = run(0, 2000, [Some(2), None, Some(2)], |port| if port % 3 == 1 { 0.01 } else { 0.0 });
-        assert_eq!((paths.len(), paths[0].hops[1], last_bytes(&paths)), (2, None, vec![]));
-    }
-
-    #[test]
-    fn one_lost_packet_clears_no_other_path() {
-        let paths = run(0, 1, ECMP, |port| if port == 0 { 1.0 } else { 0.0 });
-        assert_eq!((paths[1].state, last_bytes(&paths)), (PathState::Undecided, vec![1, 2, 9]));
-        assert!(times_longer(&paths) > Some(3.0));
-    }
+    let bad_ratio = least_bad_ratio(paths)?;
+    let undecided = paths.iter().filter(|path| path.state == PathState::Undecided && path.unattributed == 0);
+    let times = undecided.filter_map(|path| Some(path.loss_interval?[1] / bad_ratio)).reduce(f64::max)?;
+    Some((2.0 * times.max(1.0)).ceil())
 }

@@ -1,8 +1,8 @@
 //! Narrows one goal's rate down between the trials that met it and those that didn't.
 
 use crate::experiment::LimitedBy;
-use crate::experiment::background::LossCount;
-use crate::experiment::trend::OVERLOADED;
+use crate::experiment::loss::LossCount;
+use crate::experiment::trend::{OVERLOADED, SLIGHT_SHARE};
 
 pub const RESOLUTION: f64 = 1.01;
 /// The search gives up below this share of its top.
@@ -42,6 +42,7 @@ pub struct Tried {
     pub sending_ns: f64,
     pub received_bps: f64,
     pub harmed: u64,
+    pub unattributed: u64,
     pub loss: LossCount,
     /// Loss that the sender's making up of lateness could have caused.
     pub bunched: u64,
@@ -54,12 +55,12 @@ pub struct Tried {
 
 /// What a trial may lose.
 #[derive(Clone, Copy)]
-pub struct Goal {
+pub struct Goal<'a> {
     pub loss_ratio: f64,
-    pub background: Option<LossCount>,
+    pub background: Option<&'a LossCount>,
 }
 
-impl Goal {
+impl Goal<'_> {
     /// The share that a trial which just meets the goal delivers.
     pub fn delivered_share(&self) -> f64 {
         (1.0 - self.loss_ratio.max(self.background.map_or(0.0, |loss| loss.ratio()))).max(0.01)
@@ -71,30 +72,47 @@ impl Tried {
         self.harmed as f64 / self.sent.max(1) as f64
     }
 
+    fn unattributed_share(&self) -> f64 {
+        self.unattributed as f64 / self.sent.max(1) as f64
+    }
+
+    /// The sustained rate, if it is proven to be the path's.
+    fn paths_sustained_bps(&self) -> Option<f64> {
+        self.sustained_bps.filter(|_| self.unattributed_share() <= SLIGHT_SHARE)
+    }
+
+    fn is_like(&self, background: Option<&LossCount>) -> bool {
+        background.is_some_and(|background| !self.loss.without_outage().exceeds(background))
+    }
+
     /// By the path. The rate received may be lower for a host's drops or a stall.
     pub fn most_carried_bps(&self) -> f64 {
         let carried_bps = self.attempt.bps * (1.0 - self.harmed_share().max(self.queued_share));
-        self.sustained_bps.map_or(carried_bps, |bps| bps.min(carried_bps))
+        self.paths_sustained_bps().map_or(carried_bps, |bps| bps.min(carried_bps))
     }
 
     pub fn is_overloaded(&self) -> bool {
-        self.loss.periods >= MANY_PERIODS && (self.loss.ratio() > HEAVY_LOSS || self.sustained_bps.is_some())
+        let loss = self.loss.without_outage();
+        loss.periods >= MANY_PERIODS && (loss.ratio() > HEAVY_LOSS || self.paths_sustained_bps().is_some())
     }
 
-    fn only_filled_a_queue(&self, goal: Goal) -> bool {
-        let arrived_share = self.received_bps / (self.sent_bps * (1.0 - self.harmed_share()));
+    fn only_filled_a_queue(&self, goal: Goal<'_>) -> bool {
+        let arrived_share =
+            self.received_bps / (self.sent_bps * (1.0 - self.harmed_share() - self.unattributed_share()));
         let is_far_slower = self.sent > 1 && arrived_share < FAR_SLOWER * (1.0 - goal.loss_ratio);
         is_far_slower || self.queued_share > goal.loss_ratio + QUEUE_GROWTH
     }
 
     /// `None` if it met the goal.
-    pub fn shortfall(&self, goal: Goal) -> Option<LimitedBy> {
+    pub fn shortfall(&self, goal: Goal<'_>) -> Option<LimitedBy> {
         let allowed = ((1.0 - goal.delivered_share()) * self.sent as f64 + 1e-6) as u64;
-        let is_background = goal.background.is_some_and(|background| !self.loss.exceeds(&background));
-        match self.harmed.checked_sub(allowed + 1).filter(|_| !is_background) {
+        // Whoever lost the unattributed packets, the goal may allow for them.
+        let is_allowed = self.harmed.saturating_add(self.unattributed) <= allowed;
+        let tester = self.tester.filter(|limit| !(*limit == LimitedBy::Unknown && is_allowed));
+        match self.harmed.checked_sub(allowed + 1).filter(|_| !self.is_like(goal.background)) {
             Some(excess) if excess >= self.bunched => Some(LimitedBy::Path),
-            Some(_) => self.tester.or(Some(LimitedBy::Sender)),
-            None => self.tester.or(self.only_filled_a_queue(goal).then_some(LimitedBy::Path)),
+            Some(_) => tester.or(Some(LimitedBy::Sender)),
+            None => tester.or(self.only_filled_a_queue(goal).then_some(LimitedBy::Path)),
         }
     }
 }
@@ -105,7 +123,7 @@ pub type Limit<'a> = (Option<&'a Tried>, LimitedBy);
 #[derive(Clone, Copy)]
 pub struct Bracket<'a> {
     pub tried: &'a [Tried],
-    pub goal: Goal,
+    pub goal: Goal<'a>,
     pub top_bps: f64,
     /// What the limit is if the top passes.
     pub top_is: LimitedBy,
@@ -139,7 +157,7 @@ impl<'a> Bracket<'a> {
     }
 
     fn is_only_slow(self, tried: &Tried) -> bool {
-        tried.harmed == 0 || self.goal.background.is_some_and(|background| !tried.loss.exceeds(&background))
+        tried.harmed == 0 || tried.is_like(self.goal.background)
     }
 
     /// The limit, or the next trial towards it.
@@ -209,7 +227,7 @@ impl<'a> Bracket<'a> {
         let overloads: Vec<(&Tried, f64)> = self
             .tried
             .iter()
-            .filter(|tried| tried.shortfall(self.goal) == Some(LimitedBy::Path))
+            .filter(|tried| matches!(tried.shortfall(self.goal), Some(LimitedBy::Path | LimitedBy::Unknown)))
             .filter_map(|tried| Some((tried, tried.sustained_bps?)))
             .filter(|(tried, bps)| *bps < OVERLOADED * without_background * tried.sent_bps)
             .collect();
@@ -227,15 +245,18 @@ impl<'a> Bracket<'a> {
         // A trial that was run just under the sustained rate serves, though later trials have refined that rate.
         let nearly = (top_bps / RESOLUTION)..=top_bps;
         let known = self.bounds().map(|tried| tried.attempt.bps).filter(|bps| nearly.contains(bps)).reduce(f64::max);
-        Self { top_bps: known.unwrap_or(top_bps * 0.997), top_is: LimitedBy::Path, ..self }.narrow()
+        let top_is = if overload.paths_sustained_bps().is_some() { LimitedBy::Path } else { LimitedBy::Unknown };
+        Self { top_bps: known.unwrap_or(top_bps * 0.997), top_is, ..self }.narrow()
     }
 }
 
 /// Whether `best` passed only on the burst that the path takes above its sustained rate. Some devices forward less
 /// the more they are overloaded; they show no such burst, and their lossless rate stands.
 fn is_explained_by_burst(best: &Tried, overloads: &[(&Tried, f64)], sustained_bps: f64) -> bool {
-    let burst_bits =
-        |tried: &Tried| (tried.sent_bps * (1.0 - tried.harmed_share()) - sustained_bps) * tried.sending_ns / 1e9;
+    let burst_bits = |tried: &Tried| {
+        let delivered_bps = tried.sent_bps * (1.0 - tried.harmed_share() - tried.unattributed_share());
+        (delivered_bps - sustained_bps) * tried.sending_ns / 1e9
+    };
     let most_bits = overloads.iter().map(|(tried, _)| burst_bits(tried)).fold(0.0, f64::max);
     // How full a bucket is depends on the trial before, so `best` may have had more of it than any overload had.
     let has_failed_nearby = overloads.iter().any(|(tried, _)| tried.attempt.bps < 1.1 * best.attempt.bps);
