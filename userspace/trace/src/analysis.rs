@@ -1,27 +1,28 @@
 //! Measures a file's packets with the same meter as a live run. It reads the file twice, in constant memory: first for
 //! where each flow starts, and for its least delay and drift.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use wirepace_core::findings::{ErrorCode, Notice, Reason, Warning};
-use wirepace_core::measure::drift::LowerHull;
 use wirepace_core::measure::meter::{Meter, Packet};
 use wirepace_core::measure::tally::Tally;
-use wirepace_core::packet::probe::{SEQUENCE_BITS, extend};
-use wirepace_core::results::result::{ClockBasis, FlowResult, PacketSize, TrialResult};
+use wirepace_core::results::result::{ClockBasis, FlowResult, TrialResult};
 use wirepace_core::results::verdict::{Judgement, Verdict};
 use wirepace_core::time::{SECOND, Stamp};
-use wirepace_core::{Failure, Result};
+use wirepace_core::{Failure, Result, show};
 
 use crate::entry::Entry;
 use crate::files::Files;
+use crate::survey::{Survey, Unwrapper};
 
 const MOST_FLOWS: usize = 1024;
 /// Open gaps that a flow may have, if it has that many packets.
 const MOST_GAPS: u64 = 1 << 20;
 /// A meter takes about a megabyte. A flow of no more rows than this takes less as a list, and is measured at the end.
 const MOST_ROWS_HELD: u64 = 16_384;
+/// Rows that are out of order wait to be sorted. This many can wait, in all flows together.
+const MOST_ROWS_SORTED: usize = 1 << 21;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -37,106 +38,6 @@ pub struct Analysis {
     pub tallies: Vec<Tally>,
 }
 
-/// Follows a counter of some width across its wrap.
-#[derive(Clone, Copy)]
-struct Unwrapper {
-    bits: u32,
-    first: u64,
-    latest: u64,
-    /// As distances from `first`.
-    least: i64,
-    most: i64,
-}
-
-impl Unwrapper {
-    fn new(bits: u32, first: u64) -> Self {
-        Self { bits, first, latest: first, least: 0, most: 0 }
-    }
-
-    fn follow(&mut self, sequence: u64) -> i64 {
-        self.latest = extend(sequence, self.bits, self.latest);
-        let distance = self.latest.wrapping_sub(self.first) as i64;
-        (self.least, self.most) = (self.least.min(distance), self.most.max(distance));
-        distance
-    }
-
-    fn span(&self) -> u64 {
-        self.most.abs_diff(self.least)
-    }
-}
-
-/// What the first reading learns of a flow.
-struct Survey {
-    name: String,
-    rows: u64,
-    /// The counter's width isn't stated, so each that it might have is followed.
-    widths: [Unwrapper; 3],
-    highest: u64,
-    /// `None` once two packets have differed.
-    size: Option<PacketSize>,
-    least_delay_ns: i64,
-    sent: Option<(Stamp, Stamp)>,
-    latest_arrival: Option<Stamp>,
-    out_of_order: u64,
-    hull: LowerHull,
-    lacks_send_times: bool,
-    /// The number of the file that had the latest row.
-    file: Option<usize>,
-    /// The sequence numbers that were skipped from the end of one file to the start of the next.
-    skipped_between_files: u64,
-}
-
-impl Survey {
-    fn new(entry: &Entry<'_>) -> Self {
-        Self {
-            name: if entry.flow.is_empty() { "trace" } else { entry.flow }.into(),
-            rows: 0,
-            widths: [64, SEQUENCE_BITS, 32].map(|bits| Unwrapper::new(bits, entry.sequence)),
-            highest: 0,
-            size: Some(entry.size),
-            least_delay_ns: i64::MAX,
-            sent: None,
-            latest_arrival: None,
-            out_of_order: 0,
-            hull: LowerHull::default(),
-            lacks_send_times: false,
-            file: None,
-            skipped_between_files: 0,
-        }
-    }
-
-    fn add(&mut self, file: usize, entry: &Entry<'_>, remove_drift: bool) {
-        let span_before = self.file.replace(file).filter(|before| *before != file).map(|_| self.width().span());
-        self.lacks_send_times |= !entry.is_send_time_known;
-        self.rows += 1;
-        self.highest = self.highest.max(entry.sequence);
-        for width in &mut self.widths {
-            width.follow(entry.sequence);
-        }
-        if let Some(span) = span_before {
-            let skipped = self.width().span().saturating_sub(span).saturating_sub(1);
-            self.skipped_between_files = self.skipped_between_files.saturating_add(skipped);
-        }
-        let Some((sent, arrived)) = entry.times else { return };
-        if self.sent.is_none() {
-            self.size = Some(entry.size);
-        }
-        self.size.take_if(|size| *size != entry.size);
-        self.least_delay_ns = self.least_delay_ns.min(arrived - sent);
-        self.sent = Some(self.sent.map_or((sent, sent), |(first, last)| (first.min(sent), last.max(sent))));
-        self.out_of_order += u64::from(self.latest_arrival.replace(arrived).is_some_and(|latest| arrived < latest));
-        if remove_drift {
-            self.hull.add(sent, arrived - sent);
-        }
-    }
-
-    /// The width that makes the flow shortest, among those that hold its numbers.
-    fn width(&self) -> Unwrapper {
-        let holds = |width: &&Unwrapper| self.highest.checked_shr(width.bits).unwrap_or(0) == 0;
-        *self.widths.iter().filter(holds).min_by_key(|width| width.span()).unwrap_or(&self.widths[0])
-    }
-}
-
 /// The second reading of a flow.
 struct Measuring {
     survey: Survey,
@@ -148,13 +49,24 @@ struct Measuring {
     /// A large flow has a meter, and a small one holds its packets.
     meter: Option<Meter>,
     held: Vec<Packet>,
+    /// Packets that wait to be put in order, by their time of arrival and then their row.
+    waiting: BTreeMap<(Stamp, u64), Packet>,
+    most_waiting: usize,
+    rows_read: u64,
+    latest_arrival: Option<Stamp>,
+    is_unsorted: bool,
 }
 
 impl Measuring {
-    fn new(survey: Survey, options: &Options) -> Result<Self> {
+    fn new(survey: Survey, most_waiting: usize, options: &Options) -> Result<Self> {
         let width = survey.width();
         if width.span() >= 1 << 62 {
-            return Err(Failure::input(format!("the sequence numbers of {} are more than 2^62 apart", survey.name)));
+            return Err(Failure::input(format!("the sequence numbers of {} are more than 2^62 apart", survey.name())));
+        }
+        if let Some(packets) = survey.missing_file() {
+            let gap = show::counted(packets, "packet");
+            return Err(Failure::input(format!("{gap} of {} would lie between two of the files", survey.name()))
+                .hint("name every file of the capture; if none is missing, join them with `mergecap` or `cat`"));
         }
         let mut flow = Self {
             numbers: Unwrapper { latest: width.first, ..width },
@@ -163,6 +75,11 @@ impl Measuring {
             wait_ns: options.wait_ns.unwrap_or(SECOND),
             meter: None,
             held: Vec::new(),
+            waiting: BTreeMap::new(),
+            most_waiting: if survey.out_of_order > 0 { most_waiting } else { 0 },
+            rows_read: 0,
+            latest_arrival: None,
+            is_unsorted: false,
             survey,
         };
         if flow.survey.rows > MOST_ROWS_HELD {
@@ -188,8 +105,28 @@ impl Measuring {
         let (Some((sent, arrived)), Some((first, _))) = (entry.times, self.survey.sent) else { return };
         self.timed =
             Some(self.timed.map_or((sequence, sequence), |(low, high)| (low.min(sequence), high.max(sequence))));
+        self.rows_read += 1;
+        let place = (arrived, self.rows_read);
         let arrived = arrived + self.drift.map_or(0, |drift| (-drift * (sent - first) as f64).round() as i64);
         let packet = Packet { sequence, sent, arrived, intact: entry.intact, marks: entry.marks };
+        if self.most_waiting == 0 {
+            return self.record(packet);
+        }
+        self.waiting.insert(place, packet);
+        self.release(self.most_waiting);
+    }
+
+    /// Measures the earliest of the waiting packets, until only `left` wait.
+    fn release(&mut self, left: usize) {
+        while self.waiting.len() > left
+            && let Some(((arrived, _), packet)) = self.waiting.pop_first()
+        {
+            self.is_unsorted |= self.latest_arrival.replace(arrived) > Some(arrived);
+            self.record(packet);
+        }
+    }
+
+    fn record(&mut self, packet: Packet) {
         match &mut self.meter {
             Some(meter) => _ = meter.record(&packet, &mut ()),
             None => self.held.push(packet),
@@ -217,6 +154,9 @@ impl Measuring {
         let mut tally = meter.into_block().take();
         if self.survey.lacks_send_times {
             tally.histograms.delay_ns = None;
+        }
+        if self.survey.has_batches {
+            tally.histograms.spacing_ns = None;
             tally.histograms.ipdv_ns = None;
             tally.counts.jitter_ns = None;
         }
@@ -226,7 +166,7 @@ impl Measuring {
 
 /// The result of one flow, from its sub-flows, of which there is at least one.
 fn finish(subflows: Vec<Measuring>, notices: &mut Vec<Notice>) -> (FlowResult, Tally) {
-    let name = subflows[0].survey.name.clone();
+    let name = subflows[0].survey.name();
     let surveys = || subflows.iter().map(|subflow| &subflow.survey).filter(|survey| survey.sent.is_some());
     let size = surveys().next().unwrap_or(&subflows[0].survey).size;
     let size = size.filter(|size| surveys().all(|survey| survey.size == Some(*size)));
@@ -250,10 +190,6 @@ fn finish(subflows: Vec<Measuring>, notices: &mut Vec<Notice>) -> (FlowResult, T
     }
     if surveys().any(|survey| survey.lacks_send_times) {
         own_warnings.push(Warning::BatchesCutShort {});
-    }
-    let packets = surveys().fold(0_u64, |sum, survey| sum.saturating_add(survey.skipped_between_files));
-    if packets > 0 {
-        own_warnings.push(Warning::GapBetweenFiles { packets });
     }
 
     let tallies: Vec<_> = subflows.into_iter().map(Measuring::into_tally).collect();
@@ -283,7 +219,7 @@ impl Places {
 fn group_by_flow(subflows: Vec<Measuring>) -> Vec<Vec<Measuring>> {
     let mut flows: Vec<Vec<Measuring>> = Vec::new();
     for subflow in subflows {
-        match flows.iter_mut().find(|flow| flow[0].survey.name == subflow.survey.name) {
+        match flows.iter_mut().find(|flow| flow[0].survey.flow == subflow.survey.flow) {
             Some(flow) => flow.push(subflow),
             None => flows.push(vec![subflow]),
         }
@@ -300,10 +236,10 @@ pub fn analyze(path: &Path, options: &Options, interrupted: impl Fn() -> bool) -
 pub fn analyze_files(paths: &[&Path], options: &Options, interrupted: impl Fn() -> bool) -> Result<Analysis> {
     let go_on =
         || if interrupted() { Err(Failure::new("interrupted").with_code(ErrorCode::Interrupted)) } else { Ok(()) };
-    let mut files = Files::open(paths, options.port)?;
-    let mut surveyed = survey(&mut files, options, go_on)?;
-    if files.batches.learn_sizes() {
-        surveyed = survey(&mut files, options, go_on)?;
+    let mut files = Files::open(paths, options.port, &go_on)?;
+    let mut surveyed = survey(&mut files, options)?;
+    if files.probes.batches.learn_sizes() {
+        surveyed = survey(&mut files, options)?;
     }
     let (surveys, places) = surveyed;
     let named = |why: Failure| match paths {
@@ -317,11 +253,14 @@ pub fn analyze_files(paths: &[&Path], options: &Options, interrupted: impl Fn() 
             options.port
         ))));
     }
-    let flows = surveys.into_iter().map(|survey| Measuring::new(survey, options)).collect::<Result<Vec<_>>>();
-    measure(&mut files, flows.map_err(named)?, &places, go_on)
+    files.probes.batches.check().map_err(named)?;
+    let most_waiting = MOST_ROWS_SORTED / surveys.iter().filter(|survey| survey.out_of_order > 0).count().max(1);
+    let flows =
+        surveys.into_iter().map(|survey| Measuring::new(survey, most_waiting, options)).collect::<Result<Vec<_>>>();
+    measure(&mut files, flows.map_err(named)?, &places)
 }
 
-fn survey(files: &mut Files<'_>, options: &Options, go_on: impl Fn() -> Result<()>) -> Result<(Vec<Survey>, Places)> {
+fn survey(files: &mut Files<'_>, options: &Options) -> Result<(Vec<Survey>, Places)> {
     let (mut surveys, mut places) = (Vec::new(), Places::default());
     files.read(|file, entry| {
         let place = places.of(&entry).unwrap_or(surveys.len());
@@ -333,17 +272,12 @@ fn survey(files: &mut Files<'_>, options: &Options, go_on: impl Fn() -> Result<(
             surveys.push(Survey::new(&entry));
         }
         surveys[place].add(file, &entry, options.remove_drift);
-        go_on()
+        Ok(())
     })?;
     Ok((surveys, places))
 }
 
-fn measure(
-    files: &mut Files<'_>,
-    mut flows: Vec<Measuring>,
-    places: &Places,
-    go_on: impl Fn() -> Result<()>,
-) -> Result<Analysis> {
+fn measure(files: &mut Files<'_>, mut flows: Vec<Measuring>, places: &Places) -> Result<Analysis> {
     let mut rows_left: u64 = flows.iter().map(|flow| flow.survey.rows).sum();
     let warnings = files.read(|_, entry| {
         // A file that is still being written has grown since the first reading.
@@ -351,8 +285,13 @@ fn measure(
             rows_left -= 1;
             flows[place].add(&entry);
         }
-        go_on()
+        Ok(())
     })?;
+    flows.iter_mut().for_each(|flow| flow.release(0));
+    if let Some(flow) = flows.iter().find(|flow| flow.is_unsorted) {
+        return Err(Failure::input(format!("the packets of {} are too far out of order to sort", flow.survey.name()))
+            .hint("sort a trace by receive_ns, or a capture with `reordercap`"));
+    }
     let mut notices = warnings.into_iter().map(Notice::from).collect();
     let (flows, tallies) = group_by_flow(flows).into_iter().map(|flow| finish(flow, &mut notices)).unzip();
     let mut result = TrialResult::new(Judgement::new(Verdict::Valid, Reason::FileRead {}), flows);

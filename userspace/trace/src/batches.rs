@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use wirepace_core::findings::Warning;
 use wirepace_core::packet::probe::{PROBE_BYTES, Probe};
 use wirepace_core::packet::vdif;
+use wirepace_core::{Failure, Result, show};
 
 /// No Ethernet carries a larger payload in one frame.
 const LARGEST_JUMBO_BYTES: usize = 9216;
@@ -96,7 +97,8 @@ impl SizeEvidence {
     }
 
     fn doubtful_packets(&self) -> u64 {
-        let are_single_packets = self.divisor == self.longest && self.least_size == self.longest;
+        // If even the longest datagram advanced the sequence by one, it was no batch.
+        let are_single_packets = self.least_size == self.longest;
         if are_single_packets || self.packet_bytes().is_some() { 0 } else { self.skipped }
     }
 }
@@ -107,6 +109,7 @@ pub struct Segment {
     pub probe: Probe,
     pub bytes: usize,
     pub is_captured: bool,
+    pub is_batched: bool,
 }
 
 #[derive(Default)]
@@ -141,25 +144,36 @@ impl Batches {
             self.evidence.entry(flow.to_owned()).or_default().add(first.sequence, datagram.bytes);
             self.sizes.get(flow).copied().unwrap_or(datagram.bytes)
         });
-        self.split += u64::from(size < datagram.bytes);
+        let is_batched = size < datagram.bytes;
+        self.split += u64::from(is_batched);
         (0..datagram.bytes).step_by(size.max(1)).zip(0..).filter_map(move |(offset, index)| {
             let bytes = size.min(datagram.bytes - offset);
             match datagram.probe_at(offset) {
                 // GRO also joins a flow's other packets, such as its clock probes, to a batch.
                 Some(probe) if (probe.token, probe.kind) != (first.token, first.kind) => None,
-                Some(probe) => Some(Segment { probe, bytes, is_captured: true }),
+                Some(probe) => Some(Segment { probe, bytes, is_captured: true, is_batched }),
                 None if bytes < PROBE_BYTES => None,
                 None => {
                     let probe = Probe { sequence: first.sequence + index, ..first };
-                    Some(Segment { probe, bytes, is_captured: false })
+                    Some(Segment { probe, bytes, is_captured: false, is_batched })
                 }
             }
         })
     }
 
-    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let packets = self.evidence.values().map(SizeEvidence::doubtful_packets).sum();
-        let split = (self.split > 0).then_some(Warning::BatchesSplit { batches: self.split });
-        split.into_iter().chain((packets > 0).then_some(Warning::MayBeBatches { packets }))
+    pub fn warning(&self) -> Option<Warning> {
+        (self.split > 0).then_some(Warning::BatchesSplit { batches: self.split })
+    }
+
+    /// Refuses a capture in which loss can't be told from batches.
+    pub fn check(&self) -> Result<()> {
+        match self.evidence.values().map(SizeEvidence::doubtful_packets).sum() {
+            0 => Ok(()),
+            packets => Err(Failure::input(format!(
+                "{} may be lost, or be inside GSO or GRO batches that the snap length cut short",
+                show::counted(packets, "packet")
+            ))
+            .hint("capture whole packets: tcpdump -s 0")),
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! Finds Wirepace's probes in a pcap or pcapng capture.
 
-use std::collections::BTreeSet;
 use std::io::Read;
 use std::net::{IpAddr, SocketAddr};
 
@@ -15,7 +14,8 @@ use wirepace_core::time::{SECOND, Stamp};
 use wirepace_core::{Failure, Result, show};
 
 use crate::batches::{Batches, Datagram, Segment};
-use crate::entry::{Entry, Visit};
+use crate::entry::{Entry, GoOn, Origin, Visit};
+use crate::sightings::Sightings;
 
 const LARGEST_BLOCK: usize = 1 << 20;
 
@@ -33,28 +33,48 @@ struct Interface {
     offset_s: i64,
 }
 
-struct Reader<'a> {
+/// What one reading of a capture carries from each of its files to the next.
+pub struct Probes {
+    /// Probes are the UDP packets to or from it.
     port: u16,
-    batches: &'a mut Batches,
+    pub batches: Batches,
+    sightings: Sightings,
+}
+
+impl Probes {
+    pub fn on_port(port: u16) -> Self {
+        Self { port, batches: Batches::default(), sightings: Sightings::default() }
+    }
+
+    pub fn rewind(&mut self) {
+        self.batches.rewind();
+        self.sightings = Sightings::default();
+    }
+}
+
+struct Reader<'a> {
+    probes: &'a mut Probes,
     visit: Visit<'a>,
     interfaces: Vec<Interface>,
     too_short: u64,
     coarsest_tick_ns: u64,
-    /// Those that probes were seen on.
-    used_interfaces: BTreeSet<u32>,
+    has_seen_twice: bool,
 }
 
-/// The headers, and the interface that a Linux cooked header names.
-fn slice(link: Linktype, frame: &[u8]) -> Option<(LaxSlicedPacket<'_>, Option<u32>)> {
+/// The headers, and what a Linux cooked header says of the interface. The first version has only the direction.
+fn slice(link: Linktype, frame: &[u8]) -> Option<(LaxSlicedPacket<'_>, u32)> {
     let cooked = |type_at: usize, length: usize| {
         let ether_type = EtherType(u16::from_be_bytes(*frame.get(type_at..)?.first_chunk()?));
         Some(LaxSlicedPacket::from_ether_type(ether_type, frame.get(length..)?))
     };
     Some(match link {
-        Linktype::ETHERNET => (LaxSlicedPacket::from_ethernet(frame).ok()?, None),
-        Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => (LaxSlicedPacket::from_ip(frame).ok()?, None),
-        Linktype::LINUX_SLL => (cooked(14, 16)?, None),
-        Linktype::LINUX_SLL2 => (cooked(0, 20)?, Some(u32::from_be_bytes(*frame.get(4..)?.first_chunk()?))),
+        Linktype::ETHERNET => (LaxSlicedPacket::from_ethernet(frame).ok()?, 0),
+        Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => (LaxSlicedPacket::from_ip(frame).ok()?, 0),
+        Linktype::LINUX_SLL => (cooked(14, 16)?, u16::from_be_bytes(*frame.first_chunk()?).into()),
+        Linktype::LINUX_SLL2 => {
+            let index = u32::from_be_bytes(*frame.get(4..)?.first_chunk()?);
+            (cooked(0, 20)?, index << 8 | u32::from(*frame.get(10)?))
+        }
         _ => return None,
     })
 }
@@ -99,7 +119,7 @@ impl Reader<'_> {
         else {
             return Ok(());
         };
-        if ![udp.source_port(), udp.destination_port()].contains(&self.port) {
+        if ![udp.source_port(), udp.destination_port()].contains(&self.probes.port) {
             return Ok(());
         }
         let datagram = Datagram::new(udp.payload(), usize::from(udp.length()).saturating_sub(8));
@@ -128,24 +148,29 @@ impl Reader<'_> {
             _ => return Ok(()),
         };
         self.coarsest_tick_ns = self.coarsest_tick_ns.max(SECOND as u64 / ticks_per_second);
-        if self.used_interfaces.len() < 2 {
-            self.used_interfaces.insert(cooked.unwrap_or(number));
-        }
+        let interface = u64::from(number) << 32 | u64::from(cooked);
 
         let whole_seconds = i128::from(seconds) + i128::from(offset_s);
         let arrived =
             whole_seconds * i128::from(SECOND) + i128::from(ticks) * i128::from(SECOND) / i128::from(ticks_per_second);
         let (from, to) = (SocketAddr::new(from, udp.source_port()), SocketAddr::new(to, udp.destination_port()));
         let encapsulation = Encapsulation { ipv6: from.is_ipv6(), vlan: !link_exts.is_empty() };
-        let flow = format!("{from} to {to}, token {:08x}", first.token);
-        for Segment { probe, bytes, is_captured } in self.batches.split(&flow, datagram, first) {
+        // A flow may take many ports in turn, and a NAT may give it new ones.
+        let flow = format!("{} to {}, token {:08x}", from.ip(), to.ip(), first.token);
+        for Segment { probe, bytes, is_captured, is_batched } in self.probes.batches.split(&flow, datagram, first) {
+            if self.probes.sightings.is_seen_elsewhere(&flow, probe.sequence, interface) {
+                self.has_seen_twice = true;
+                continue;
+            }
             let bytes = bytes as u32;
             (self.visit)(Entry {
                 flow: &flow,
+                origin: Some(Origin { from, to, token: first.token }),
                 subflow: 0,
                 sequence: probe.sequence,
                 times: Some((probe.sent, Stamp(arrived as i64))),
                 is_send_time_known: is_captured,
+                is_batched,
                 intact: true,
                 size: PacketSize { payload_bytes: Some(bytes), wire_bits: Some(encapsulation.wire_bits(bytes)) },
                 marks: Some(marks),
@@ -155,23 +180,17 @@ impl Reader<'_> {
     }
 }
 
-/// Probes are the UDP packets to or from `port`. Returns any warnings.
-pub fn read(input: impl Read + Send, port: u16, batches: &mut Batches, visit: Visit<'_>) -> Result<Vec<Warning>> {
+/// Returns any warnings.
+pub fn read(input: impl Read + Send, probes: &mut Probes, go_on: GoOn<'_>, visit: Visit<'_>) -> Result<Vec<Warning>> {
     let damaged = |offset: usize| {
         Failure::input(format!("the capture is damaged at byte {offset}")).hint("`pcapfix` or `editcap` may recover it")
     };
     let mut blocks = create_reader(LARGEST_BLOCK, input).map_err(|_| damaged(0))?;
-    let mut reader = Reader {
-        port,
-        batches,
-        visit,
-        interfaces: Vec::new(),
-        too_short: 0,
-        coarsest_tick_ns: 0,
-        used_interfaces: BTreeSet::new(),
-    };
+    let mut reader =
+        Reader { probes, visit, interfaces: Vec::new(), too_short: 0, coarsest_tick_ns: 0, has_seen_twice: false };
     let mut warnings = vec![Warning::CaptureLimits {}];
     loop {
+        go_on()?;
         let offset = blocks.consumed();
         match blocks.next() {
             Ok((length, block)) => {
@@ -198,7 +217,7 @@ pub fn read(input: impl Read + Send, port: u16, batches: &mut Batches, visit: Vi
     if reader.coarsest_tick_ns > 1 {
         warnings.push(Warning::CoarseCaptureTimes { step_ns: reader.coarsest_tick_ns as i64 });
     }
-    if reader.used_interfaces.len() > 1 {
+    if reader.has_seen_twice {
         warnings.push(Warning::SeveralInterfaces {});
     }
     Ok(warnings)

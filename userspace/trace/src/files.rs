@@ -1,70 +1,40 @@
-//! Opens the files that `analyze` is given, decompresses them, and puts a rotated capture's parts in order.
+//! The files that `analyze` is given, with a rotated capture's parts put in order.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use wirepace_core::findings::Warning;
 use wirepace_core::time::{MILLISECOND, Stamp};
-use wirepace_core::{Context, Failure, Result};
+use wirepace_core::{Failure, Result};
 
-use crate::batches::Batches;
-use crate::entry::{Entry, Visit};
+use crate::entry::{Entry, GoOn, Visit};
+use crate::input::{Contents, Input};
 use crate::{capture, table};
 
 /// A capture from several CPUs is not strictly in order of time, so its parts may overlap a little.
 const MOST_OVERLAP_NS: i64 = 100 * MILLISECOND;
 
-const BUFFER_BYTES: usize = 1 << 16;
-
 struct Part<'a> {
-    path: &'a Path,
-    /// A pipe can't be read twice, so it is copied first.
-    copy: Option<File>,
+    input: Input<'a>,
     first_arrival: Option<Stamp>,
 }
 
-fn unreadable(error: io::Error) -> Failure {
-    Failure::input(format!("cannot read it: {error}")).hint("name a trace or a capture that you may read")
-}
-
-fn open(path: &Path) -> Result<File> {
-    File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path }).map_err(unreadable)
-}
-
-impl<'a> Part<'a> {
-    fn new(path: &'a Path) -> Result<Self> {
-        let mut file = open(path)?;
-        let mut part = Self { path, copy: None, first_arrival: None };
-        if !file.metadata().map_err(unreadable)?.is_file() {
-            let copy = part.copy.insert(tempfile::tempfile().cannot("make a temporary file")?);
-            io::copy(&mut file, copy).map_err(unreadable)?;
-        }
-        Ok(part)
+impl Part<'_> {
+    fn read(&self, probes: &mut capture::Probes, go_on: GoOn<'_>, visit: Visit<'_>) -> Result<Vec<Warning>> {
+        let is_cut = AtomicBool::new(false);
+        let is_cut_now = || is_cut.load(Ordering::Relaxed);
+        let mut warnings = match self.input.contents(&is_cut)? {
+            Contents::Capture(bytes) => capture::read(bytes, probes, go_on, visit)?,
+            Contents::Table(bytes) => table::read(bytes, is_cut_now, go_on, visit)?,
+        };
+        warnings.extend(is_cut_now().then_some(Warning::CaptureTruncated {}));
+        Ok(warnings)
     }
 
-    fn read(&self, port: u16, batches: &mut Batches, visit: Visit<'_>) -> Result<Vec<Warning>> {
-        let mut file =
-            self.copy.as_ref().map_or_else(|| open(self.path), |copy| copy.try_clone().map_err(unreadable))?;
-        file.rewind().map_err(unreadable)?;
-        let (mut plain, _) = niffler::send::get_reader(Box::new(file)).map_err(|error| match error {
-            niffler::Error::IOError(error) => unreadable(error),
-            niffler::Error::FileTooShort => table::not_a_trace(),
-            niffler::Error::FeatureDisabled => {
-                Failure::input("only gzip and zstd can be decompressed").hint("decompress it first")
-            }
-        })?;
-        // The capture's parser takes its header from one read, and a decompressor's first may be shorter.
-        let mut start = Vec::new();
-        plain.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut start).map_err(unreadable)?;
-        let input = BufReader::with_capacity(BUFFER_BYTES, start.chain(plain));
-        if capture::is_capture(&start) { capture::read(input, port, batches, visit) } else { table::read(input, visit) }
-    }
-
-    fn find_first_arrival(&mut self, port: u16) {
+    fn find_first_arrival(&mut self, port: u16, go_on: GoOn<'_>) {
         let mut first = None;
         // The error only ends the reading. A real fault is met again when the whole file is read.
-        let _ = self.read(port, &mut Batches::default(), &mut |entry| {
+        let _ = self.read(&mut capture::Probes::on_port(port), go_on, &mut |entry| {
             first = entry.times.map(|(_, arrived)| arrived);
             first.map_or(Ok(()), |_| Err(Failure::new("found")))
         });
@@ -75,48 +45,49 @@ impl<'a> Part<'a> {
 /// The files of one capture or trace, in order of time.
 pub struct Files<'a> {
     parts: Vec<Part<'a>>,
-    port: u16,
-    pub batches: Batches,
+    go_on: GoOn<'a>,
+    pub probes: capture::Probes,
 }
 
 impl<'a> Files<'a> {
     /// Names don't give the order: `tap.pcap10` sorts before `tap.pcap2`, and `tcpdump -W` uses its names again.
-    pub fn open(paths: &[&'a Path], port: u16) -> Result<Self> {
-        let parts = paths.iter().map(|path| Part::new(path).map_err(|why| why.at(path.display())));
+    pub fn open(paths: &[&'a Path], port: u16, go_on: GoOn<'a>) -> Result<Self> {
+        let part = |path| Input::new(path, go_on).map(|input| Part { input, first_arrival: None });
+        let parts = paths.iter().map(|path| part(path).map_err(|why| why.at(path.display())));
         let mut parts = parts.collect::<Result<Vec<_>>>()?;
         if parts.len() > 1 {
-            parts.iter_mut().for_each(|part| part.find_first_arrival(port));
+            parts.iter_mut().for_each(|part| part.find_first_arrival(port, go_on));
             parts.sort_by_key(|part| part.first_arrival);
         }
-        Ok(Self { parts, port, batches: Batches::default() })
+        Ok(Self { parts, go_on, probes: capture::Probes::on_port(port) })
     }
 
     /// Gives `visit` each entry with its file's number. Returns any warnings.
     pub fn read(&mut self, mut visit: impl FnMut(usize, Entry<'_>) -> Result<()>) -> Result<Vec<Warning>> {
         let mut warnings = Vec::new();
         let mut earlier: Option<(&Part<'_>, Stamp)> = None;
-        self.batches.rewind();
+        self.probes.rewind();
         for (number, part) in self.parts.iter().enumerate() {
             if let Some(((other, end), start)) = earlier.zip(part.first_arrival)
                 && (end - start > MOST_OVERLAP_NS || other.first_arrival == part.first_arrival)
             {
-                let [one, other] = [other.path, part.path].map(Path::display);
+                let [one, other] = [other.input.path, part.input.path].map(Path::display);
                 return Err(Failure::input(format!("{one} and {other} overlap in time, so they are not one capture"))
                     .hint("analyze each by itself"));
             }
-            let found = part.read(self.port, &mut self.batches, &mut |entry| {
+            let found = part.read(&mut self.probes, self.go_on, &mut |entry| {
                 if let Some((_, arrived)) = entry.times {
                     earlier = Some((part, arrived));
                 }
                 visit(number, entry)
             });
-            for warning in found.map_err(|why| why.at(part.path.display()))? {
+            for warning in found.map_err(|why| why.at(part.input.path.display()))? {
                 if !warnings.contains(&warning) {
                     warnings.push(warning);
                 }
             }
         }
-        warnings.extend(self.batches.warnings());
+        warnings.extend(self.probes.batches.warning());
         Ok(warnings)
     }
 }

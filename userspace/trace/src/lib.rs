@@ -19,6 +19,9 @@ mod batches;
 mod capture;
 mod entry;
 mod files;
+mod input;
+mod sightings;
+mod survey;
 mod table;
 mod writer;
 

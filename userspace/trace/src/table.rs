@@ -9,13 +9,16 @@ use wirepace_core::results::result::PacketSize;
 use wirepace_core::time::Stamp;
 use wirepace_core::{Failure, Result, show};
 
-use crate::entry::{Entry, Visit};
+use crate::entry::{Entry, GoOn, Visit};
 
 const LONGEST_ROW: u64 = 1 << 16;
 const MOST_TITLE_LINES: u64 = 100;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The first three are needed.
 const COLUMNS: [&str; 8] = ["sequence", "send_ns", "receive_ns", "flow", "bytes", "wire_bytes", "corrupt", "subflow"];
+const SEND_NS: usize = 1;
+const RECEIVE_NS: usize = 2;
+const SUBFLOW: usize = 7;
 /// A spreadsheet keeps 15 digits of a number, and times since 1970 have 19.
 const SPREADSHEET_DIGITS: u32 = 15;
 
@@ -149,21 +152,32 @@ impl<'a> Row<'a> {
             .map_err(|why| format!("{} '{}' {why}", COLUMNS[column], text.chars().take(40).collect::<String>()))
     }
 
+    fn lacks_cells(&self) -> bool {
+        self.layout.places.iter().flatten().any(|place| *place >= self.cells.len())
+    }
+
+    /// Whether a last row that has no line end was cut. `digits` are those of the `receive_ns` before it.
+    fn is_cut(&self, digits: usize) -> bool {
+        let is_last = |column: usize| self.layout.places[column] == self.cells.len().checked_sub(1);
+        let is_time_short = !is_blank(self.text(SEND_NS).trim()) && self.text(RECEIVE_NS).trim().len() < digits;
+        self.lacks_cells() || is_last(SUBFLOW) || is_last(RECEIVE_NS) && is_time_short
+    }
+
     fn entry(&self, flow: &'a str) -> std::result::Result<Entry<'a>, String> {
         let (cells, width) = (self.cells.len(), self.layout.width);
-        let needed = self.layout.places.iter().flatten().max().map_or(0, |last| last + 1);
         // A row cut short would read as a loss, or as a smaller number.
-        if cells < needed || self.cells.iter().skip(width).any(|cell| !cell.trim_ascii().is_empty()) {
+        if self.lacks_cells() || self.cells.iter().skip(width).any(|cell| !cell.trim_ascii().is_empty()) {
             return Err(format!("it has {}, and the header has {width}", show::counted(cells as u64, "cell")));
         }
-        let times = match (self.number(1)?, self.number(2)?) {
+        let times = match (self.number(SEND_NS)?, self.number(RECEIVE_NS)?) {
             (Some(sent), Some(arrived)) => Some((Stamp(sent), Stamp(arrived))),
             (None, Some(_)) => return Err("it has a receive_ns but no send_ns".into()),
             (_, None) => None,
         };
         Ok(Entry {
             flow,
-            subflow: self.number(7)?.unwrap_or(0),
+            origin: None,
+            subflow: self.number(SUBFLOW)?.unwrap_or(0),
             sequence: self.number(0)?.ok_or("it has no sequence number")?,
             times,
             intact: self.number::<u8>(6)?.unwrap_or(0) == 0,
@@ -173,12 +187,13 @@ impl<'a> Row<'a> {
             },
             marks: None,
             is_send_time_known: true,
+            is_batched: false,
         })
     }
 }
 
-/// Returns any warnings.
-pub fn read(input: impl Read, visit: Visit<'_>) -> Result<Vec<Warning>> {
+/// Returns the layout, the number of the header's line, and the lines below it.
+fn read_header(input: impl Read) -> Result<(Layout, u64, BufReader<Lines<impl Read>>)> {
     let decoded = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(input);
     let mut input = BufReader::new(Lines { inner: decoded, after_return: false, length: 0 });
     let (mut line, mut lines_above) = (Vec::new(), 0);
@@ -192,11 +207,22 @@ pub fn read(input: impl Read, visit: Visit<'_>) -> Result<Vec<Warning>> {
             break layout.map_err(|why| why.at(format!("line {lines_above}")))?;
         }
     };
+    Ok((layout, lines_above, input))
+}
 
+pub fn check_header(input: impl Read) -> Result<()> {
+    read_header(input).map(drop)
+}
+
+/// `is_cut` says whether the input is known to lack its end, once that has been reached. Returns any warnings.
+pub fn read(input: impl Read, is_cut: impl Fn() -> bool, go_on: GoOn<'_>, visit: Visit<'_>) -> Result<Vec<Warning>> {
+    let (layout, lines_above, input) = read_header(input)?;
     // The last row gets a line end if it has none, so that lines can be counted back from each row's end.
     let mut rows = reader(layout.delimiter, input.chain(&b"\n"[..]));
     let (mut cells, mut long_times, mut all_rounded) = (ByteRecord::new(), 0, true);
+    let (mut warnings, mut time_digits) = (Vec::new(), 0);
     loop {
+        go_on()?;
         let more = rows.read_byte_record(&mut cells);
         let breaks = cells.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
         let line = lines_above + rows.position().line() - breaks;
@@ -208,9 +234,17 @@ pub fn read(input: impl Read, visit: Visit<'_>) -> Result<Vec<Warning>> {
             continue;
         }
         let row = Row { cells: &cells, layout: &layout };
+        let (_, added_line_end) = rows.get_ref().get_ref();
+        if added_line_end.is_empty() && (is_cut() || row.is_cut(time_digits)) {
+            warnings.push(Warning::CaptureTruncated {});
+            break;
+        }
         let flow = row.text(3);
         match row.entry(flow.trim()) {
             Ok(entry) => {
+                if entry.times.is_some() {
+                    time_digits = row.text(RECEIVE_NS).trim().len();
+                }
                 for time in entry.times.iter().flat_map(|(sent, arrived)| [sent.0, arrived.0]) {
                     let lost_digits =
                         (time.unsigned_abs().checked_ilog10().unwrap_or(0) + 1).saturating_sub(SPREADSHEET_DIGITS);
@@ -225,7 +259,8 @@ pub fn read(input: impl Read, visit: Visit<'_>) -> Result<Vec<Warning>> {
         }
     }
 
-    Ok((long_times > 0 && all_rounded).then_some(Warning::TimesRounded {}).into_iter().collect())
+    warnings.extend((long_times > 0 && all_rounded).then_some(Warning::TimesRounded {}));
+    Ok(warnings)
 }
 
 #[cfg(test)]

@@ -1,12 +1,16 @@
-//! `analyze` on traces as people save them. Captures come from tcpdump, in the end-to-end tests.
+//! `analyze` on traces as people save them. Captures that tcpdump made are in the end-to-end tests.
 
 #![allow(clippy::unwrap_used)]
+
+use std::io::Write;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wirepace_core::Result;
+use wirepace_core::packet::probe::{Kind, Probe};
 use wirepace_core::results::result::{FlowResult, TrialResult};
-use wirepace_trace::{Options, analyze};
+use wirepace_core::time::Stamp;
+use wirepace_trace::{Options, analyze, analyze_files};
 
 /// Packet 2 is lost, and 3 is overtaken by 4.
 const CLEAN: &str = "sequence,send_ns,receive_ns\n0,0,10500\n1,10000,20700\n4,40000,50500\n3,30000,51000\n2,,\n";
@@ -84,7 +88,7 @@ fn a_broken_row_is_named_by_line() {
         "9,1.79E+18,1.79E+18",
         "9,1,99999999999999999999",
     ] {
-        for (line_end, last) in [("\n", "\n"), ("\r\n", ""), ("\n", "\n5,1,2\n")] {
+        for (line_end, last) in [("\n", "\n"), ("\r\n", "\n"), ("\n", "\n5,1,2\n")] {
             let text = format!("A title\n\n{CLEAN}\n{row}{last}").replace('\n', line_end);
             let failure = trial(text.as_bytes(), false).unwrap_err();
             assert!(failure.bad_input && failure.message.contains("line 10:"), "{text:?}: {failure}");
@@ -129,6 +133,96 @@ fn flows_are_kept_apart() {
     let text = "flow,sequence,send_ns,receive_ns\na,0,0,1\nb,7,0,1\na,1,1,2\nb,9,1,2\n";
     let flows = trial(text.as_bytes(), false).unwrap().flows;
     assert_eq!(flows.iter().map(|flow| (&*flow.name, flow.lost.total)).collect::<Vec<_>>(), [("a", 0), ("b", 1)]);
+}
+
+#[test]
+fn rows_in_any_order_read_as_those_in_order_of_arrival() {
+    let mut lines: Vec<_> = CLEAN.lines().collect();
+    lines[1..].sort_unstable();
+    assert_eq!(flow(&(lines.join("\n") + "\n")), flow(CLEAN));
+}
+
+/// A pcap of Linux's `any` device. Each packet is its sequence number, its source port and its interface.
+fn capture(packets: impl IntoIterator<Item = (u64, u16, u32)>) -> Vec<u8> {
+    const LINUX_SLL2: u32 = 276;
+    let mut file: Vec<u8> = [0xa1b2_3c4d, 0x4_0002, 0, 0, 65_535, LINUX_SLL2].map(u32::to_le_bytes).concat();
+    for (sequence, port, interface) in packets {
+        let mut frame = [[8, 0, 0, 0], interface.to_be_bytes(), [0; 4], [0; 4], [0; 4]].concat();
+        let probe = Probe { token: 7, kind: Kind::DATA, sequence, sent: Stamp(sequence as i64 * 1000) };
+        let headers = etherparse::PacketBuilder::ipv4([198, 18, 0, 1], [198, 18, 0, 2], 64).udp(port, 7230);
+        headers.write(&mut frame, &probe.to_bytes()).unwrap();
+        let length = frame.len() as u32;
+        file.extend([0, sequence as u32 * 1000 + 500, length, length].map(u32::to_le_bytes).concat());
+        file.extend(frame);
+    }
+    file
+}
+
+fn codes(trial: &TrialResult) -> Vec<&str> {
+    trial.notices.iter().map(|notice| notice.code.as_str()).collect()
+}
+
+#[test]
+fn a_flow_on_many_ports_is_one_flow() {
+    for ports in [100, 4096] {
+        let packets = (0..10_000).filter(|s| *s != 5000).map(|s| (s, 40_000 + s as u16 % ports, 1));
+        let flows = trial(&capture(packets), false).unwrap().flows;
+        assert_eq!((flows.len(), flows[0].receiver.packets, flows[0].lost.total), (1, 9999, 1));
+        assert_eq!(flows[0].name, format!("198.18.0.1 ({ports} ports) to 198.18.0.2:7230, token 00000007"));
+    }
+}
+
+#[test]
+fn a_packet_that_was_captured_on_two_interfaces_is_no_duplicate() {
+    let in_and_out = |s: u64| [(s, 40_000, 1 + s as u32 % 2), (s, 40_000, 3)];
+    let packets = (0..100).chain([99]).flat_map(in_and_out);
+    let found = trial(&capture(packets), false).unwrap();
+    assert_eq!((found.flows[0].receiver.packets, found.flows[0].lost.total, found.flows[0].duplicates), (100, 0, 1));
+    assert!(codes(&found).contains(&"several-interfaces"));
+}
+
+#[test]
+fn a_missing_file_is_no_loss() {
+    let analyse = |parts: [std::ops::Range<u64>; 2]| {
+        let files = parts.map(|part| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, capture(part.map(|s| (s, 40_000, 1)))).unwrap();
+            file
+        });
+        let options = Options { wait_ns: None, remove_drift: false, port: 7230 };
+        analyze_files(&[files[1].path(), files[0].path()], &options, || false).map(|found| found.result)
+    };
+    assert_eq!(analyse([0..100, 103..200]).unwrap().flows[0].lost.total, 3);
+    assert!(analyse([0..100, 200..230]).unwrap_err().message.contains("100 packets"));
+}
+
+#[test]
+fn a_row_that_is_cut_anywhere_is_left_out() {
+    let (text, last) = (rows((0..3).map(|s| (s as u64, 1000 + s, 2000 + s))), "3,1003,2003");
+    for length in 1..last.len() {
+        let flow = flow(&(text.clone() + &last[..length]));
+        assert_eq!((flow.receiver.packets, flow.lost.total), (3, 0), "{length}");
+    }
+    assert_eq!(flow(&(text + last)).receiver.packets, 4);
+}
+
+#[test]
+fn a_cut_file_gives_what_it_holds_however_it_is_compressed() {
+    let text = rows((0..12_000).map(|s| (s as u64, 1_000_000_000 + s * 1000, 1_000_000_500 + s * 1000)));
+    let packets = capture((0..12_000).map(|s| (s, 40_000, 1)));
+    for format in [niffler::Format::No, niffler::Format::Gzip, niffler::Format::Zstd] {
+        for plain in [text.as_bytes(), &packets] {
+            let mut bytes = Vec::new();
+            niffler::get_writer(Box::new(&mut bytes), format, niffler::Level::One).unwrap().write_all(plain).unwrap();
+            assert_eq!(trial(&bytes, false).unwrap().flows[0].receiver.packets, 12_000);
+            for length in [bytes.len() * 2 / 3 + 1, bytes.len() - 3] {
+                let found = trial(&bytes[..length], false).unwrap();
+                let (flow, delay) = (&found.flows[0], found.flows[0].delay_ns.unwrap().stats);
+                assert!(flow.receiver.packets > 4000 && codes(&found).contains(&"capture-truncated"), "{format:?}");
+                assert_eq!((flow.lost.total, flow.duplicates, delay.min, delay.max), (0, 0, 500, 500), "{format:?}");
+            }
+        }
+    }
 }
 
 proptest! {

@@ -257,7 +257,7 @@ catalog! {
             "A drift of {drift_ppm:.3} ppm between the clocks was removed.");
         /// The trace is not in order of arrival.
         RowsOutOfOrder {} = "rows-out-of-order" => (
-            "The rows are not in order of receive time; reordering, spacing and jitter follow the rows' order.");
+            "The rows are not in order of receive time, so they were sorted by it.");
         /// Lost packets at either end have no send time.
         SendTimesAssumed { packets: u64 } = "send-times-assumed" => (
             "The rate takes {} lost at the start or end to have had the others' mean spacing.", in_packets(packets));
@@ -267,8 +267,8 @@ catalog! {
         /// A capture can't show all loss, or where it was.
         CaptureLimits {} = "capture-limits" => (
             "A capture can't show packets lost before its first or after its last, nor tell its own drops from loss.");
-        /// The capture ends within a packet.
-        CaptureTruncated {} = "capture-truncated" => ("The capture is cut short in the middle of a packet.");
+        /// The file lacks its end.
+        CaptureTruncated {} = "capture-truncated" => ("The file is cut short; the packets before the cut count.");
         /// The capture's times are coarser than 1 ns.
         CoarseCaptureTimes { step_ns: i64 } = "coarse-capture-times" => (
             "The capture's times are in steps of {}; tcpdump gives finer ones with --time-stamp-precision nano.",
@@ -276,22 +276,14 @@ catalog! {
         /// The capture has GSO or GRO batches, which were split.
         BatchesSplit { batches: u64 } = "batches-split" => (
             "The capture has {} of several packets each, from GSO or GRO. The packets of one share a capture time, so \
-             their spacing and delay are not as on the wire.", counted(batches, "datagram"));
+             spacing, IPDV and jitter were not measured.", counted(batches, "datagram"));
         /// The capture has only the first packet of each batch.
         BatchesCutShort {} = "batches-cut-short" => (
             "The snap length cut packets from GSO or GRO batches. They are counted by the batch's length, but delay \
              and jitter were not measured; capture with -s 0 for those.");
-        /// What reads as loss may be batches.
-        MayBeBatches { packets: u64 } = "may-be-batches" => (
-            "{} that count as lost may instead be inside GSO or GRO batches that were cut short; capture with -s 0.",
-            in_packets(packets));
-        /// Packets are missing where one file ends and the next begins.
-        GapBetweenFiles { packets: u64 } = "gap-between-files" => (
-            "{} that count as lost would lie between two of the files; check that no file is missing.",
-            in_packets(packets));
-        /// A probe may have been captured twice.
+        /// Packets were captured twice.
         SeveralInterfaces {} = "several-interfaces" => (
-            "Probes were captured on several interfaces; one that crossed two counts as a duplicate.");
+            "Packets were captured on several interfaces; each counts where it was first seen.");
     }
 }
 
