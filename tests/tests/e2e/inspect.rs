@@ -129,6 +129,42 @@ fn a_narrow_link_is_found_however_the_dump_was_sent() {
 }
 
 #[test]
+fn a_virtual_functions_reserved_registers_give_no_finding() {
+    let port = Config::card().bridge_to(3).express(4, [3, 3], [8, 8], [1, 1], 2).dump("00:02.0");
+    let physical = Config::card().express(0, [3, 3], [8, 8], [2, 1], 2).dump("03:00.0");
+    let function = |speed, width| Config::card().express(0, [3, speed], [8, width], [2, 0], 0);
+    let (no_lanes, no_vendor) = (function(0, 0).dump("03:00.1"), function(3, 8).put(0, u32::MAX, 4).dump("03:00.2"));
+    let named = function(3, 8).dump("03:00.3").replace("A device", "Ethernet controller: A card's Virtual Function");
+    let as_text = lspci(&[&*port, &physical, &no_lanes].concat(), "-vv");
+    for dump in [[port, physical, no_lanes, no_vendor, named].concat(), as_text] {
+        let found = inspect(dump, "--line-rate 40G");
+        assert_eq!(kinds(&found), [""; 0], "{found}");
+        expect(&found, json!({"devices.2.is_virtual_function": true, "devices.2.pcie.mps": null, "ceilings.1": null}));
+    }
+}
+
+#[test]
+fn a_slot_is_judged_by_all_its_ports_and_only_by_what_they_can_do() {
+    let card = |ports: u32, name: &str, speed, width| -> String {
+        let function =
+            |number| Config::card().express(0, [speed; 2], [width; 2], [1, 1], 2).dump(&format!("03:00.{number}"));
+        (0..ports).map(function).collect::<String>().replace("A device", name)
+    };
+    // 8 GT/s x16 carries about 105 Gbit/s, 5 GT/s x4 about 13, and 2.5 GT/s x4 about 6.
+    for (dump, rate, wanted) in [
+        (card(1, "A card", 3, 16), "100G", &["below-line-rate-both-ways"][..]),
+        (card(2, "A card", 3, 16), "100G", &["shared-link", "below-line-rate-both-ways", "below-line-rate-both-ways"]),
+        (card(2, "A card", 3, 16), "40G", &[]),
+        (card(4, "A Gigabit card", 2, 4), "10G", &[]),
+        (card(2, "A card", 1, 4), "10G", &[]),
+        (card(1, "A 10-Gigabit card", 1, 4), "10G", &["below-line-rate"]),
+    ] {
+        let found = inspect(dump, &format!("--line-rate {rate}"));
+        assert_eq!(kinds(&found), wanted, "{}", found["findings"]);
+    }
+}
+
+#[test]
 fn a_damaged_dump_gets_a_message() {
     let good = || Config::card().express(0, [2, 2], [8, 8], [1, 1], 2);
     let rows = |config: Config, keep: &dyn Fn(usize) -> bool| {
@@ -190,7 +226,7 @@ fn decoded_text_reads_as_the_bytes_do() {
         found
     };
     let dump = varied_devices();
-    let from_bytes = inspect(&dump, "--line-rate 25G");
+    let from_bytes = inspect(&dump, "--line-rate 10G");
     assert_eq!(from_bytes["devices"].as_array().unwrap().len(), 31);
     let text = lspci(&dump, "-vv");
     // As a mail program would, but for the lines with the addresses.
@@ -200,10 +236,10 @@ fn decoded_text_reads_as_the_bytes_do() {
     let from_the_web = text.replace(' ', "\u{a0}");
     for text in [text.replace('\t', ""), text.to_uppercase(), mailed, coloured, from_the_web, text] {
         let keys = ["name", "id"];
-        assert_eq!(without(inspect(text, "--line-rate 25G"), &keys), without(from_bytes.clone(), &keys));
+        assert_eq!(without(inspect(text, "--line-rate 10G"), &keys), without(from_bytes.clone(), &keys));
     }
     for options in ["-vvv -nn -D", "-vv -n", "-vvx", "-vvxxx"] {
-        let from_text = inspect(lspci(&dump, options), "--line-rate 25G");
+        let from_text = inspect(lspci(&dump, options), "--line-rate 10G");
         assert_eq!(without(from_text, &["name"]), without(from_bytes.clone(), &["name"]), "{options}");
     }
 }

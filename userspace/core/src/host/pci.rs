@@ -11,6 +11,8 @@ const PCIX: u16 = 0x07;
 const PCIE: u16 = 0x10;
 const AER: u16 = 0x01;
 const NETWORK_CLASS: u8 = 2;
+/// A virtual function's own header has this in place of a vendor.
+const NO_VENDOR: u32 = 0xffff;
 /// In the order of their codes, from 1.
 pub(super) const SPEEDS_GTS: [f64; 6] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0];
 
@@ -23,6 +25,12 @@ pub struct Device {
     pub id: Option<String>,
     pub name: Option<String>,
     pub is_network: bool,
+    /// An SR-IOV virtual function, whose link, MPS and MRRS are those of its physical function.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_virtual_function: bool,
+    /// The speed of each network port that uses the link above this function, if there are several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shared_by_bps: Vec<f64>,
     /// The bus behind a bridge.
     pub secondary_bus: Option<u8>,
     pub pcie: Option<Pcie>,
@@ -216,7 +224,44 @@ impl Device {
             let extended = space.walk(0x100, 0x100, |at| space.bits(at, 0, 16).zip(space.bits(at, 20, 12)), problems);
             device.aer_flags = find(&extended, AER).and_then(|at| space.aer_flags(at));
         }
+        let has_no_lanes = device.pcie.as_ref().is_some_and(|pcie| pcie.width.is_none());
+        if has_no_lanes {
+            device.note_no_lanes();
+        }
+        if word(0) == NO_VENDOR {
+            device.note_virtual_function();
+        }
         device
+    }
+
+    /// A function that answers though its link has no lanes has no link of its own. A virtual function still shows
+    /// what its physical function's link can do, and a device on the processor's chip shows nothing.
+    pub(super) fn note_no_lanes(&mut self) {
+        let Some(pcie) = self.pcie.as_mut().filter(|pcie| pcie.role == Some(Role::Lower)) else { return };
+        if pcie.max_width.is_some() {
+            self.note_virtual_function();
+        } else {
+            *pcie =
+                Pcie { role: Some(Role::Integrated), speed_gts: None, max_speed_gts: None, aspm: None, ..pcie.clone() };
+        }
+    }
+
+    /// Forgets the registers that are reserved in a virtual function, which read as the least values.
+    pub fn note_virtual_function(&mut self) {
+        self.is_virtual_function = true;
+        if let Some(Pcie { role, max_speed_gts, max_width, max_mps, .. }) = self.pcie {
+            self.pcie = Some(Pcie { role, max_speed_gts, max_width, max_mps, ..Pcie::default() });
+        }
+    }
+
+    /// Whether it is at the lower end of a PCIe link.
+    pub fn is_below_link(&self) -> bool {
+        self.pcie.as_ref().is_some_and(|pcie| pcie.role == Some(Role::Lower))
+    }
+
+    /// The address without its function's number. All functions at it share one link.
+    pub fn slot_address(&self) -> &str {
+        self.address.rsplit_once('.').map_or(&self.address, |(slot, _)| slot)
     }
 
     /// The bridge that this is behind.

@@ -4,7 +4,7 @@
 
 use super::pci::{Device, Role};
 use super::pci_text::{self, Decoded};
-use super::pci_title::is_hex;
+use super::pci_title::{self, is_hex};
 use crate::findings::{Failure, Result};
 
 pub const MOST_DEVICES: usize = 4096;
@@ -83,6 +83,9 @@ impl Entry {
         } else {
             Device { aer_flags: from_bytes.aer_flags.or(from_text.aer_flags), ..from_bytes }
         };
+        if pci_title::is_virtual_function(&self.name) {
+            device.note_virtual_function();
+        }
         device.name = Some(self.name).filter(|name| !name.is_empty());
         device.problems.splice(..0, self.damage);
         device

@@ -9,6 +9,10 @@ use crate::show;
 
 /// Findings are priced at the size at which a slot does best.
 const JUMBO: u32 = 9018;
+/// The MPS and MRRS that a card's maker can count on.
+const USUAL_SLOT: (u32, u32) = (256, 512);
+/// A card's own best link carries at least this share of its port's speed.
+const NEARLY_LINE_RATE: f64 = 0.9;
 
 pub fn link_name(speed_gts: Option<f64>, width: Option<u32>) -> String {
     let (speed, width) =
@@ -164,11 +168,52 @@ pub fn of_device(device: &Device, above: Option<&Device>) -> Vec<Finding> {
     all
 }
 
+/// The speed to hold a dump's NIC to, where the user says that the ports run at `line_bps`. It is lower if the NIC's
+/// name says so, and `None` if even the NIC's own best link is too slow for such a port.
+pub fn possible_line_bps(nic: &Device, line_bps: f64) -> Option<f64> {
+    if nic.is_virtual_function {
+        return None;
+    }
+    if let Some(named_bps) = nic.name.as_deref().and_then(pci_title::port_bps) {
+        return Some(named_bps.min(line_bps));
+    }
+    let best_bps = || {
+        let pcie = nic.pcie.as_ref()?;
+        let tlp_bps = tlp_bps(pcie.max_speed_gts?, pcie.max_width?, USUAL_SLOT.0)?;
+        Some(one_way_bps(Slot { tlp_bps, mps: USUAL_SLOT.0, mrrs: USUAL_SLOT.1 }))
+    };
+    best_bps().is_none_or(|best_bps| best_bps >= NEARLY_LINE_RATE * line_bps).then_some(line_bps)
+}
+
+/// For the link above `device`, if it can't carry all the ports that use it. `slot` is that of one of them.
+fn of_shared_link(device: &Device, slot: Slot) -> Option<Finding> {
+    let pcie = device.pcie.as_ref()?;
+    let most_bps = one_way_bps(Slot { tlp_bps: pcie.tlp_bps?, ..slot });
+    let ports_bps = Some(device.shared_by_bps.iter().sum::<f64>()).filter(|ports_bps| *ports_bps > most_bps)?;
+    let [most, together] = show::Unit::Bps.beside(most_bps, ports_bps);
+    let (link, ports) = (link_name(pcie.speed_gts, pcie.width), device.shared_by_bps.len());
+    Some(finding(
+        Warning,
+        "shared-link",
+        device.slot_address(),
+        format!(
+            "Its {link} link carries at most {most} of jumbo frames, and its {ports} ports run at {together} together."
+        ),
+        format!(
+            "With all of them busy, {} of their line rate is out of reach.",
+            show::percent(1.0 - most_bps / ports_bps)
+        ),
+        "load fewer of its ports at once, or use a card in another slot for some",
+    ))
+}
+
 /// `chain` runs from a NIC up to its root port.
 pub fn of_chain(chain: &[Device], line_bps: Option<f64>) -> Vec<Finding> {
     let mut all: Vec<_> =
         chain.iter().enumerate().flat_map(|(place, device)| of_device(device, chain.get(place + 1))).collect();
-    let Some((slot, line_bps)) = Slot::of(chain).zip(line_bps) else { return all };
+    let Some(slot) = Slot::of(chain) else { return all };
+    all.extend(chain.iter().filter_map(|device| of_shared_link(device, slot)));
+    let Some(line_bps) = line_bps else { return all };
     let ceiling = slot.ceiling(JUMBO);
     if one_way_bps(slot) < line_bps {
         // Whatever slows a link is then what stands in the way.

@@ -33,6 +33,7 @@ const UNCORRECTABLE: [(&str, u32); 22] = [
 ];
 /// The flags of `CESta`, with their bits in the Correctable Error Status register.
 const CORRECTABLE: [(&str, u32); 5] = [("rxerr", 0), ("badtlp", 6), ("baddllp", 7), ("rollover", 8), ("timeout", 12)];
+const LINK_STATUS: [&[&str]; 2] = [&["lnksta:"], &["link:", "speed"]];
 /// A device has each of these at most once.
 const SINGLE_WORDS: [&str; 7] = ["devcap:", "devctl:", "lnkcap:", "lnkctl:", "lnksta:", "uesta:", "maxreadreq"];
 
@@ -101,6 +102,11 @@ fn speed_and_width(register: Option<Words>) -> (Option<f64>, Option<u32>) {
     (register.and_then(speed), register.and_then(width))
 }
 
+/// An empty slot and a virtual function have no lanes, and the text says so.
+fn has_no_lanes(register: Option<Words>) -> bool {
+    register.is_some_and(|words| words.value("width") == Some("x0"))
+}
+
 fn size(number: &str, range: std::ops::RangeInclusive<u32>) -> Option<u32> {
     number.parse().ok().filter(|bytes: &u32| bytes.is_power_of_two() && range.contains(bytes))
 }
@@ -147,7 +153,7 @@ fn role(express: Words) -> Option<Role> {
 fn pcie(words: Words, is_bridge: bool, problems: &mut Vec<String>) -> Option<Pcie> {
     let express = words.capabilities().find(|capability| capability.0.first() == Some(&"express"));
     let capable = words.register(&[&["lnkcap:"], &["link:", "supported"]]);
-    let status = words.register(&[&["lnksta:"], &["link:", "speed"]]);
+    let status = words.register(&LINK_STATUS);
     let [mps, max_mps, mrrs] = sizes(words);
     let mut pcie = Pcie { mps, max_mps, mrrs, aspm: aspm(words), ..Pcie::default() };
     if express.or(capable).or(status).is_none() && pcie == Pcie::default() {
@@ -165,8 +171,6 @@ fn pcie(words: Words, is_bridge: bool, problems: &mut Vec<String>) -> Option<Pci
     } else {
         (pcie.speed_gts, pcie.width) = speed_and_width(status);
         (pcie.max_speed_gts, pcie.max_width) = speed_and_width(capable);
-        // An empty slot and a virtual function have no lanes, and the text says so.
-        let has_no_lanes = |register: Option<Words>| register.is_some_and(|words| words.value("width") == Some("x0"));
         let is_status_read = pcie.speed_gts.and(pcie.width).is_some() || has_no_lanes(status);
         let is_capable_read = pcie.max_speed_gts.and(pcie.max_width).is_some() || has_no_lanes(capable);
         wanted.extend([
@@ -265,20 +269,12 @@ pub(super) fn decode(address: String, title: &str, text: &str) -> Decoded {
     if end.is_some() {
         problems.push("other devices' lines follow with no address, so only the first of each kind was read".into());
     }
-    Decoded {
-        is_denied,
-        is_verbose: has_header || has_registers || pcix.is_some() || aer_flags.is_some(),
-        has_other_devices: end.is_some(),
-        device: Device {
-            address,
-            id: pci_title::id(title),
-            is_network,
-            secondary_bus,
-            pcie,
-            pcix,
-            aer_flags,
-            problems,
-            ..Device::default()
-        },
+    let is_verbose = has_header || has_registers || pcix.is_some() || aer_flags.is_some();
+    let id = pci_title::id(title);
+    let mut device =
+        Device { address, id, is_network, secondary_bus, pcie, pcix, aer_flags, problems, ..Device::default() };
+    if has_no_lanes(words.register(&LINK_STATUS)) {
+        device.note_no_lanes();
     }
+    Decoded { device, is_denied, is_verbose, has_other_devices: end.is_some() }
 }
