@@ -16,6 +16,7 @@ mod listen;
 mod live;
 mod loaded_delay;
 mod locate;
+mod loop_settings;
 mod marks;
 mod outages;
 mod own_queue;

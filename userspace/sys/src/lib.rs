@@ -22,6 +22,7 @@ pub mod privileges;
 pub mod program;
 pub mod route;
 mod sockopt;
+pub mod sysctl;
 pub mod tap;
 pub mod tcp;
 pub mod udp;

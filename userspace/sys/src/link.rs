@@ -1,7 +1,9 @@
 //! Network interfaces: what they are, and the few changes that the lab and `--loop` make to them.
 
+mod settings;
+
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::{AsFd, AsRawFd};
 
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
@@ -133,6 +135,16 @@ impl Link {
             .collect())
     }
 
+    /// Its link-local IPv6 addresses, but for the one that the kernel makes from its Ethernet address (RFC 4291).
+    pub(crate) fn chosen_link_local_addresses(&self) -> io::Result<Vec<IpAddr>> {
+        let made = self
+            .mac
+            .map(|[a, b, c, d, e, f]| Ipv6Addr::from([0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f]));
+        let is_chosen =
+            |address: &IpAddr| matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local() && Some(*v6) != made);
+        Ok(self.addresses()?.into_iter().filter(is_chosen).collect())
+    }
+
     /// Packets dropped by the root queueing discipline, modulo 2^32.
     pub fn qdisc_drops(&self) -> io::Result<u32> {
         self.drops_of_qdisc(TcHandle::ROOT)
@@ -163,7 +175,7 @@ impl Link {
         request(Message::SetLink(brought_up(addressed(self.index, Vec::new()))), 0).map(drop)
     }
 
-    /// It arrives down, and without its addresses.
+    /// It arrives down, with new sysctls, and without its addresses, routes, neighbours and qdiscs.
     pub fn move_to(&self, namespace: &Namespace) -> io::Result<()> {
         request(Message::SetLink(addressed(self.index, vec![inside(namespace)])), 0).map(drop)
     }

@@ -141,6 +141,9 @@ catalog! {
         PortHasSettings { interface: String, setting: String } = PortHasSettings => (
             "kernel sockets need {interface} in a private namespace, where it would lose {setting}")
             hint("use --engine xdp, or a port with nothing set on it in place of {interface}");
+        PortHasRoutes { interface: String, setting: String } = PortHasSettings => (
+            "kernel sockets need an address on {interface}, and taking that away again would cost it {setting}")
+            hint("use --engine xdp, or give {interface} an IPv4 address of its own");
         RoutedPortHasSettings { interface: String, setting: String } = PortHasSettings => (
             "a routed loop needs {interface} in a private namespace, where it would lose {setting}")
             hint("use a port with nothing set on it; --addresses gives it an address for the run");

@@ -12,6 +12,7 @@ use wirepace_datapath::{link_named, require_capabilities};
 use wirepace_sys::link::Link;
 use wirepace_sys::namespace::Namespace;
 use wirepace_sys::privileges::Capability;
+use wirepace_sys::sysctl;
 use wirepace_sys::undo::{Change, Undo};
 
 use wirepace_datapath::random;
@@ -47,10 +48,9 @@ impl Separation {
         let (out_link, in_link) = (link_named(out)?, link_named(input)?);
         let namespace = Namespace::create().cannot("make a network namespace")?;
         let subnet = u16::from_ne_bytes(random()?);
-        let home = Namespace::current().cannot("open this namespace")?;
         let changes = [
             Change::AddressAdded { link: &out_link, address: address(subnet, 1).into(), prefix_length: PREFIX_LENGTH },
-            Change::Moved { name: input, from: &home, to: &namespace },
+            Change::Moved { link: &in_link, to: &namespace },
         ];
         let undo = Undo::prepare(&changes).cannot("start the process that restores the ports")?;
         let separation = Self { namespace, subnet, undo };
@@ -83,28 +83,45 @@ pub(super) fn put_back(undo: &mut Undo) {
     }
 }
 
-pub(super) fn check_separable(input: &str) -> Result<()> {
+pub(super) fn check_separable(out: &str, input: &str) -> Result<()> {
+    if let Some(setting) = setting_to_lose_with_address(&link_named(out)?).cannot(format!("read {out}'s settings"))? {
+        return Err(Failure::of(Error::PortHasRoutes { interface: out.into(), setting }));
+    }
     if let Some(setting) = setting_to_lose(&link_named(input)?)? {
         return Err(Failure::of(Error::PortHasSettings { interface: input.into(), setting }));
     }
     require_capabilities("--loop with kernel sockets", &[Capability::SysAdmin, Capability::NetAdmin])
 }
 
-/// What a port would lose by moving to another namespace.
+fn route_or_neighbour(link: &Link, is_ipv6: bool) -> io::Result<Option<String>> {
+    let route = link.added_route(is_ipv6)?.map(|destination| format!("its route to {destination}"));
+    Ok(route.or(link.added_neighbour(is_ipv6)?.map(|address| format!("its neighbour entry for {address}"))))
+}
+
+/// What a port would lose by getting an address for the run: Linux drops its routes with its last IPv4 address.
+fn setting_to_lose_with_address(link: &Link) -> io::Result<Option<String>> {
+    if link.addresses()?.iter().any(IpAddr::is_ipv4) { Ok(None) } else { route_or_neighbour(link, false) }
+}
+
+/// What a port would lose by moving to another namespace, and would not get back.
 pub(super) fn setting_to_lose(link: &Link) -> Result<Option<String>> {
-    let name = &link.name;
-    let addresses = link.addresses().cannot(format!("list the addresses of {name}"))?;
-    // The kernel makes link-local ones again by itself.
-    let address = addresses.iter().find(|address| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local()));
-    let vlan = Link::all()
-        .cannot("list the interfaces")?
-        .into_iter()
-        .find(|other| other.vlan.is_some_and(|(_, port)| port == Some(link.index)));
-    let loss = match (address, link.controller, vlan) {
-        (Some(address), ..) => format!("its address {address}"),
-        (_, Some(_), _) => "its place in a bond or bridge".into(),
-        (.., Some(vlan)) => format!("the link of {}", vlan.name),
-        _ => return Ok(None),
+    let read = || -> io::Result<_> {
+        let is_link_local = |address: &IpAddr| matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+        let address = link.addresses()?.into_iter().find(|address| !is_link_local(address));
+        let vlan = Link::all()?.into_iter().find(|other| other.vlan.is_some_and(|(_, port)| port == Some(link.index)));
+        let mut sysctls = sysctl::of_interface(&link.name).into_iter();
+        let sysctl = sysctls.find(|sysctl| sysctl.differs_from_default() && !sysctl.is_writable());
+        Ok([
+            address.map(|address| format!("its address {address}")),
+            link.controller.map(|_| "its place in a bond or bridge".into()),
+            vlan.map(|vlan| format!("the link of {}", vlan.name)),
+            link.added_qdisc()?.map(|kind| format!("its {kind} qdisc")),
+            route_or_neighbour(link, false)?,
+            route_or_neighbour(link, true)?,
+            sysctl::ipv6_mtu(&link.name).filter(|mtu| *mtu != link.mtu).map(|mtu| format!("its IPv6 MTU of {mtu}")),
+            sysctl.map(|sysctl| format!("the value of {}, which is read-only here", sysctl.path.display())),
+        ])
     };
-    Ok(Some(loss))
+    let settings = read().cannot(format!("read {}'s settings", link.name))?;
+    Ok(settings.into_iter().flatten().next())
 }

@@ -107,8 +107,8 @@ impl RoutedPorts {
         let links = [check_movable(names[0])?, check_movable(names[1])?];
         require_capabilities("--loop through a router", &[Capability::SysAdmin, Capability::NetAdmin])?;
         let create = || Namespace::create().cannot("make a network namespace");
-        let (namespaces, home) = ([create()?, create()?], Namespace::current().cannot("open this namespace")?);
-        let moves = [0, 1].map(|end| Change::Moved { name: names[end], from: &home, to: &namespaces[end] });
+        let namespaces = [create()?, create()?];
+        let moves = [0, 1].map(|end| Change::Moved { link: &links[end], to: &namespaces[end] });
         let undo = Undo::prepare(&moves).cannot("start the process that restores the ports")?;
         let ports = Self { namespaces, undo };
         for (end, (link, namespace)) in links.iter().zip(&ports.namespaces).enumerate() {

@@ -75,7 +75,7 @@ impl Testbed {
     }
 
     pub fn check_addressable(&self) -> Result<()> {
-        if let Target::Loop { input, .. } = &self.target { looped::check_separable(input) } else { Ok(()) }
+        if let Target::Loop { out, input } = &self.target { looped::check_separable(out, input) } else { Ok(()) }
     }
 
     /// Check, and hang up, first.
