@@ -18,6 +18,8 @@ cp -a "%{wirepace_tree}/usr" "%{buildroot}/"
 
 %post
 if [ -d /run/systemd/system ]; then
+    systemd-sysusers wirepace.conf
+    udevadm control --reload && udevadm trigger --action=add --subsystem-match=ptp || true
     systemctl daemon-reload
     systemctl try-restart wirepace.service || true
 fi
@@ -33,7 +35,10 @@ fi
 %files
 %defattr(-,root,root,-)
 /usr/bin/wirepace
+/usr/lib/firewalld/services/wirepace.xml
 /usr/lib/systemd/system/wirepace.service
+/usr/lib/sysusers.d/wirepace.conf
+/usr/lib/udev/rules.d/49-wirepace.rules
 /usr/libexec/pscheduler/classes/tool/wirepace
 /usr/share/bash-completion/completions/wirepace
 /usr/share/fish/vendor_completions.d/wirepace.fish

@@ -44,15 +44,13 @@ fn udp_throughput_runs_between_two_participants() {
 }
 
 #[test]
-fn tcp_throughput_is_the_shapers_or_else_a_host_is_blamed() {
+fn tcp_throughput_is_the_shapers_through_perfsonars_firewall() {
     let rig = Rig::shaped("tbf rate 20mbit burst 20k latency 20ms");
+    // The ports that the perfSONAR Toolkit opens to both TCP and UDP.
+    rig.b.filter("input", "meta l4proto { tcp, udp } th dport != { 5000, 5001, 5101, 5201 } drop");
     let result = throughput(&rig, json!({"dest": B, "parallel": 2, "duration": "PT2S"}));
-    assert!(result["diags"].to_string().contains("forward-2"), "{result}");
-    match result["error"].as_str() {
-        // The verdict on a machine with no idle CPU.
-        Some(error) => assert!(error.contains("-limited") && error.contains("CPU"), "{error}"),
-        None => assert!((1e6..25e6).contains(&number(&result, "summary.summary.throughput-bits")), "{result}"),
-    }
+    assert!(result["succeeded"] == true && result["diags"].to_string().contains("forward-2"), "{result}");
+    assert!((1e6..25e6).contains(&number(&result, "summary.summary.throughput-bits")), "{result}");
 }
 
 #[test]

@@ -110,6 +110,15 @@ fn the_reflector_answers_only_whom_it_may_and_from_the_address_asked() {
 }
 
 #[test]
+fn the_sender_takes_the_addresses_and_ports_that_a_reflector_is_configured_for() {
+    let rig = answering(Rig::direct(), "--protocol stamp --stamp-port 8620");
+    rig.a.sh("ip addr add 198.18.0.11/24 dev va");
+    rig.b.filter("input", "udp dport 8620 ip saddr . udp sport != { 198.18.0.11 . 40000 } drop");
+    let options = "--protocol stamp --size 44 --count 5 --bind 198.18.0.11 --local-ports 40000..40001";
+    expect(&rig.a.run(&format!("latency {B}:8620 {options}")).flow(), json!({"receiver.packets": 5}));
+}
+
+#[test]
 fn what_stamp_cannot_do_is_refused() {
     let host = Host::default();
     host.run("latency 127.0.0.1 --protocol stamp").assert_refused(3, &["no STAMP reflector", "127.0.0.1:862"]);

@@ -16,10 +16,10 @@ fn a_stream_is_counted_and_nothing_else_is_claimed() {
     let options = format!("--protocol udpmon --size 1000 --rate 1000pps --count 204 --output {}", scratch.path("r"));
     let document = rig.run(&format!("{options} --max-loss 10%")).document(1);
     let flow = &document["trials"][0]["flows"][0];
-    expect(flow, json!({"receiver.packets": 183, "lost.path": 21, "loss_periods": 21, "delay_ns": null}));
+    expect(flow, json!({"receiver.packets": 183, "lost.unattributed": 21, "loss_periods": 21, "delay_ns": null}));
     expect(flow, json!({"jitter_rfc3550_ns": null, "sender.requested_wire_bps": 1066.0 * 8e3}));
     expect(&scratch.records("r", "interval")[0], json!({"received": 183, "lost": 21}));
-    assert!(document["trials"][0]["warnings"].to_string().contains("what its NIC dropped"), "{document}");
+    assert!(document["trials"][0]["notices"].to_string().contains("far-end-drops-unknown"), "{document}");
     let flow = rig.a.run(&format!("run {B6} --protocol udpmon --count 50")).flow();
     expect(&flow, json!({"payload_bytes": 8952, "receiver.packets": 50}));
 }

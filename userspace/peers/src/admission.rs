@@ -29,14 +29,17 @@ struct Peer {
 }
 
 impl Peer {
-    fn check(&mut self, now: Mono) -> Result<()> {
+    fn check(&mut self, now: Mono, is_timed: bool) -> Result<()> {
         self.checked = now;
         let bits = self.bits;
         if now - self.second >= SECOND {
             (self.second, self.bits) = (now, 0.0);
         }
         let Some(mut reservation) = self.reservation.take() else { return Ok(()) };
-        reservation.raise_to(bits).and_then(|()| reservation.check_time(now))?;
+        reservation.raise_to(bits)?;
+        if is_timed {
+            reservation.check_time(now)?;
+        }
         self.reservation = Some(reservation);
         Ok(())
     }
@@ -45,13 +48,15 @@ impl Peer {
 /// Peers are counted apart from the server's own clients, so that packets with no key can't take their places.
 pub(crate) struct Admission {
     budget: Arc<Budget>,
+    /// Whether the limit on a test's time applies.
+    is_timed: bool,
     peers: HashMap<SocketAddr, Peer>,
     swept: Mono,
 }
 
 impl Admission {
-    pub fn new(budget: Arc<Budget>) -> Self {
-        Self { budget, peers: HashMap::new(), swept: Mono(0) }
+    pub fn new(budget: Arc<Budget>, is_timed: bool) -> Self {
+        Self { budget, is_timed, peers: HashMap::new(), swept: Mono(0) }
     }
 
     pub fn has_peers(&self) -> bool {
@@ -73,7 +78,7 @@ impl Admission {
             reservation.restart(now);
         }
         if now - peer.checked >= CHECK_PERIOD_NS || now - peer.second >= SECOND {
-            peer.check(now)?;
+            peer.check(now, self.is_timed)?;
         }
         Ok(peer.reservation.is_some())
     }
@@ -123,7 +128,7 @@ mod tests {
 
     #[test]
     fn a_peer_over_the_rate_is_cut_off_until_it_falls_silent() {
-        let mut admission = Admission::new(Budget::new(Limits { rate_bps: Some(1e6), ..Limits::default() }));
+        let mut admission = Admission::new(Budget::new(Limits { rate_bps: Some(1e6), ..Limits::default() }), true);
         assert_eq!(answers(&mut admission, 2000, 0..10_000), 600, "the first check after a second's allowance");
         assert_eq!(answers(&mut admission, 2000, 14_000..14_100), 100);
     }
@@ -131,7 +136,7 @@ mod tests {
     #[test]
     fn peers_and_trials_share_the_rate() -> Result<()> {
         let budget = Budget::new(Limits { rate_bps: Some(3e6), ..Limits::default() });
-        let mut admission = Admission::new(budget.clone());
+        let mut admission = Admission::new(budget.clone(), true);
         assert_eq!(answers(&mut admission, 2000, 0..5000), 5000);
         assert!(budget.reserve(Some(2e6), None).is_err());
         admission.forget_idle(Mono(9 * SECOND));
@@ -141,14 +146,15 @@ mod tests {
     }
 
     #[test]
-    fn a_peer_is_cut_off_5_s_after_the_longest_time() {
-        let mut admission = Admission::new(Budget::new(Limits { time_ns: Some(2 * SECOND), ..Limits::default() }));
-        assert_eq!(answers(&mut admission, 2000, 0..20_000), 7100);
+    fn a_test_is_cut_off_5_s_after_the_longest_time_and_a_stamp_session_never() {
+        let budget = Budget::new(Limits { time_ns: Some(2 * SECOND), ..Limits::default() });
+        assert_eq!(answers(&mut Admission::new(budget.clone(), true), 2000, 0..20_000), 7100);
+        assert_eq!(answers(&mut Admission::new(budget, false), 2000, 0..20_000), 20_000);
     }
 
     #[test]
     fn a_peer_beyond_the_most_clients_waits_for_a_place() {
-        let mut admission = Admission::new(Budget::new(Limits { clients: Some(1), ..Limits::default() }));
+        let mut admission = Admission::new(Budget::new(Limits { clients: Some(1), ..Limits::default() }), true);
         assert_eq!(answers(&mut admission, 2000, 0..10), 10);
         assert_eq!(answers(&mut admission, 2001, 10..20), 0);
         assert_eq!(answers(&mut admission, 2001, 4000..4010), 10);

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use socket2::Socket;
 use wirepace_core::findings::{Error, Note, Reason, Warning};
 use wirepace_core::packet::frame::{Encapsulation, SENT_TTL};
-use wirepace_core::results::outcome::{FlowOutcome, TrialOutcome};
+use wirepace_core::results::outcome::{DirectionOutcome, FlowOutcome, TrialOutcome};
 use wirepace_core::results::record::{FlowStart, Record};
 use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::results::verdict::{Ending, Judgement, Verdict};
@@ -17,6 +17,7 @@ use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::WallClock;
 use wirepace_engine::coordinator::Observer;
+use wirepace_engine::listen_failure;
 use wirepace_engine::now;
 use wirepace_sys::link::Link;
 use wirepace_sys::{cpu, ethtool, route, udp};
@@ -55,6 +56,9 @@ pub struct Destination {
     pub interfaces: Vec<String>,
     pub cpu: Option<usize>,
     pub dscp: u8,
+    /// This host's address and port. A router's reflector may answer only the ones that it is configured for.
+    pub local_address: Option<IpAddr>,
+    pub local_port: Option<u16>,
 }
 
 pub struct Peer<E> {
@@ -70,9 +74,15 @@ pub struct Peer<E> {
     cpu: Option<usize>,
 }
 
-fn connect(address: SocketAddr, dscp: u8) -> io::Result<(Socket, Link)> {
+fn bind(address: SocketAddr, to: &Destination) -> Result<Socket> {
     let any: IpAddr = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = udp::open((any, 0).into(), false)?;
+    let mut local = address;
+    local.set_ip(to.local_address.unwrap_or(any));
+    local.set_port(to.local_port.unwrap_or(0));
+    udp::open(local, false).map_err(|error| listen_failure("send from", local, &error, "--local-ports"))
+}
+
+fn connect(socket: Socket, address: SocketAddr, dscp: u8) -> io::Result<(Socket, Link)> {
     socket.connect(&address.into())?;
     udp::set_marks(&socket, dscp, SENT_TTL)?;
     udp::enlarge_receive_buffer(&socket, 1 << 20)?;
@@ -95,10 +105,17 @@ impl<E: Echo> Peer<E> {
         let unknown = |why: &dyn std::fmt::Display| {
             Failure::of(Error::UnknownHost { host: to.name.clone(), error: why.to_string() })
         };
-        let mut failure = unknown(&"it has no address");
+        let mut failure = unknown(&if to.local_address.is_some() {
+            "it has no address of --bind's family"
+        } else {
+            "it has no address"
+        });
         for mut address in (to.name.as_str(), to.port).to_socket_addrs().map_err(|error| unknown(&error))? {
             if address.ip().to_canonical().is_ipv4() {
                 address.set_ip(address.ip().to_canonical());
+            }
+            if to.local_address.is_some_and(|local| local.is_ipv4() != address.is_ipv4()) {
+                continue;
             }
             match Self::open(echo(), address, to).and_then(|mut peer| peer.greet(observer).map(|ns| (peer, ns))) {
                 Ok(reached) => return Ok(reached),
@@ -109,7 +126,7 @@ impl<E: Echo> Peer<E> {
     }
 
     fn open(echo: E, address: SocketAddr, to: &Destination) -> Result<Self> {
-        let (socket, link) = connect(address, to.dscp)
+        let (socket, link) = connect(bind(address, to)?, address, to.dscp)
             .cannot(format!("reach {address}"))
             .map_err(|why| why.hint("check the address, and this host's routes"))?;
         if !to.interfaces.is_empty() && !to.interfaces.contains(&link.name) {
@@ -288,13 +305,13 @@ impl<E: Echo> Peer<E> {
 }
 
 pub(crate) fn outcome_of(flow: FlowOutcome, ending: Ending) -> TrialOutcome {
-    let (forward, reverse, warnings) = Default::default();
-    TrialOutcome { flows: vec![flow], forward, reverse, ending, warnings }
+    let way = DirectionOutcome::default();
+    TrialOutcome { flows: vec![flow], forward: way, reverse: way, ending, warnings: Vec::new() }
 }
 
-/// Without the far host's counters, no loss can be laid on the path.
+/// Without a count at the far host's port, no loss can be laid on the path.
 pub(crate) fn doubt_far_end(result: &mut TrialResult) {
-    if result.flows.iter().any(|flow| flow.lost.path > 0) {
+    if result.flows.iter().any(|flow| flow.lost.path > 0 || flow.lost.unattributed > 0) {
         result.add_notice(Warning::FarEndDropsUnknown {});
     }
     for flow in &mut result.flows {

@@ -56,6 +56,8 @@ pub trait ResponderHost {
 
 pub trait Respond: Send + 'static {
     const NAME: &str;
+    /// Whether its peers run tests that end, to which the server's longest time applies.
+    const HAS_TESTS: bool = true;
 
     /// Writes the reply, if there is one, into a buffer of `BUFFER_BYTES`, and returns its length.
     fn respond(&mut self, request: &Request<'_>, reply: &mut [u8], host: &mut impl ResponderHost) -> Option<usize>;
@@ -124,7 +126,7 @@ impl<R: Respond> Responder<R> {
             if let Some(Err(error)) = cpus.map(|cpus| cpu::confine(&cpus)) {
                 warn!("cannot keep the {} responder to --cpus: {error}", R::NAME);
             }
-            self.run(Admission::new(budget));
+            self.run(Admission::new(budget, R::HAS_TESTS));
         };
         thread::Builder::new().name(R::NAME.to_lowercase()).spawn(work).map(drop).cannot("start a thread")
     }

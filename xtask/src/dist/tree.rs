@@ -10,6 +10,12 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{run, workspace};
 
 const UNIT: &str = include_str!("../../../packaging/wirepace.service");
+/// Where each goes, and its text.
+const SYSTEM_FILES: [(&str, &str); 3] = [
+    ("lib/sysusers.d/wirepace.conf", include_str!("../../../packaging/wirepace.sysusers")),
+    ("lib/udev/rules.d/49-wirepace.rules", include_str!("../../../packaging/49-wirepace.rules")),
+    ("lib/firewalld/services/wirepace.xml", include_str!("../../../packaging/firewalld.xml")),
+];
 const PLUGIN_STEPS: [&str; 6] = ["enumerate", "can-run", "duration", "participant-data", "run", "merged-results"];
 
 /// Where a format's users expect things. The last two are relative to the first.
@@ -34,6 +40,9 @@ pub fn lay_out(binary: &Path, layout: &Layout, folder: &Path) -> Result<()> {
     let installed = format!("{}/bin/wirepace", layout.prefix);
     write(&folder.join("bin/wirepace"), fs::read(binary)?, 0o755)?;
     write(&folder.join("lib/systemd/system/wirepace.service"), unit_for(&installed), 0o644)?;
+    for (path, text) in SYSTEM_FILES {
+        write(&folder.join(path), text, 0o644)?;
+    }
     for step in PLUGIN_STEPS {
         let path = folder.join(layout.pscheduler).join("classes/tool/wirepace").join(step);
         write(&path, format!("#!/bin/sh\nexec {installed} pscheduler {step}\n"), 0o755)?;

@@ -188,8 +188,6 @@ catalog! {
         /// The far end doesn't report what it dropped.
         FarEndDropsUnknown {} = "far-end-drops-unknown" => (
             "The far end's own drops are unknown, so the loss may be its or the path's.");
-        FarNicDropsUnknown {} = "far-end-drops-unknown" => (
-            "The responder doesn't tell what its NIC dropped, so the path's loss includes that.");
         /// The far end's own time could not be taken out of some round trips.
         ImpossibleTimestamps { round_trips: u64 } = "impossible-timestamps" => (
             "The far end's timestamps were impossible in {}, so its own time is included there.",

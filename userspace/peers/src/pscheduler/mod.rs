@@ -11,8 +11,9 @@ use wirepace_engine::control::key::Key;
 pub use run::{Site, run};
 use spec::Task;
 
-/// For the server that a throughput test starts. A standing one may have the usual port.
-const TEST_SERVER_PORT: u16 = 7231;
+/// For the server that a throughput test starts. perfSONAR's firewall opens it to TCP and UDP for iperf3, and
+/// pScheduler runs one throughput test at a time.
+const TEST_SERVER_PORT: u16 = 5201;
 
 pub fn enumerate() -> Value {
     json!({

@@ -169,7 +169,8 @@ fn latency(records: &[Record], flow: &FlowResult, bucket_seconds: f64) -> Result
     })))
 }
 
-/// The schemas have no place for a verdict, and an archive would take a host's limit for the path's. So it is an error.
+/// The schemas have no place for a verdict, and an archive would take a host's drops for the path's. So they are an
+/// error. TCP's goodput is what it is whichever CPU or link limits it, as with pScheduler's other tools.
 pub fn figures(kind: Kind, records: &[Record]) -> Result<Value, String> {
     let trial = records.iter().find_map(|record| match record {
         Record::Result { result, .. } => Some(result),
@@ -177,7 +178,11 @@ pub fn figures(kind: Kind, records: &[Record]) -> Result<Value, String> {
     });
     let trial = trial.ok_or("the run gave no result")?;
     let spoiled = Err(format!("{}: {}", trial.verdict, trial.reason));
+    let is_cpu_bound = matches!(trial.reason_code.as_deref(), Some("sender-cpu-busy" | "receiver-cpu-busy"));
     match (kind, trial.verdict, &trial.flows[..]) {
+        (Kind::Tcp, Verdict::SenderLimited | Verdict::ReceiverLimited, _) if is_cpu_bound => {
+            Ok(throughput(records, trial))
+        }
         (Kind::Tcp | Kind::Udp, Verdict::Valid, _) => Ok(throughput(records, trial)),
         // A sender that was merely late changes neither delay nor loss.
         (Kind::Latency { bucket_seconds }, Verdict::Valid | Verdict::SenderLimited, [flow])

@@ -46,6 +46,8 @@ impl Default for Reflector {
 
 impl Respond for Reflector {
     const NAME: &str = "STAMP";
+    /// A router keeps its session up for as long as that is configured.
+    const HAS_TESTS: bool = false;
 
     fn respond(&mut self, request: &Request<'_>, reply: &mut [u8], host: &mut impl ResponderHost) -> Option<usize> {
         let (bytes, received) = (request.bytes, Timestamp::ntp(request.arrived_wall));

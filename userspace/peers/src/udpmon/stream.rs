@@ -127,17 +127,14 @@ fn judge(mut flow: FlowOutcome, ending: Ending, here: u64, drops: Option<FarDrop
     let mut outcome = outcome_of(flow, ending);
     outcome.forward.shared.hosts = shared.saturating_add(here);
     let mut result = outcome.result();
-    if drops.is_none() {
-        doubt_far_end(&mut result);
-    } else if shared > 0
+    // No responder counts at its port, so its firewall's drops, for one, are in none of its counters.
+    doubt_far_end(&mut result);
+    if shared > 0
         && result.flows.iter().any(|flow| flow.lost.unattributed > 0)
         && result.verdict != Verdict::Interrupted
     {
-        // UDPmon's responder has a small buffer, so it is much the likeliest to have dropped them.
+        // The far host dropped UDP packets during the test, so the path's own loss wasn't measured.
         result.set_judgement(Judgement::new(Verdict::ReceiverLimited, Reason::ResponderDropped { packets: shared }));
-    }
-    if nic.is_none() && result.flows.iter().any(|flow| flow.lost.path > 0) {
-        result.add_notice(Warning::FarNicDropsUnknown {});
     }
     result
 }

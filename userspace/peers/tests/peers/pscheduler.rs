@@ -63,6 +63,16 @@ fn a_hosts_limit_is_an_error_and_not_a_figure() {
 }
 
 #[test]
+fn tcp_that_a_cpu_limited_is_a_result_unless_a_link_went_down() {
+    let succeeds = |verdict: &str, code: &str| {
+        let result = json!({"verdict": verdict, "reason": "", "reason_code": code, "warnings": [], "flows": []});
+        figures(Kind::Tcp, &[Record::Result { trial: 0, result: serde_json::from_value(result).unwrap() }]).is_ok()
+    };
+    assert!(succeeds("sender-limited", "sender-cpu-busy") && succeeds("receiver-limited", "receiver-cpu-busy"));
+    assert!(!succeeds("sender-limited", "own-link-down"));
+}
+
+#[test]
 fn tcp_streams_add_up_in_the_iperf3_tools_units() {
     let streams = [("a", 1000), ("b", 3000)];
     let interval = |(name, bytes): (&str, u32)| {

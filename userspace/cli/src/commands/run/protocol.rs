@@ -9,8 +9,7 @@ use wirepace_peers::peer::Destination;
 use crate::options::{EngineOptions, HostOptions, TargetOptions};
 
 /// The options that apply whatever the protocol.
-const SHARED_OPTIONS: &str =
-    "protocol size frame-size time count engine tx-engine dscp wait cpus interface json output html live force";
+const SHARED_OPTIONS: &str = "protocol size frame-size time count engine tx-engine dscp wait cpus interface json output html live force bind local-ports";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Protocol {
@@ -59,7 +58,16 @@ pub fn first_other_option(allowed: &str, root: &Command) -> Result<Option<String
 
 pub fn destination(target: &TargetOptions, host: &HostOptions, usual_port: u16, dscp: u8) -> Result<Destination> {
     let (name, port) = target.host().ok_or_else(|| Failure::input("--protocol needs a HOST"))?;
+    let local = target.path(host)?.local;
     let host = host.for_agent();
     let cpu = host.cpus.and_then(|cpus| cpus.first().copied());
-    Ok(Destination { name, port: port.unwrap_or(usual_port), interfaces: host.interfaces, cpu, dscp })
+    Ok(Destination {
+        name,
+        port: port.unwrap_or(usual_port),
+        interfaces: host.interfaces,
+        cpu,
+        dscp,
+        local_address: local.address,
+        local_port: local.ports.map(|ports| ports.first),
+    })
 }
