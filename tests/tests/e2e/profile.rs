@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use wirepace_tests::{B, Process, Rig, Scratch, expect, number, wait_until};
+use wirepace_tests::{B, DATA, Process, Rig, Scratch, expect, number, wait_until};
 
 use crate::experiments::assert_measures;
 
@@ -68,6 +68,23 @@ fn a_starved_receiver_and_a_tiny_ring_are_told_apart() {
         expect(&found, json!({"bottleneck": "receiver-cpu"}));
         let suggestion = found["suggestion"].as_str().unwrap();
         assert!(suggestion.contains(remedy) && suggestion.contains("--ring") == (ring == "32"), "{found}");
+    }
+}
+
+#[test]
+fn a_hosts_own_firewall_and_shaper_are_named() {
+    let rig = Rig::direct();
+    let limit = || profile(&rig, "--engine kernel --size 1472 --rate 20M --time 300ms", 1, |_, _| None);
+    for (host, hook, role) in [(&rig.b, "input", "receiver"), (&rig.a, "output", "sender")] {
+        host.filter(hook, &format!("{DATA} numgen inc mod 3 0 drop"));
+        let found = limit();
+        expect(&found, json!({"bottleneck": "firewall", "confidence": "high"}));
+        assert!(found["suggestion"].as_str().unwrap().contains(role), "{found}");
+        host.clear_filters();
+    }
+    for queue_bytes in [10_000, 10_000_000] {
+        rig.a.sh(&format!("tc qdisc replace dev va root tbf rate 10mbit burst 10000 limit {queue_bytes}"));
+        expect(&limit(), json!({"bottleneck": "shaper", "confidence": "high"}));
     }
 }
 

@@ -1,16 +1,20 @@
 //! Names what limited one flow, from its ledger and both hosts' facts and counters.
 
+mod host_rules;
+
 use std::ops::{Range, RangeInclusive};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::host_rules::Discarded;
 use crate::host::findings::{self, shell_word};
 use crate::host::pcie_model::Slot;
 use crate::host::{HostRecord, Nic};
 use crate::named::named;
 use crate::results::result::{EndSetup, FlowResult, ratio};
 use crate::show::{self, bps, counted, percent};
+use crate::trial::Engine;
 
 /// The model ignores latency, so real cards stop a little short of it.
 const NEAR_CEILING: f64 = 0.85;
@@ -18,6 +22,8 @@ const NEAR_CEILING: f64 = 0.85;
 const SIGNIFICANT_LOSS: f64 = 0.002;
 /// Loss like this may be the same at any rate, so what got through tells little of a limit.
 pub(crate) const SLIGHT_LOSS: Range<f64> = SIGNIFICANT_LOSS..0.05;
+/// A sender that waits for its interface for this share of the time is held back by it.
+const HELD_SHARE: f64 = 0.3;
 /// A sender that is too slow, or is throttled, stalls more often.
 const FEW_STALLS: RangeInclusive<u64> = 1..=3;
 
@@ -36,6 +42,10 @@ named! {
         Nic = "nic",
         Link = "link",
         Path = "path",
+        /// A qdisc on the sender's port.
+        Shaper = "shaper",
+        /// Of the sender or the receiver.
+        Firewall = "firewall",
         Unknown = "unknown",
     }
 }
@@ -54,7 +64,7 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// `no_limit_reached`, or the form that release 0.1.0 stored that in.
+    /// Files with no `no_limit_reached` key store it as an unknown limit, with high confidence.
     pub fn reached_no_limit(&self) -> bool {
         self.no_limit_reached || (self.bottleneck, self.confidence) == (Bottleneck::Unknown, Confidence::High)
     }
@@ -75,11 +85,28 @@ fn diagnosis(
     }
 }
 
+fn is_significant(lost: u64, flow: &FlowResult) -> bool {
+    ratio(lost, flow.sender.packets) > Some(SIGNIFICANT_LOSS)
+}
+
+/// The share of the time for which the sender waited for its interface.
+fn blocked_share(flow: &FlowResult) -> Option<f64> {
+    ratio(flow.sender.blocked_ns?.max(0) as u64, flow.sender.span_ns?.max(0) as u64)
+}
+
+/// Whether the greatest part of a flow's loss is `unattributed`, and more than a hiccup.
+pub(super) fn is_mostly_unattributed(flow: &FlowResult) -> bool {
+    let lost = flow.lost;
+    let greatest_known = lost.path.max(lost.nic).max(lost.receiver).max(lost.sender);
+    is_significant(lost.unattributed, flow) && lost.unattributed > greatest_known
+}
+
 /// One end of the flow.
 struct Endpoint<'a> {
     role: &'static str,
     host: &'a HostRecord,
     setup: Option<&'a EndSetup>,
+    discarded: u64,
     /// What its slot allows this way at this size.
     ceiling_bps: Option<f64>,
 }
@@ -174,10 +201,34 @@ impl Endpoint<'_> {
         found
     }
 
+    fn by_receiving_host(&self, flow: &FlowResult) -> Diagnosis {
+        if self.discarded <= flow.lost.receiver / 2 {
+            return self.by_receiving_worker(flow);
+        }
+        let packets = counted(self.discarded, "packet");
+        let symptom = format!("The receiver discarded {packets} between its port and a socket that had room.");
+        self.by_firewall(symptom, self.nic().input_firewall.as_deref())
+    }
+
+    /// A full queue makes a sender wait, so one that lost packets without waiting had them refused or discarded.
+    fn by_sending_host(&self, flow: &FlowResult, rate_bps: f64) -> Diagnosis {
+        let is_by_xdp = self.setup.is_some_and(|setup| setup.engine == Engine::Xdp);
+        if is_by_xdp || blocked_share(flow) > Some(HELD_SHARE) {
+            return self.by_sender(flow, rate_bps);
+        }
+        let packets = counted(flow.lost.sender, "packet");
+        let symptom = format!("The sender's network stack dropped {packets} on their way to its port.");
+        // A firewall refuses a packet at once. One that the kernel took may as well have been dropped by a full qdisc.
+        match self.discarded <= flow.lost.sender / 2 {
+            true => self.by_firewall(symptom, self.nic().output_firewall.as_deref()),
+            false => self.by_pcie(rate_bps).unwrap_or_else(|| self.by_firewall(symptom, None)),
+        }
+    }
+
     fn by_receiving_worker(&self, flow: &FlowResult) -> Diagnosis {
         let dropped = format!(
             "The receiving host had {} but its worker didn't take them in time.",
-            counted(flow.lost.receiver, "more packet")
+            counted(flow.lost.receiver.saturating_sub(self.discarded), "more packet")
         );
         let sent_pps = flow.sender.span_ns.filter(|ns| *ns > 0).map(|ns| flow.sender.packets as f64 * 1e9 / ns as f64);
         let buffer = self
@@ -214,13 +265,8 @@ impl Endpoint<'_> {
 
     /// The sender went no faster, and nothing further on is to blame.
     fn by_sender(&self, flow: &FlowResult, rate_bps: f64) -> Diagnosis {
-        let held = flow
-            .sender
-            .blocked_ns
-            .zip(flow.sender.span_ns)
-            .and_then(|(blocked, span)| ratio(blocked.max(0) as u64, span.max(0) as u64));
-        let is_held = held.is_some_and(|share| share > 0.3)
-            || ratio(flow.lost.sender, flow.sender.packets) > Some(SIGNIFICANT_LOSS);
+        let held = blocked_share(flow);
+        let is_held = held > Some(HELD_SHARE) || is_significant(flow.lost.sender, flow);
         if let Some(found) =
             self.by_pcie(rate_bps).or_else(|| self.by_interrupts(Bottleneck::SenderCpu).filter(|_| is_held))
         {
@@ -232,9 +278,9 @@ impl Endpoint<'_> {
                 "The sender's queue was full for {held} of the time, and dropped {}.",
                 counted(flow.lost.sender, "packet")
             );
-            let suggestion = self.far_node().unwrap_or_else(|| {
-                format!("Look for a shaper on the sender: tc -s qdisc show dev {}", shell_word(&self.nic().name))
-            });
+            let suggestion = self
+                .far_node()
+                .unwrap_or_else(|| format!("Run `wirepace inspect {}` on the sender.", shell_word(&self.nic().name)));
             return diagnosis(Bottleneck::Nic, Confidence::Medium, evidence, suggestion);
         }
         let is_paced = flow.sender.requested_wire_bps.is_some();
@@ -284,9 +330,13 @@ fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>)
     let most = [lost.path, lost.nic, lost.receiver, lost.unattributed, lost.sender]
         .into_iter()
         .max()
-        .filter(|most| ratio(*most, flow.sender.packets) > Some(SIGNIFICANT_LOSS));
+        .filter(|most| is_significant(*most, flow));
     let pauses_sent = receiver.host.counters.risen(&PAUSES_SENT);
     let kept_up = flow.sender.requested_wire_bps.is_some_and(|asked| sent_bps > 0.99 * asked);
+    let has_queued = received_bps < 0.9 * sent_bps;
+    if let Some(found) = sender.by_shaper(flow).filter(|_| most.is_some() || has_queued || !kept_up) {
+        return Some(found);
+    }
     let by_path = |evidence| {
         diagnosis(
             Bottleneck::Path,
@@ -297,7 +347,7 @@ fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>)
     };
     Some(if most == Some(lost.path) {
         let mut found = by_path(format!(
-            "{} left the sender and never reached the receiver, and neither host's counters account for them.",
+            "{} left the sender's port and never reached the receiver's port.",
             counted(lost.path, "packet")
         ));
         if ratio(lost.path, flow.sender.packets).is_some_and(|share| SLIGHT_LOSS.contains(&share)) {
@@ -309,17 +359,16 @@ fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>)
     } else if most == Some(lost.nic) {
         receiver.by_receiving_nic(received_bps, format!("The receiver's NIC dropped {}.", counted(lost.nic, "packet")))
     } else if most == Some(lost.receiver) {
-        receiver.by_receiving_worker(flow)
+        receiver.by_receiving_host(flow)
     } else if most == Some(lost.sender) {
-        sender.by_sender(flow, received_bps)
+        sender.by_sending_host(flow, received_bps)
     } else if most.is_some() {
-        let evidence =
-            format!("{} were lost while counters that all traffic shares rose.", counted(lost.unattributed, "packet"));
+        let evidence = format!("The loss of {} may be the path's or a host's.", counted(lost.unattributed, "packet"));
         diagnosis(
             Bottleneck::Unknown,
             Confidence::Low,
             evidence,
-            "Repeat this while both interfaces carry nothing else.",
+            "Repeat this with both ends privileged, while their interfaces carry nothing else.",
         )
     } else if let Some((name, rise)) = pauses_sent.filter(|_| !kept_up) {
         receiver.by_receiving_nic(received_bps, format!("The receiver's NIC asked for pauses: {name} rose by {rise}."))
@@ -332,7 +381,7 @@ fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>)
             evidence,
             "Look for a slower or congested port on the first switch.",
         )
-    } else if received_bps < 0.9 * sent_bps {
+    } else if has_queued {
         Diagnosis {
             confidence: Confidence::Medium,
             ..by_path("Packets arrived more slowly than they left, so a queue grew.".into())
@@ -347,12 +396,22 @@ fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>)
 }
 
 /// `hosts` are the flow's sender and receiver.
-pub fn diagnose(flow: &FlowResult, hosts: [&HostRecord; 2]) -> Diagnosis {
+pub fn diagnose(flow: &FlowResult, hosts: [&HostRecord; 2], discarded: Discarded) -> Diagnosis {
     let ceilings = flow.frame_bytes.map_or([None; 2], |frame_bytes| ceilings(frame_bytes, hosts));
-    let sender =
-        Endpoint { role: "sender", host: hosts[0], setup: flow.sender.setup.as_ref(), ceiling_bps: ceilings[0] };
-    let receiver =
-        Endpoint { role: "receiver", host: hosts[1], setup: flow.receiver.setup.as_ref(), ceiling_bps: ceilings[1] };
+    let sender = Endpoint {
+        role: "sender",
+        host: hosts[0],
+        setup: flow.sender.setup.as_ref(),
+        discarded: discarded.sender,
+        ceiling_bps: ceilings[0],
+    };
+    let receiver = Endpoint {
+        role: "receiver",
+        host: hosts[1],
+        setup: flow.receiver.setup.as_ref(),
+        discarded: discarded.receiver,
+        ceiling_bps: ceilings[1],
+    };
     let Some(mut found) = name_limit(flow, &sender, &receiver) else {
         return diagnosis(
             Bottleneck::Unknown,
@@ -364,8 +423,8 @@ pub fn diagnose(flow: &FlowResult, hosts: [&HostRecord; 2]) -> Diagnosis {
     let [sent, received] = [flow.sender.wire_bps, flow.receiver.wire_bps].map(|rate| bps(rate.unwrap_or_default()));
     let lost = flow.lost;
     found.evidence.insert(0, format!(
-        "{sent} was sent and {received} received. Lost: {} at the sender, {} on the path, {} in the receiver's NIC, {} at the receiver.",
-        lost.sender, lost.path, lost.nic, lost.receiver
+        "{sent} was sent and {received} received. Lost: {} at the sender, {} on the path, {} in the receiver's NIC, {} at the receiver, {} unattributed.",
+        lost.sender, lost.path, lost.nic, lost.receiver, lost.unattributed
     ));
     if found.bottleneck == Bottleneck::SenderCpu && sender.nic().driver.as_deref() == Some("veth") {
         found.evidence.push("On veth, the sender's CPU does the receiving kernel's work too.".into());

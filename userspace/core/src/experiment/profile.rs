@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::line::fit;
 use super::loss::LossCount;
-use super::trend::{self, Intervals};
+use super::trend::{self, Intervals, Trend};
 use super::{Common, Experiment, Step, wider_spread};
-use crate::experiment::bottleneck::{Bottleneck, Diagnosis, SLIGHT_LOSS, ceilings, diagnose};
+use crate::experiment::bottleneck::{Bottleneck, Diagnosis, Discarded, SLIGHT_LOSS};
+use crate::experiment::bottleneck::{ceilings, diagnose, is_mostly_unattributed};
 use crate::findings::{Failure, Result};
 use crate::host::HostRecord;
 use crate::measure::pauses::{Pauses, Timing};
 use crate::results::record::{Interval, TraceRow};
-use crate::results::result::{FlowResult, TrialResult};
+use crate::results::result::{FlowResult, TrialResult, per_second};
 use crate::show;
 use crate::trial::{Direction, FlowSpec, Limit, Pattern};
 use crate::units::Rate;
@@ -47,9 +48,10 @@ pub struct Point {
 pub struct Cost {
     pub direction: Direction,
     pub bottleneck: Bottleneck,
-    pub ns_per_packet: f64,
-    pub ns_per_byte: f64,
-    /// The ends of their 95% confidence intervals, which need three sizes. One that holds zero shows no such cost.
+    /// `None` if the line is below zero there, as it is for a shaper that doesn't count each frame's whole overhead.
+    pub ns_per_packet: Option<f64>,
+    pub ns_per_byte: Option<f64>,
+    /// The ends of their 95% confidence intervals, which need three sizes. One that reaches zero shows no such cost.
     #[serde(default)]
     pub ns_per_packet_interval: Option<[f64; 2]>,
     #[serde(default)]
@@ -66,6 +68,15 @@ pub struct Summary {
     pub points: Vec<Point>,
 }
 
+/// Why a point is run again.
+enum Repeat {
+    /// To tell a core's limit from the card's. It holds the point's own result.
+    WiderSpread(Box<FlowResult>),
+    /// To learn where a flat-out flow lost its packets: sockets are counted at the ports only at a set rate. It holds
+    /// the point's diagnosis if those packets had arrived.
+    Paced(Diagnosis),
+}
+
 /// A point that was laid on the path for its loss, which may yet prove to be background loss.
 struct LossOnPath {
     point: usize,
@@ -74,13 +85,22 @@ struct LossOnPath {
     otherwise: Diagnosis,
 }
 
-/// `flow` as if the packets that the path lost had arrived.
+/// `flow` as if the packets that the path may have lost had arrived.
 fn without_path_loss(flow: &FlowResult) -> FlowResult {
     let mut whole = flow.clone();
-    let arrived = (flow.receiver.packets + flow.lost.path) as f64 / flow.receiver.packets.max(1) as f64;
+    let arrived =
+        (flow.receiver.packets + flow.lost.path + flow.lost.unattributed) as f64 / flow.receiver.packets.max(1) as f64;
     whole.receiver.wire_bps = flow.receiver.wire_bps.map(|bps| bps * arrived);
     whole.lost.path = 0;
+    whole.lost.unattributed = 0;
     whole
+}
+
+/// Makes `found` the `other` diagnosis. Its first line of evidence stays, which says what was measured.
+fn take_all_but_ledger(found: &mut Diagnosis, other: &Diagnosis) {
+    let ledger = found.evidence.first().cloned();
+    *found = other.clone();
+    found.evidence.splice(..1, ledger);
 }
 
 pub struct Profile {
@@ -90,8 +110,8 @@ pub struct Profile {
     done: usize,
     timing: Timing,
     points: Vec<Point>,
-    /// By the number of a flow that repeats another with a wider spread: that one's point and result.
-    repeats: BTreeMap<usize, (usize, FlowResult)>,
+    /// By the number of a flow that repeats a point: that point's number, and why.
+    repeats: BTreeMap<usize, (usize, Repeat)>,
     on_path: Vec<LossOnPath>,
     /// The numbers of the slow flows that check a direction for background loss.
     controls: Vec<usize>,
@@ -99,6 +119,8 @@ pub struct Profile {
 }
 
 const TRACED: usize = 1;
+/// The share of a flat-out flow's rate that a paced one can keep up.
+const PACED_SHARE: f64 = 0.9;
 /// A check for background loss lasts this many times as long as a point.
 const CONTROL_LENGTHS: u32 = 4;
 
@@ -154,9 +176,7 @@ impl Profile {
             }
             point.background_loss_ratio = Some(background.ratio());
             if !loss.exceeds(background) {
-                let ledger = point.diagnosis.evidence.first().cloned();
-                point.diagnosis = otherwise.clone();
-                point.diagnosis.evidence.splice(..1, ledger);
+                take_all_but_ledger(&mut point.diagnosis, otherwise);
             }
             point.diagnosis.evidence.push(format!(
                 "The path loses {share} at half the rate too. That is background loss, which limits no rate."
@@ -170,12 +190,45 @@ impl Profile {
         let is_in_doubt = match self.points[point].diagnosis.bottleneck {
             Bottleneck::Pcie | Bottleneck::Nic => true,
             Bottleneck::SenderCpu | Bottleneck::ReceiverCpu => point == 0,
-            Bottleneck::Link | Bottleneck::Path | Bottleneck::Unknown => false,
+            Bottleneck::Link | Bottleneck::Path | Bottleneck::Shaper | Bottleneck::Firewall | Bottleneck::Unknown => {
+                false
+            }
         };
         spec.settings.spread = wider_spread::next_spread(flow);
         if is_in_doubt && spec.settings.spread.is_some() && spec.validate().is_ok() {
-            self.repeats.insert(self.flows.len(), (point, flow.clone()));
+            self.repeats.insert(self.flows.len(), (point, Repeat::WiderSpread(Box::new(flow.clone()))));
             self.flows.push(spec);
+        }
+    }
+
+    /// Plans the latest point again at a set rate, a little under the one that it was sent at.
+    fn plan_paced(&mut self, spec: &FlowSpec, flow: &FlowResult, otherwise: Diagnosis) {
+        let Some(pps) = flow.sender.span_ns.and_then(|ns| per_second(flow.sender.packets, ns)) else { return };
+        let paced = FlowSpec { pattern: Pattern::Paced { gap_ns: 1e9 / (PACED_SHARE * pps) }, ..spec.clone() };
+        if paced.validate().is_ok() {
+            self.repeats.insert(self.flows.len(), (self.points.len() - 1, Repeat::Paced(otherwise)));
+            self.flows.push(paced);
+        }
+    }
+
+    /// Takes the place of the loss from a paced repeat, if that lost packets too.
+    fn absorb_paced(&mut self, point: usize, mut paced: Diagnosis, flow: &FlowResult) -> bool {
+        let is_located = flow.loss_ratio > Some(SLIGHT_LOSS.start) && paced.bottleneck != Bottleneck::Unknown;
+        if is_located {
+            let found = &mut self.points[point].diagnosis;
+            found.evidence.truncate(1);
+            found.evidence.push("At a set rate, where the flow is counted at both ports:".into());
+            paced.evidence.splice(..0, found.evidence.drain(..));
+            *found = paced;
+        }
+        is_located
+    }
+
+    /// Plans a check of whether a point's loss on the path is background loss.
+    fn doubt_path(&mut self, on_path: LossOnPath, spec: &FlowSpec, flow: &FlowResult, trend: Trend) {
+        if self.points[on_path.point].diagnosis.bottleneck == Bottleneck::Path && flow.lost.path > 0 {
+            self.on_path.push(on_path);
+            self.plan_control(spec, trend.sustained_pps.or(flow.receiver.packets_per_second));
         }
     }
 
@@ -184,6 +237,8 @@ impl Profile {
             self.points
                 .iter()
                 .filter(|point| point.direction == direction && point.diagnosis.bottleneck != Bottleneck::Unknown)
+                // A firewall may drop a share of any rate, and what is left is then no limit.
+                .filter(|point| point.diagnosis.bottleneck != Bottleneck::Firewall)
                 .filter(|point| !point.loss_ratio.is_some_and(|share| SLIGHT_LOSS.contains(&share)))
         };
         let limited_by = |bottleneck| points().filter(move |point| point.diagnosis.bottleneck == bottleneck);
@@ -197,13 +252,18 @@ impl Profile {
                 Some((f64::from(point.frame_bytes?), 1e9 / (point.packets_per_second? * sustained_share)))
             })
             .collect();
-        fit(&times).map(|line| Cost {
+        // Larger packets that take less time fit no cost at all.
+        let line =
+            fit(&times).filter(|line| line.slope >= 0.0 || line.slope_interval().is_some_and(|ends| ends[1] >= 0.0))?;
+        let ns_per_packet = Some(line.intercept).filter(|ns| *ns >= 0.0);
+        let without_negative = |[low, high]: [f64; 2]| [low.max(0.0), high];
+        Some(Cost {
             direction,
             bottleneck,
-            ns_per_packet: line.intercept,
-            ns_per_byte: line.slope,
-            ns_per_packet_interval: line.intercept_interval(),
-            ns_per_byte_interval: line.slope_interval(),
+            ns_per_packet,
+            ns_per_byte: Some(line.slope).filter(|ns| *ns >= 0.0),
+            ns_per_packet_interval: ns_per_packet.and(line.intercept_interval()).map(without_negative),
+            ns_per_byte_interval: line.slope_interval().map(without_negative),
         })
     }
 }
@@ -256,9 +316,6 @@ impl Experiment for Profile {
             }
             return;
         }
-        if let Some((point, narrow)) = self.repeats.get(&number) {
-            return wider_spread::revise(&mut self.points[*point].diagnosis, narrow, flow);
-        }
         if number == TRACED {
             return;
         }
@@ -267,18 +324,32 @@ impl Experiment for Profile {
         if spec.direction == Direction::Reverse {
             hosts.reverse();
         }
+        let discarded = Discarded::of(trial);
+        let mut diagnosis = diagnose(flow, hosts, discarded);
+        match self.repeats.remove(&number) {
+            Some((point, Repeat::WiderSpread(narrow))) => {
+                return wider_spread::revise(&mut self.points[point].diagnosis, &narrow, flow);
+            }
+            Some((point, Repeat::Paced(otherwise))) => {
+                if self.absorb_paced(point, diagnosis, flow) {
+                    self.doubt_path(LossOnPath { point, loss, otherwise }, &spec, flow, trend);
+                }
+                return;
+            }
+            None => {}
+        }
         let [sender_pcie_bps, receiver_pcie_bps] =
             flow.frame_bytes.map_or([None; 2], |frame_bytes| ceilings(frame_bytes, hosts));
-        let mut diagnosis = diagnose(flow, hosts);
+        let otherwise = diagnose(&without_path_loss(flow), hosts, discarded);
+        if diagnosis.bottleneck == Bottleneck::Path && loss.lost < flow.lost.path && loss.ratio() < SLIGHT_LOSS.start {
+            take_all_but_ledger(&mut diagnosis, &otherwise);
+            let packets = show::counted(flow.lost.path - loss.lost, "packet");
+            diagnosis.evidence.push(format!("The path lost {packets} in one outage, which limits no rate."));
+        }
         let sustained_wire_bps = trend.sustained_below_mean_bps(flow);
         diagnosis.evidence.extend(sustained_wire_bps.map(|bps| {
             format!("The rate fell to {} and stayed there, as when a policer's bucket is empty.", show::bps(bps))
         }));
-        if diagnosis.bottleneck == Bottleneck::Path && flow.lost.path > 0 {
-            let otherwise = diagnose(&without_path_loss(flow), hosts);
-            self.on_path.push(LossOnPath { point: self.points.len(), loss, otherwise });
-            self.plan_control(&spec, trend.sustained_pps.or(flow.receiver.packets_per_second));
-        }
         self.points.push(Point {
             direction: spec.direction,
             payload_bytes: spec.payload_bytes,
@@ -293,12 +364,20 @@ impl Experiment for Profile {
             receiver_pcie_bps,
             diagnosis,
         });
+        let point = self.points.len() - 1;
+        let is_unplaced =
+            self.points[point].diagnosis.bottleneck == Bottleneck::Unknown && is_mostly_unattributed(flow);
+        if is_unplaced && spec.pattern == Pattern::Max {
+            return self.plan_paced(&spec, flow, otherwise);
+        }
+        self.doubt_path(LossOnPath { point, loss, otherwise }, &spec, flow, trend);
         self.plan_wider_spread(spec, flow);
     }
 
     fn do_without(&mut self, why: &Failure) -> bool {
-        let Some((point, _)) = self.repeats.get(&self.done) else { return false };
-        self.points[*point].diagnosis.evidence.push(format!("More queues could not be tried: {}.", why.message));
+        let Some((point, repeat)) = self.repeats.get(&self.done) else { return false };
+        let untried = if matches!(repeat, Repeat::Paced(_)) { "A set rate" } else { "More queues" };
+        self.points[*point].diagnosis.evidence.push(format!("{untried} could not be tried: {}.", why.message));
         self.done += 1;
         true
     }

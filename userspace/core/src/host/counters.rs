@@ -20,6 +20,18 @@ pub struct CpuTime {
     pub idle_ns: i64,
 }
 
+/// A queueing discipline that holds packets back from a port which has room for them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shaper {
+    /// Such as `tbf` or `htb`.
+    pub kind: String,
+    /// The most that it lets one flow send, in bits of frames without their FCS.
+    pub rate_bps: Option<u64>,
+    pub drops: u32,
+    /// How often it held a packet back to keep to its rate.
+    pub overlimits: u32,
+}
+
 /// In a change, a counter that didn't move is left out, and a group that couldn't be read is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -33,6 +45,9 @@ pub struct Counters {
     pub nic: Option<Named<u64>>,
     /// As they stood when the load ended.
     pub nic_gauges: Named<u64>,
+    /// The port's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shapers: Vec<Shaper>,
 }
 
 fn is_gauge(name: &str) -> bool {
@@ -63,7 +78,15 @@ impl Counters {
                 idle_ns: now.idle_ns - then.idle_ns,
             })
         };
+        let shaped = |(now, then): (&Shaper, &Shaper)| {
+            (now.kind == then.kind).then(|| Shaper {
+                drops: now.drops.wrapping_sub(then.drops),
+                overlimits: now.overlimits.wrapping_sub(then.overlimits),
+                ..now.clone()
+            })
+        };
         Self {
+            shapers: self.shapers.iter().zip(&before.shapers).filter_map(shaped).collect(),
             elapsed_ns: self.elapsed_ns - before.elapsed_ns,
             cpus: self.cpus.as_ref().map(|cpus| cpus.iter().filter_map(spent).collect()),
             interrupts: rises(&before.interrupts, &self.interrupts),

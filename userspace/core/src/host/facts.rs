@@ -111,6 +111,12 @@ pub struct Nic {
     pub interrupts: Vec<Interrupt>,
     /// From the NIC up to its root port.
     pub pci: Vec<Device>,
+    /// An nftables chain that can drop the UDP packets which this host receives by the port, as `TABLE CHAIN`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_firewall: Option<String>,
+    /// The same for those that it sends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_firewall: Option<String>,
     /// What couldn't be read, and why.
     pub unread: Vec<String>,
 }

@@ -1,9 +1,9 @@
 //! Findings and diagnoses for hosts that no test machine has.
 
-use wirepace_core::experiment::bottleneck::{Bottleneck, Confidence, Diagnosis, ceilings, diagnose};
+use wirepace_core::experiment::bottleneck::{Bottleneck, Confidence, Diagnosis, Discarded, ceilings, diagnose};
 use wirepace_core::experiment::profile::Profile;
 use wirepace_core::experiment::{Common, Experiment, Step};
-use wirepace_core::host::counters::{Counters, CpuTime};
+use wirepace_core::host::counters::{Counters, CpuTime, Shaper};
 use wirepace_core::host::findings::{self, Severity};
 use wirepace_core::host::pci::{Device, Pcie, Role};
 use wirepace_core::host::pcie_model::tlp_bps;
@@ -12,7 +12,7 @@ use wirepace_core::measure::ledger::Lost;
 use wirepace_core::results::result::{EndSetup, FlowResult, SubflowResult};
 use wirepace_core::time::SECOND;
 use wirepace_core::trial::pacer::Lateness;
-use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Mode};
+use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Mode, Pattern};
 use wirepace_core::units::Rate;
 
 /// A card that can do 5 GT/s x8 with an MPS of 512, under a port that can too.
@@ -132,12 +132,12 @@ fn each_constructed_limit_is_named_with_its_remedy() {
         (in_nic(7.0), healthy(), swamped, ReceiverCpu, "--spread"),
         (held(6.0), counted("rx_flow_control_xoff"), healthy(), Path, "first switch"),
         (held(6.0), counted("rx_pause_ctrl_phy"), counted("tx_pause_ctrl_phy"), Nic, "inspect eth2"),
-        (held(6.0), healthy(), healthy(), Nic, "shaper"),
+        (held(6.0), healthy(), healthy(), Nic, "inspect eth2"),
         (slow(), healthy(), healthy(), SenderCpu, "more cores"),
         (stalled_at(9.5, 1), healthy(), healthy(), Unknown, "longer --time"),
         (stalled_at(6.0, 40), healthy(), healthy(), SenderCpu, "more cores"),
         (at_1g(Lost { sender: 1, ..Lost::default() }), healthy(), healthy(), Unknown, "--rate max"),
-        (at_1g(Lost { sender: 12_000, path: 50, ..Lost::default() }), healthy(), healthy(), Nic, "shaper"),
+        (at_1g(Lost { sender: 12_000, path: 50, ..Lost::default() }), healthy(), healthy(), Nic, "inspect eth2"),
         (at_1g(Lost { path: 70, ..Lost::default() }), healthy(), healthy(), Path, "lower rate"),
         (in_nic(6.5), healthy(), unread(8), Unknown, "as root"),
         (in_nic(6.5), healthy(), unread(2), Unknown, "trained at 5 GT/s x2"),
@@ -154,12 +154,85 @@ fn each_constructed_limit_is_named_with_its_remedy() {
             "--rate max",
         ),
     ] {
-        let found = diagnose(&flow, [&sender, &receiver]);
+        let found = diagnose(&flow, [&sender, &receiver], Discarded::default());
         assert!(
             found.bottleneck == wanted && found.suggestion.contains(remedy),
             "not {wanted} with '{remedy}': {found:?}"
         );
     }
+}
+
+/// The same flow between kernel sockets.
+fn by_sockets(mut flow: FlowResult) -> FlowResult {
+    let setup = Some(EndSetup::new(Mode::Batched, "eth2".into(), None));
+    flow.sender.setup = setup.clone();
+    flow.receiver.setup = setup;
+    flow.receiver.packets_per_second = flow.receiver.wire_bps.map(|bps| bps / 9038.0 / 8.0);
+    flow
+}
+
+#[test]
+fn a_shaper_is_named_only_if_it_held_the_flow_back() {
+    let shaped = |gbps: u64, drops, overlimits| {
+        let shaper = Shaper { kind: "tbf".into(), rate_bps: Some(gbps * 1_000_000_000), drops, overlimits };
+        host(|host| host.counters.shapers = vec![shaper])
+    };
+    let held = || flow(4.0, 4.0, |flow, _| flow.sender.blocked_ns = Some(SECOND / 2));
+    let lossy = |book: fn(&mut FlowResult, u64)| by_sockets(flow(10.0, 4.0, book));
+    let kept_up = by_sockets(flow(3.9, 3.9, |flow, _| flow.sender.requested_wire_bps = Some(3.9e9)));
+    for (flow, sender, wanted) in [
+        (by_sockets(held()), shaped(4, 0, 900), Bottleneck::Shaper),
+        (lossy(|flow, lost| flow.lost.sender = lost), shaped(4, 83_000, 900), Bottleneck::Shaper),
+        (lossy(|flow, lost| flow.lost.unattributed = lost), shaped(4, 83_000, 900), Bottleneck::Shaper),
+        (lossy(|_, _| ()), shaped(4, 0, 900), Bottleneck::Shaper),
+        (lossy(|flow, lost| flow.lost.path = lost), shaped(20, 0, 3), Bottleneck::Path),
+        (held(), shaped(4, 0, 900), Bottleneck::Nic),
+        (kept_up, shaped(4, 0, 900), Bottleneck::Unknown),
+    ] {
+        let found = diagnose(&flow, [&sender, &healthy()], Discarded::default());
+        assert_eq!(found.bottleneck, wanted, "{found:?}");
+    }
+}
+
+#[test]
+fn a_firewall_is_named_only_if_the_stack_dropped_packets_and_a_chain_can() {
+    let filtering = || {
+        host(|host| {
+            host.facts.nic.input_firewall = Some("filter input".into());
+            host.facts.nic.output_firewall = Some("filter output".into());
+        })
+    };
+    let at_receiver = || by_sockets(flow(10.0, 4.0, |flow, lost| flow.lost.receiver = lost));
+    let at_sender = || by_sockets(flow(10.0, 4.0, |flow, lost| flow.lost.sender = lost));
+    let (none, all) = (Discarded::default(), at_receiver().lost.receiver);
+    for (flow, hosts, discarded, wanted) in [
+        (at_receiver(), filtering(), Discarded { receiver: all, ..none }, Bottleneck::Firewall),
+        (at_receiver(), healthy(), Discarded { receiver: all, ..none }, Bottleneck::Unknown),
+        (at_receiver(), filtering(), none, Bottleneck::ReceiverCpu),
+        (at_sender(), filtering(), none, Bottleneck::Firewall),
+        (at_sender(), healthy(), none, Bottleneck::Unknown),
+        (at_sender(), filtering(), Discarded { sender: all, ..none }, Bottleneck::Unknown),
+    ] {
+        let found = diagnose(&flow, [&hosts, &hosts], discarded);
+        assert_eq!(found.bottleneck, wanted, "{found:?}");
+    }
+}
+
+#[test]
+fn a_flat_out_flow_with_unattributed_loss_is_repeated_at_a_set_rate() {
+    let way = |direction| Common { direction, settings: FlowSettings::default(), path: crate::link::path() };
+    let ways = [Direction::Forward, Direction::Reverse].map(way);
+    let mut profile = Profile::new(ways, &[8972], Rate::Max, Limit::Count(3000)).unwrap();
+    let link = crate::link::Link { bottleneck: Some((1e9, 2e4)), send_cost_ns: 20_000, ..crate::link::CLEAN };
+    while let Some(Step::Udp(spec) | Step::Traced(spec)) = profile.next() {
+        let mut trial = link.run(&spec);
+        if spec.pattern == Pattern::Max {
+            let lost = &mut trial.flows[0].lost;
+            lost.unattributed += std::mem::take(&mut lost.path);
+        }
+        profile.absorb(&trial);
+    }
+    assert_eq!(profile.summary().diagnosis.unwrap().bottleneck, Bottleneck::Path);
 }
 
 /// Profiles jumbo frames at 10G into a receiver whose slot is 5 GT/s x`width`, and whose NIC drops what its `workers`,
@@ -198,8 +271,8 @@ fn spreading_tells_a_slow_worker_from_a_narrow_slot() {
 #[test]
 fn a_rate_that_got_through_is_no_limit() {
     let at_100m = flow(0.1, 0.1, |flow, _| flow.sender.requested_wire_bps = Some(1e8));
-    assert!(diagnose(&at_100m, [&healthy(), &healthy()]).no_limit_reached);
-    assert!(!diagnose(&flow(6.0, 6.0, |_, _| ()), [&healthy(), &healthy()]).reached_no_limit());
+    assert!(diagnose(&at_100m, [&healthy(), &healthy()], Discarded::default()).no_limit_reached);
+    assert!(!diagnose(&flow(6.0, 6.0, |_, _| ()), [&healthy(), &healthy()], Discarded::default()).reached_no_limit());
 }
 
 #[test]

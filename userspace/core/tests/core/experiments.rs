@@ -295,6 +295,29 @@ fn a_comparison_blames_whatever_lost_most() {
 }
 
 #[test]
+fn an_outage_is_no_limit_of_rate() {
+    let mut profile = Profile::new([common(), common()], &[8972], Rate::WireBps(1e9), Limit::TimeNs(SECOND)).unwrap();
+    let Some(Step::Udp(flow)) = profile.next() else { panic!("no trial") };
+    profile.absorb(&Link { outage: Some((SECOND / 2, SECOND / 10)), ..CLEAN }.run(&flow));
+    let found = profile.summary().diagnosis.unwrap();
+    assert!(found.no_limit_reached && found.evidence.concat().contains("one outage"), "{found:?}");
+}
+
+#[test]
+fn no_cost_is_a_negative_time() {
+    let mut profile =
+        Profile::new([common(), common()], &[8972, 4000, 1472], Rate::WireBps(1e9), Limit::Count(3000)).unwrap();
+    while let Some(Step::Udp(flow) | Step::Traced(flow)) = profile.next() {
+        // A shaper of 500 Mbit/s that counts only the payload.
+        let payload = f64::from(flow.payload_bytes);
+        profile.absorb(&shaped(5e8 * (payload + 66.0) / payload, 2e4).run(&flow));
+    }
+    let cost = profile.summary().costs[0];
+    assert_eq!((cost.ns_per_packet, cost.ns_per_packet_interval), (None, None));
+    assert_near(cost.ns_per_byte, 16.0, 0.01);
+}
+
+#[test]
 fn random_loss_gives_a_path_no_cost() {
     let cost = |link: Link| {
         let mut profile =
@@ -302,7 +325,7 @@ fn random_loss_gives_a_path_no_cost() {
         while let Some(Step::Udp(flow) | Step::Traced(flow)) = profile.next() {
             profile.absorb(&link.run(&flow));
         }
-        profile.summary().costs.first().map(|cost| cost.ns_per_byte)
+        profile.summary().costs.first().and_then(|cost| cost.ns_per_byte)
     };
     assert_near(cost(shaped(5e8, 2e4)), 16.0, 0.01);
     assert_eq!(cost(Link { extra_delay_ns: random_loss, ..CLEAN }), None);

@@ -10,13 +10,13 @@ pub(crate) use pci::keep_readable as keep_pci_readable;
 pub use system::system;
 
 use wirepace_core::host;
-use wirepace_core::host::counters::{Counters, CpuTime};
+use wirepace_core::host::counters::{Counters, CpuTime, Shaper};
 use wirepace_core::host::port_plan::PortPlan;
 use wirepace_core::{Context, Result};
 use wirepace_datapath::Nic;
 use wirepace_datapath::link_named;
 use wirepace_sys::link::Link;
-use wirepace_sys::{counters, ethtool};
+use wirepace_sys::{counters, ethtool, qdisc};
 
 use wirepace_datapath::now;
 
@@ -38,6 +38,17 @@ pub fn plans(name: &str) -> Result<[PortPlan; 2]> {
     Ok([true, false].map(|named| facts.plan(named, cpus.clone())))
 }
 
+fn shapers(interface: &str) -> std::io::Result<Vec<Shaper>> {
+    let shaper = |qdisc: qdisc::Qdisc| Shaper {
+        kind: qdisc.kind,
+        rate_bps: qdisc.rate_bps.map(|bps| bps as u64),
+        drops: qdisc.counters.drops,
+        overlimits: qdisc.counters.overlimits,
+    };
+    let qdiscs = qdisc::of_interface(Link::by_name(interface)?.index)?;
+    Ok(qdiscs.into_iter().filter(|qdisc| qdisc.shapes).map(shaper).collect())
+}
+
 /// The totals as they stand.
 pub(crate) fn counters(nic: &host::Nic) -> Counters {
     let cpu_time = |(cpu, time): (usize, counters::CpuTime)| {
@@ -53,6 +64,7 @@ pub(crate) fn counters(nic: &host::Nic) -> Counters {
         softnet: counters::softnet(),
         udp: counters::udp(),
         nic: ethtool::statistics(&nic.name),
-        nic_gauges: Default::default(),
+        nic_gauges: host::Named::new(),
+        shapers: shapers(&nic.name).unwrap_or_default(),
     }
 }

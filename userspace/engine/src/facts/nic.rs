@@ -3,9 +3,17 @@
 use wirepace_core::host::{self, Coalescing, Interrupt, Pause, UpTo};
 use wirepace_core::units::parse_cpus;
 use wirepace_datapath::Nic;
+use wirepace_sys::firewall::{self, Traffic};
+use wirepace_sys::link::Link;
 use wirepace_sys::{cpu, ethtool};
 
 use super::pci;
+
+/// A chain that can drop the port's UDP packets of either IP version, if the ruleset can be read.
+fn dropping_chain(interface: &Link, is_outgoing: bool) -> Option<String> {
+    let of_version = |is_ipv6| firewall::dropping_chain(Traffic { interface, is_outgoing, is_ipv6 }).ok()?;
+    [false, true].into_iter().find_map(of_version).map(|(table, chain)| format!("{table} {chain}"))
+}
 
 pub fn of(nic: &Nic) -> host::Nic {
     let (name, driver, locality) = (&nic.port.name, nic.driver.as_ref(), nic.locality());
@@ -47,6 +55,8 @@ pub fn of(nic: &Nic) -> host::Nic {
         near_cpus: cpus(locality.near_cpus),
         interrupts,
         pci,
+        input_firewall: dropping_chain(&nic.port, false),
+        output_firewall: dropping_chain(&nic.port, true),
         unread,
     }
 }

@@ -39,12 +39,12 @@ impl Describe for Summary {
         lines.push(String::new());
         let cost = |cost: &Cost| {
             let is_clear = |ends: Option<[f64; 2]>| ends.is_none_or(|[low, high]| low > 0.0 || high < 0.0);
-            let per_packet = match is_clear(cost.ns_per_packet_interval) {
-                true => with_ends(cost.ns_per_packet, cost.ns_per_packet_interval, show::ns),
-                false => "none found".into(),
+            let per_packet = match cost.ns_per_packet.filter(|ns| *ns >= 0.0 && is_clear(cost.ns_per_packet_interval)) {
+                Some(ns) => with_ends(ns, cost.ns_per_packet_interval, show::ns),
+                None => "none found".into(),
             };
             let ends = cost.ns_per_byte_interval;
-            let per_byte = slope(is_clear(ends).then_some(cost.ns_per_byte), ends);
+            let per_byte = slope(cost.ns_per_byte.filter(|_| is_clear(ends)), ends);
             format!(
                 "{}, {}: time for each packet {per_packet}; for its bytes {per_byte}.",
                 cost.direction, cost.bottleneck
