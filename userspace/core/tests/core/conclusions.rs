@@ -148,19 +148,20 @@ impl Truth {
     }
 }
 
-fn for_each_truth(usual: Range<u64>, check: fn(&Truth) -> Checked) {
+fn for_each_truth(usual: impl IntoIterator<Item = u64>, check: fn(&Truth) -> Checked) {
     let asked = std::env::var("WIREPACE_SEEDS").ok().map(|seeds| {
         let (from, to) = seeds.split_once("..").unwrap();
-        from.parse().unwrap()..to.parse().unwrap()
+        (from.parse().unwrap()..to.parse().unwrap()).collect()
     });
-    let truths = asked.unwrap_or(usual).map(Truth::draw);
+    let truths = asked.unwrap_or_else(|| Vec::from_iter(usual)).into_iter().map(Truth::draw);
     let faults: Vec<_> = truths.filter_map(|truth| Some(format!("{truth:?}\n   {}", check(&truth).err()?))).collect();
     assert!(faults.is_empty(), "{} wrong:\n{}", faults.len(), faults.join("\n"));
 }
 
 #[test]
 fn search_finds_the_capacity_and_the_background_apart() {
-    for_each_truth(0..60, |truth| {
+    // In the last two, an outage meets a trial at a rate that a host can't keep up.
+    for_each_truth((0..60).chain([76, 203]), |truth| {
         let top = Rate::WireBps(TOP_BPS);
         let plan = Plan { sizes: vec![PAYLOAD], top, loss_ratio: None, limit: Limit::TimeNs(2 * SECOND), rest_ns: 0 };
         let (summary, time_ns) = truth.conduct(Search::new(truth.common(), plan).unwrap().holding_the_top());

@@ -152,7 +152,10 @@ impl<'a> Bracket<'a> {
                 _ => TRIES,
             };
             let stands = alike().count() >= tries && alike().all(|other| other.shortfall(self.goal).is_some());
-            stands.then_some((tried, cause))
+            // Beside a host's failures at this rate, one of the path's may still have been an outage.
+            let of_path = alike().filter(|other| other.shortfall(self.goal) == Some(LimitedBy::Path)).count();
+            let is_repeated = cause != LimitedBy::Path || of_path >= tries.min(2);
+            (stands && is_repeated).then_some((tried, cause))
         })
     }
 
