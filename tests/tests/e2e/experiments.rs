@@ -14,18 +14,20 @@ fn shaped(buffer_bytes: u32) -> Rig {
     Rig::shaped(&format!("tbf rate 10mbit burst 30000 limit {buffer_bytes}"))
 }
 
-/// A busy machine can spoil one measurement of a rate, but doesn't make a wrong one right.
+/// Measures until more tries were right than wrong, since a busy machine can spoil one. Three misses fail.
 #[track_caller]
 pub fn assert_measures(wanted: &[f64], tolerance: f64, measure: impl Fn() -> Vec<Option<f64>>) {
     let is_right = |got: &Vec<Option<f64>>| {
         got.iter().zip(wanted).all(|(got, wanted)| got.is_some_and(|got| (got / wanted - 1.0).abs() <= tolerance))
     };
     let mut misses = Vec::new();
-    for got in std::iter::repeat_with(measure).take(5) {
-        if is_right(&got) {
-            return;
+    let mut hits = 0;
+    while misses.len() < 3 {
+        match measure() {
+            got if !is_right(&got) => misses.push(got),
+            _ if hits == misses.len() => return,
+            _ => hits += 1,
         }
-        misses.push(got);
     }
     panic!("{misses:?} are not within {tolerance} of {wanted:?}");
 }

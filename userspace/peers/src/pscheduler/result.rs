@@ -9,7 +9,7 @@ use wirepace_core::results::verdict::Verdict;
 
 use super::spec::Kind;
 
-/// One stream over a stretch of time, or the sum of several. Rates are of the payload that was received.
+/// One stream over some time, or the sum of several. Rates are of the payload that was received.
 #[derive(Clone, Default)]
 struct Row {
     stream: Option<String>,

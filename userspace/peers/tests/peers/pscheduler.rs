@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use wirepace_core::findings::Figures;
 use wirepace_core::results::record::Record;
 use wirepace_core::results::result::{FlowResult, TrialResult};
 use wirepace_core::results::verdict::{Judgement, Verdict};
@@ -53,7 +54,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 fn a_hosts_limit_is_an_error_and_not_a_figure() {
     let ending = |verdict| {
         let (reason, flows) = ("why".into(), vec![FlowResult::default()]);
-        let result = TrialResult::new(Judgement { verdict, reason, code: None, figures: Default::default() }, flows);
+        let result = TrialResult::new(Judgement { verdict, reason, code: None, figures: Figures::new() }, flows);
         [Record::Result { trial: 0, result }]
     };
     let latency = Kind::Latency { bucket_seconds: 0.001 };
