@@ -10,7 +10,7 @@ use super::line::fit;
 use super::loss::LossCount;
 use super::trend::{self, Intervals, Trend};
 use super::{Common, Experiment, Step, wider_spread};
-use crate::experiment::bottleneck::{Bottleneck, Diagnosis, Discarded, SLIGHT_LOSS};
+use crate::experiment::bottleneck::{Bottleneck, Confidence, Diagnosis, Discarded, SLIGHT_LOSS};
 use crate::experiment::bottleneck::{ceilings, diagnose, is_mostly_unattributed};
 use crate::findings::{Failure, Result};
 use crate::host::HostRecord;
@@ -232,6 +232,24 @@ impl Profile {
         }
     }
 
+    /// A diagnosis that a planned trial may yet overturn has at most medium confidence.
+    fn points_so_far(&self) -> Vec<Point> {
+        let awaits_control = |point: &usize| {
+            let mut waiting = self.controls.iter().filter(|number| **number >= self.done);
+            waiting.any(|number| self.flows[*number].direction == self.points[*point].direction)
+        };
+        let repeated = self.repeats.range(self.done..).map(|(_, (point, _))| *point);
+        let mut points = self.points.clone();
+        for point in repeated.chain(self.on_path.iter().map(|on_path| on_path.point).filter(awaits_control)) {
+            let found = &mut points[point].diagnosis;
+            found.evidence.push("The trial that would have checked this was not run.".into());
+            if found.confidence == Confidence::High {
+                found.confidence = Confidence::Medium;
+            }
+        }
+        points
+    }
+
     fn cost(&self, direction: Direction) -> Option<Cost> {
         let points = || {
             self.points
@@ -387,12 +405,13 @@ impl Experiment for Profile {
     }
 
     fn summary(&self) -> Summary {
-        let (mut diagnosis, pauses) = (self.points.first().map(|point| point.diagnosis.clone()), self.timing.pauses());
+        let points = self.points_so_far();
+        let (mut diagnosis, pauses) = (points.first().map(|point| point.diagnosis.clone()), self.timing.pauses());
         diagnosis.iter_mut().for_each(|diagnosis| diagnosis.evidence.extend(pauses.map(describe)));
         let costs = [self.common.direction, self.common.direction.opposite()]
             .into_iter()
             .filter_map(|direction| self.cost(direction))
             .collect();
-        Summary { diagnosis, pauses, costs, points: self.points.clone() }
+        Summary { diagnosis, pauses, costs, points }
     }
 }

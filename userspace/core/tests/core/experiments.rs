@@ -304,6 +304,17 @@ fn an_outage_is_no_limit_of_rate() {
 }
 
 #[test]
+fn a_profile_that_is_cut_short_is_less_sure() {
+    let mut profile = Profile::new([common(), common()], &[8972], Rate::WireBps(1e9), Limit::Count(3000)).unwrap();
+    let mut confidences = Vec::new();
+    while let Some(Step::Udp(flow) | Step::Traced(flow)) = profile.next() {
+        profile.absorb(&shaped(5e8, 2e4).run(&flow));
+        confidences.push(profile.summary().diagnosis.unwrap().confidence.name());
+    }
+    assert_eq!(confidences, ["medium", "medium", "medium", "high"]);
+}
+
+#[test]
 fn no_cost_is_a_negative_time() {
     let mut profile =
         Profile::new([common(), common()], &[8972, 4000, 1472], Rate::WireBps(1e9), Limit::Count(3000)).unwrap();
