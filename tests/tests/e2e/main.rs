@@ -17,6 +17,7 @@ mod listen;
 mod live;
 mod loaded_delay;
 mod locate;
+mod loop_settings;
 mod marks;
 mod metrics;
 mod outages;

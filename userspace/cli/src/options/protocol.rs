@@ -9,7 +9,8 @@ use wirepace_peers::peer::Destination;
 use super::target::TargetOptions;
 
 /// The options that apply whatever the far end.
-const COMMON: &str = "size frame-size time count engine tx-engine dscp cpus interface json output html verbose force";
+const COMMON: &str = "size frame-size time count engine tx-engine dscp cpus interface json output html verbose force \
+    bind local-ports";
 const USE_SERVE: &str = "run `wirepace serve` at the far end and leave out --protocol";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -28,7 +29,7 @@ pub struct FarEnd {
 
 pub const GROUP: FarEnd = FarEnd {
     name: "a multicast group",
-    options: "mix rate spacing poisson burst burst-period vdif station ttl bind local-ports xdp-mode socket-mode ecn \
+    options: "mix rate spacing poisson burst burst-period vdif station ttl xdp-mode socket-mode ecn \
         catch-up busy-poll",
     remedy: "measure the flow at each receiver with `wirepace listen`",
 };
@@ -73,6 +74,8 @@ impl FarEnd {
         let (name, port) = target.host.clone().ok_or_else(|| Failure::input("--protocol needs a HOST"))?;
         let cpu = target.near.cpus.iter().flatten().next().copied();
         let interfaces = target.near.interface.clone();
-        Ok(Destination { name, port: port.unwrap_or(usual_port), interfaces, cpu, dscp: settings.dscp })
+        let local = target.path()?.local;
+        let (local_address, local_port) = (local.address, local.ports.map(|ports| ports.first));
+        Ok(Destination { name, port: port.unwrap_or(usual_port), interfaces, cpu, dscp: settings.dscp, local_address, local_port })
     }
 }

@@ -8,7 +8,8 @@ use wirepace_core::experiment::profile::Profile;
 use wirepace_core::experiment::search::{Found, Plan, Search};
 use wirepace_core::experiment::sweep::Sweep;
 use wirepace_core::experiment::{Common, Experiment, LimitedBy, Step};
-use wirepace_core::results::result::EndSetup;
+use wirepace_core::results::record::Interval;
+use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::time::{MILLISECOND, SECOND};
 use wirepace_core::trial::{Capture, Direction, Engine, FlowSettings, FlowSpec, Limit, Mode};
 use wirepace_core::units::Rate;
@@ -294,6 +295,40 @@ fn a_comparison_blames_whatever_lost_most() {
 }
 
 #[test]
+fn an_outage_is_no_limit_of_rate() {
+    let mut profile = Profile::new([common(), common()], &[8972], Rate::WireBps(1e9), Limit::TimeNs(SECOND)).unwrap();
+    let Some(Step::Udp(flow)) = profile.next() else { panic!("no trial") };
+    profile.absorb(&Link { outage: Some((SECOND / 2, SECOND / 10)), ..CLEAN }.run(&flow));
+    let found = profile.summary().diagnosis.unwrap();
+    assert!(found.no_limit_reached && found.evidence.concat().contains("one outage"), "{found:?}");
+}
+
+#[test]
+fn a_profile_that_is_cut_short_is_less_sure() {
+    let mut profile = Profile::new([common(), common()], &[8972], Rate::WireBps(1e9), Limit::Count(3000)).unwrap();
+    let mut confidences = Vec::new();
+    while let Some(Step::Udp(flow) | Step::Traced(flow)) = profile.next() {
+        profile.absorb(&shaped(5e8, 2e4).run(&flow));
+        confidences.push(profile.summary().diagnosis.unwrap().confidence.name());
+    }
+    assert_eq!(confidences, ["medium", "medium", "medium", "high"]);
+}
+
+#[test]
+fn no_cost_is_a_negative_time() {
+    let mut profile =
+        Profile::new([common(), common()], &[8972, 4000, 1472], Rate::WireBps(1e9), Limit::Count(3000)).unwrap();
+    while let Some(Step::Udp(flow) | Step::Traced(flow)) = profile.next() {
+        // A shaper of 500 Mbit/s that counts only the payload.
+        let payload = f64::from(flow.payload_bytes);
+        profile.absorb(&shaped(5e8 * (payload + 66.0) / payload, 2e4).run(&flow));
+    }
+    let cost = profile.summary().costs[0];
+    assert_eq!((cost.ns_per_packet, cost.ns_per_packet_interval), (None, None));
+    assert_near(cost.ns_per_byte, 16.0, 0.01);
+}
+
+#[test]
 fn random_loss_gives_a_path_no_cost() {
     let cost = |link: Link| {
         let mut profile =
@@ -301,8 +336,61 @@ fn random_loss_gives_a_path_no_cost() {
         while let Some(Step::Udp(flow) | Step::Traced(flow)) = profile.next() {
             profile.absorb(&link.run(&flow));
         }
-        profile.summary().costs.first().map(|cost| cost.ns_per_byte)
+        profile.summary().costs.first().and_then(|cost| cost.ns_per_byte)
     };
     assert_near(cost(shaped(5e8, 2e4)), 16.0, 0.01);
     assert_eq!(cost(Link { extra_delay_ns: random_loss, ..CLEAN }), None);
+}
+
+/// Runs the experiment between hosts that can't prove any loss to be the path's.
+fn conduct_unproven<E: Experiment>(experiment: E, link: Link) -> E::Summary {
+    struct Unproven<E>(E);
+    impl<E: Experiment> Experiment for Unproven<E> {
+        type Summary = E::Summary;
+
+        fn next(&mut self) -> Option<Step> {
+            self.0.next()
+        }
+        fn absorb(&mut self, trial: &TrialResult) {
+            let mut trial = trial.clone();
+            let lost = &mut trial.flows[0].lost;
+            lost.unattributed += std::mem::take(&mut lost.path);
+            self.0.absorb(&trial);
+        }
+        fn interval_ns(&self, flow: &FlowSpec) -> i64 {
+            self.0.interval_ns(flow)
+        }
+        fn interval(&mut self, interval: &Interval) {
+            self.0.interval(interval);
+        }
+        fn time_left_ns(&self) -> i64 {
+            self.0.time_left_ns()
+        }
+        fn summary(&self) -> E::Summary {
+            self.0.summary()
+        }
+    }
+    conduct(Unproven(experiment), |_, _| Some(link)).0
+}
+
+#[test]
+fn unattributed_loss_is_blamed_on_no_one() {
+    let (queue, top) = (shaped(200e6, 2e5), Rate::WireBps(1e9));
+    let policer = Link { bucket_bytes: 2e7, ..shaped(200e6, 0.0) };
+    // A queue that grows is the path's by itself.
+    for (link, limit) in [(queue, LimitedBy::Path), (policer, LimitedBy::Unknown)] {
+        let plan =
+            Plan { sizes: vec![8972], top, loss_ratio: Some(0.05), limit: Limit::TimeNs(2 * SECOND), rest_ns: 0 };
+        let found = conduct_unproven(Search::new(common(), plan).unwrap(), link).results.remove(0);
+        assert_eq!((found.limited_by, found.with_loss.unwrap().limited_by), (limit, LimitedBy::Unknown));
+        assert_near(found.lossless_wire_bps, 200e6, 0.015);
+        assert_near(found.with_loss.unwrap().wire_bps, 200e6 / 0.95, 0.015);
+    }
+
+    let burst = conduct_unproven(Burst::new(common(), 8972, top, Limit::TimeNs(SECOND)).unwrap(), queue);
+    assert_eq!((burst.limited_by, burst.buffer_bytes), (Some(LimitedBy::Unknown), None));
+    assert_eq!(burst.reason_code.as_deref(), Some("loss-unattributed"));
+
+    let compare = conduct_unproven(Compare::new(common(), vec![8972], top, Limit::Count(2000), 1).unwrap(), queue);
+    assert!(compare.contenders.iter().all(|contender| contender.limited_by == Some(LimitedBy::Unknown)));
 }

@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use wirepace_core::findings::Figures;
 use wirepace_core::results::record::Record;
 use wirepace_core::results::result::{FlowResult, TrialResult};
 use wirepace_core::results::verdict::{Judgement, Verdict};
@@ -53,13 +54,23 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 fn a_hosts_limit_is_an_error_and_not_a_figure() {
     let ending = |verdict| {
         let (reason, flows) = ("why".into(), vec![FlowResult::default()]);
-        let result = TrialResult::new(Judgement { verdict, reason, code: None, figures: Default::default() }, flows);
+        let result = TrialResult::new(Judgement { verdict, reason, code: None, figures: Figures::new() }, flows);
         [Record::Result { trial: 0, result }]
     };
     let latency = Kind::Latency { bucket_seconds: 0.001 };
     assert_eq!(figures(Kind::Udp, &ending(Verdict::SenderLimited)), Err("sender-limited: why".into()));
     assert_eq!(figures(latency, &ending(Verdict::ReceiverLimited)), Err("receiver-limited: why".into()));
     assert!(figures(latency, &ending(Verdict::SenderLimited)).is_ok());
+}
+
+#[test]
+fn tcp_that_a_cpu_limited_is_a_result_unless_a_link_went_down() {
+    let succeeds = |verdict: &str, code: &str| {
+        let result = json!({"verdict": verdict, "reason": "", "reason_code": code, "warnings": [], "flows": []});
+        figures(Kind::Tcp, &[Record::Result { trial: 0, result: serde_json::from_value(result).unwrap() }]).is_ok()
+    };
+    assert!(succeeds("sender-limited", "sender-cpu-busy") && succeeds("receiver-limited", "receiver-cpu-busy"));
+    assert!(!succeeds("sender-limited", "own-link-down"));
 }
 
 #[test]
