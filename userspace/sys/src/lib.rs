@@ -20,6 +20,7 @@ pub mod nic_clock;
 pub mod packet_socket;
 pub mod privileges;
 pub mod program;
+pub mod qdisc;
 pub mod route;
 mod sockopt;
 pub mod tap;

@@ -1,9 +1,11 @@
 //! One netlink request and its answers.
 
+use std::convert::Infallible;
 use std::io;
 
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload, NetlinkSerializable,
+    NLA_HEADER_SIZE, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage,
+    NetlinkPayload, NetlinkSerializable, NlasIterator,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::Socket;
@@ -45,5 +47,78 @@ where
                 _ => {}
             }
         }
+    }
+}
+
+/// A message whose attributes the netlink crates don't parse.
+struct Unparsed {
+    message_type: u16,
+    payload: Vec<u8>,
+}
+
+impl NetlinkSerializable for Unparsed {
+    fn message_type(&self) -> u16 {
+        self.message_type
+    }
+
+    fn buffer_len(&self) -> usize {
+        self.payload.len()
+    }
+
+    fn serialize(&self, buffer: &mut [u8]) {
+        buffer.copy_from_slice(&self.payload);
+    }
+}
+
+impl NetlinkDeserializable for Unparsed {
+    type Error = Infallible;
+
+    fn deserialize(header: &NetlinkHeader, payload: &[u8]) -> Result<Self, Infallible> {
+        Ok(Self { message_type: header.message_type, payload: payload.into() })
+    }
+}
+
+/// The payloads of a dump's answers. Each starts with a header like the request's, and has attributes after that.
+pub(crate) fn dump(protocol: isize, message_type: u16, header: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+    let answers = exchange(protocol, Unparsed { message_type, payload: header.into() }, NLM_F_DUMP)?;
+    Ok(answers.into_iter().map(|answer| answer.payload).collect())
+}
+
+/// A run of attributes, or the value of one.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Attributes<'a>(pub &'a [u8]);
+
+impl<'a> Attributes<'a> {
+    /// Each attribute's type and value.
+    pub fn iter(self) -> impl Iterator<Item = (u16, Self)> {
+        NlasIterator::new(self.0).map_while(Result::ok).map(|attribute| {
+            let (kind, length) = (attribute.kind(), usize::from(attribute.length()));
+            (kind, Self(&attribute.into_inner()[NLA_HEADER_SIZE..length]))
+        })
+    }
+
+    /// The value of the attribute of this type, which is empty if there is none.
+    pub fn get(self, wanted: u16) -> Self {
+        self.iter().find(|(kind, _)| *kind == wanted).map_or_else(Self::default, |(_, value)| value)
+    }
+
+    pub fn skip(self, bytes: usize) -> Self {
+        Self(self.0.get(bytes..).unwrap_or_default())
+    }
+
+    pub fn text(self) -> &'a str {
+        str::from_utf8(self.0).unwrap_or_default().trim_end_matches('\0')
+    }
+
+    pub fn u32(self) -> Option<u32> {
+        self.0.first_chunk().copied().map(u32::from_ne_bytes)
+    }
+
+    pub fn u64(self) -> Option<u64> {
+        self.0.first_chunk().copied().map(u64::from_ne_bytes)
+    }
+
+    pub fn big_endian_i32(self) -> Option<i32> {
+        self.0.first_chunk().copied().map(i32::from_be_bytes)
     }
 }
