@@ -29,6 +29,7 @@ pub struct Lateness {
     pub stalls: u64,
     /// The schedule given up in those stalls.
     pub stalled_ns: i64,
+    /// The most that it missed one deadline by. Where there were stalls, that is the longest of them.
     pub max_late_ns: i64,
 }
 
@@ -107,7 +108,6 @@ impl Pacer {
             Limit::Count(count) => (Mono::NEVER, count),
         };
         let start = i128::from(start.0) << FRACTION_BITS;
-        let (lateness, bursts) = Default::default();
         Self {
             schedule,
             gap: fixed(gap_ns),
@@ -119,8 +119,8 @@ impl Pacer {
             catch_up_ns,
             gradual: None,
             on_time_ns: catch_up_ns,
-            lateness,
-            bursts,
+            lateness: Lateness::default(),
+            bursts: Bursts::default(),
         }
     }
 
@@ -183,8 +183,7 @@ impl Pacer {
 
     #[inline(never)]
     fn claim_late(&mut self, now: Mono, mut late_ns: i64, most: usize) -> usize {
-        let deferred_ns = self.gradual.as_ref().map_or(0, |gradual| gradual.deferred_ns);
-        self.lateness.max_late_ns = self.lateness.max_late_ns.max(late_ns.saturating_add(deferred_ns));
+        self.lateness.max_late_ns = self.lateness.max_late_ns.max(late_ns);
         if late_ns > self.catch_up_ns {
             self.book_stall(late_ns);
             self.shift(std::mem::take(&mut late_ns));
@@ -396,6 +395,14 @@ mod tests {
         let (times, periods, pacer) = with_pauses(Limit::TimeNs(SECOND), &pauses);
         assert_eq!((times.len(), pacer.lateness().stalls), (10_000, 0));
         assert!(times[9999] < 1006 * MILLISECOND && !periods.is_empty(), "{}", times[9999]);
+    }
+
+    #[test]
+    fn a_stall_while_a_pause_is_being_made_up_is_no_longer_than_it_was() {
+        let (_, _, pacer) = with_pauses(Limit::TimeNs(SECOND), &[(100, 109), (110, 130), (131, 140)]);
+        let Lateness { stalls, stalled_ns, max_late_ns } = pacer.lateness();
+        assert_eq!((stalls, max_late_ns), (1, stalled_ns));
+        assert!((stalled_ns - 20 * MILLISECOND).abs() <= 100 * MICROSECOND, "{stalled_ns}");
     }
 
     #[test]
