@@ -28,6 +28,7 @@ pub mod xdp;
 pub use clock::{WallClock, now};
 pub use flow::{
     Datapath, HostOptions, Inbound, InboundReport, Listener, Outbound, PortSet, ReceiveOptions, Route, SendOptions,
+    TooBig,
 };
 pub use nic::{
     Attribution, DropCounters, Missed, Nic, NicDrops, PortCounters, choose_cpus, link_named, moderation_warning,

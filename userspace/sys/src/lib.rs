@@ -9,6 +9,7 @@ pub mod clock;
 pub mod counters;
 pub mod cpu;
 pub mod ethtool;
+pub mod firewall;
 pub mod head_ring;
 pub mod kernel;
 pub mod link;

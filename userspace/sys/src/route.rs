@@ -1,5 +1,6 @@
 //! Where the kernel would send a packet. AF_XDP does no routing or ARP of its own.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
@@ -32,12 +33,16 @@ pub fn lookup(from: SocketAddr, to: SocketAddr) -> io::Result<Route> {
 
 /// The route of a connected socket's packets, which rules may choose by their DSCP, and its device may too.
 pub fn of_socket(socket: &Socket, from: SocketAddr, to: SocketAddr) -> io::Result<Route> {
+    find(socket_query(socket, from, to)?, to)
+}
+
+fn socket_query(socket: &Socket, from: SocketAddr, to: SocketAddr) -> io::Result<RouteMessage> {
     const DSCP_BITS: u32 = 0xfc;
     let mut message = query(from, to);
     let traffic_class = if to.is_ipv4() { socket.tos_v4()? } else { socket.tclass_v6()? };
     message.header.tos = (traffic_class & DSCP_BITS) as u8;
     message.attributes.extend(socket.device_index_v4()?.map(|index| RouteAttribute::Oif(index.get())));
-    find(message, to)
+    Ok(message)
 }
 
 /// Whether any route to `to` leaves by the interface, however many others are preferred.
@@ -49,15 +54,34 @@ pub fn leaves_by(interface: u32, from: SocketAddr, to: SocketAddr) -> bool {
     find(message, to).is_ok_and(|route| [0, interface].contains(&route.interface))
 }
 
-/// Whether a rule chooses routes by a packet's mark. A firewall can set that, so no lookup can foresee it.
-pub fn depends_on_marks(to: IpAddr) -> io::Result<bool> {
+/// Whether a mark that a rule tests would give the socket's packets another route. A firewall sets marks, so no lookup
+/// can tell which they get.
+pub fn depends_on_marks(socket: &Socket, from: SocketAddr, to: SocketAddr) -> io::Result<bool> {
+    let unmarked = socket_query(socket, from, to)?;
+    let usual = find(unmarked.clone(), to)?;
+    let leads_elsewhere = |mark: u32| {
+        let mut marked = unmarked.clone();
+        marked.attributes.push(RouteAttribute::Mark(mark));
+        // A mark that has no route gets its packets dropped, and takes them nowhere else.
+        find(marked, to).is_ok_and(|route| route != usual)
+    };
+    Ok(marks_in_rules(to.ip())?.into_iter().any(leads_elsewhere))
+}
+
+fn marks_in_rules(to: IpAddr) -> io::Result<BTreeSet<u32>> {
     let mut message = RuleMessage::default();
     message.header.family = family(to);
-    let tests_mark = |answer| match answer {
-        Message::NewRule(rule) => rule.attributes.iter().any(|attribute| matches!(attribute, RuleAttribute::FwMark(_))),
-        _ => false,
-    };
-    Ok(request(Message::GetRule(message), NLM_F_DUMP)?.into_iter().any(tests_mark))
+    let mut marks = BTreeSet::new();
+    for answer in request(Message::GetRule(message), NLM_F_DUMP)? {
+        let Message::NewRule(rule) = answer else { continue };
+        for attribute in rule.attributes {
+            // A rule for the mark 0 has only its mask, and the mask is then a mark that it treats differently.
+            if let RuleAttribute::FwMark(mark) | RuleAttribute::FwMask(mark) = attribute {
+                marks.insert(mark);
+            }
+        }
+    }
+    Ok(marks)
 }
 
 fn query(from: SocketAddr, to: SocketAddr) -> RouteMessage {

@@ -2,31 +2,16 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod rig;
+
 use std::io::ErrorKind;
 use std::net::{TcpListener, TcpStream};
-use std::process::Command;
 
-use wirepace_sys::namespace::Namespace;
 use wirepace_sys::undo::{Change, Undo};
 use wirepace_sys::xsk::{Flushed, Layout, Options, Queue};
 use wirepace_sys::{clock, ethtool, netdev, tcp};
 
-fn sh(script: &str) -> String {
-    let output = Command::new("sh").args(["-ec", script]).output().unwrap();
-    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// Runs `test` in a namespace of its own, whose `va` has the index 77.
-fn with_veth(test: impl FnOnce() + Send) {
-    let namespace = Namespace::create().expect("a namespace needs root; `cargo xtask test` arranges that");
-    let work = || {
-        sh("ip link add va index 77 numrxqueues 3 numtxqueues 2 type veth peer vb numrxqueues 2 numtxqueues 3
-            ip link set lo up");
-        test();
-    };
-    namespace.run(work).unwrap();
-}
+use crate::rig::{sh, with_veth};
 
 #[test]
 fn a_feature_is_switched_and_nothing_else_is() {

@@ -114,6 +114,12 @@ catalog! {
         NoEngineCarriesProbe {} = ProbeNotCarried => ("no engine carries a full-size probe");
         RouteLeavesElsewhere { peer: String, interface: String, named: String } = WrongRoute => (
             "the route to {peer} leaves by {interface}, not {named}");
+        RouteByMark { interface: String } = WrongRoute => (
+            "a rule routes by firewall marks, which AF_XDP's packets never get")
+            hint("use a flow that sockets can send, or give --tx-engine xdp to leave by {interface} whatever the marks");
+        RouteLeftPort { interface: String, moved_to: String } = WrongRoute => (
+            "the route moved from {interface} to {moved_to}, which AF_XDP can't follow")
+            hint("repeat the test; --tx-engine kernel follows such a move");
         NoRouteFromSource { host: String } = WrongRoute => (
             "there is no route to {host} from the test's source address, in its IP version")
             hint("name the address that this host's routes choose as the source");

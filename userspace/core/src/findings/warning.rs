@@ -1,7 +1,7 @@
 //! What the reader of a result must know about its figures.
 
 use super::catalog::{against, catalog, in_packets, ns, size};
-use crate::show::{Unit, count, counted};
+use crate::show::{Unit, bps, count, counted};
 
 catalog! {
     /// Something that qualifies a trial's figures.
@@ -17,7 +17,7 @@ catalog! {
         /// The route moved to another interface during the trial. Only the kernel engine follows that.
         RouteMoved { interface: String, moved_to: String, is_followed: bool } = "route-moved" => (
             "The route moved from {interface} to {moved_to} during the trial{}.",
-            if is_followed { "" } else { ", but AF_XDP went on sending by the first" });
+            if is_followed { "" } else { ", which AF_XDP can't follow" });
         /// Packets were lost before the flow followed a new route, so they are `unattributed`.
         LostAtRouteChange { packets: u64 } = "lost-at-route-change" => (
             "{} went missing before the flow had followed a change of route, so may not be the path's loss.",
@@ -26,6 +26,17 @@ catalog! {
         RouteByMark { interface: String } = "route-by-mark" => (
             "A routing rule here depends on firewall marks, which AF_XDP's packets never get. They leave by {interface}; \
              if the firewall marks such packets, a socket's take another route.");
+        /// AF_XDP passes by a shaper or a firewall of the host, which applications meet.
+        ShaperBypassed { interface: String, qdisc: String, rate_bps: Option<f64> } = "host-rules-bypassed" => (
+            "AF_XDP sends past the {qdisc} shaper{} on {interface}, which applications meet; --engine kernel meets it too.",
+            rate_bps.map(|rate| format!(" of {}", bps(rate))).unwrap_or_default());
+        FirewallBypassed { interface: String, sending: bool, table: String, chain: String } = "host-rules-bypassed" => (
+            "AF_XDP {} past the host's firewall (chain {chain} of table {table}) on {interface}, which applications \
+             meet; --engine kernel meets it too.", if sending { "sends" } else { "receives" });
+        /// A router began to refuse the flow's packets as too big.
+        PathMtuShrank { router: String, mtu: Option<u32> } = "path-mtu-shrank" => (
+            "The path's MTU shrank{} during the trial, and {router} refused the packets as too big. Loss from then on \
+             is not counted as the path's.", mtu.map(|mtu| format!(" to {mtu}")).unwrap_or_default());
         /// Sending paused after 8 s without an answer.
         SendingPaused { paused_ns: i64 } = "sending-paused" => (
             "The path stopped answering, so sending was paused for {}. Thresholds count that time as loss.",

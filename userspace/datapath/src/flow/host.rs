@@ -107,8 +107,8 @@ impl Datapath {
     pub(super) fn interface(&self, nic: &Nic) -> Arc<Interface> {
         let new = || {
             let port = Mutex::new(Port::new(self.pool.clone()));
-            let (stamping, tap) = Default::default();
-            (Arc::new(Interface { port, stamping, tap, is_named: self.is_named(nic) }), now())
+            let is_named = self.is_named(nic);
+            (Arc::new(Interface { port, stamping: Mutex::default(), tap: Mutex::default(), is_named }), now())
         };
         lock(&self.interfaces).entry(nic.port.index).or_insert_with(new).0.clone()
     }

@@ -19,7 +19,8 @@ use wirepace_sys::udp;
 
 use super::host::Interface;
 use super::port_count::PortCount;
-use super::port_set::{Notify, PortSet, Role};
+use super::port_set::{Notify, PortSet};
+use super::role::Role;
 use super::route::Route;
 use crate::clock::now;
 use crate::nic::Missed;
@@ -164,18 +165,20 @@ impl PortSet {
             echo: options.echo,
         });
         receiver.share_origin(options.origin);
-        let (unplaced, worker, queue, rule, jumbo_socket, totals) = Default::default();
         let spec = spec.clone();
         let is_socket = setup.engine == Engine::Kernel;
+        if !is_socket && route.socket.is_some() {
+            self.warn_of_host_rules(nic, Role::Receiving, route.peer.is_ipv6(), notify);
+        }
         let at_port = is_socket.then(|| self.count_flow(nic, Role::Receiving, &spec, token)).flatten();
         let has_other_xdp_program = is_socket && self.has_other_xdp_program(nic);
         let mut inbound = Inbound {
             handle,
-            unplaced,
-            worker,
-            queue,
-            rule,
-            jumbo_socket,
+            unplaced: None,
+            worker: None,
+            queue: None,
+            rule: None,
+            jumbo_socket: None,
             setup,
             spec,
             token,
@@ -183,7 +186,7 @@ impl PortSet {
             at_port,
             has_other_xdp_program,
             port_losses: receiver.port_losses(),
-            totals,
+            totals: None,
         };
         inbound.launch(opened, receiver, self.interface(nic))?;
         Ok(inbound)

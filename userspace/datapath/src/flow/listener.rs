@@ -19,7 +19,8 @@ use wirepace_sys::udp::{self, Listening};
 use wirepace_sys::xsk;
 
 use super::port_count::PortCount;
-use super::port_set::{Notify, PortSet, Role};
+use super::port_set::{Notify, PortSet};
+use super::role::Role;
 use crate::clock::now;
 use crate::nic::{Missed, Nic, link_named};
 use crate::receive::stream::{Handle, StreamReceiver};
@@ -155,7 +156,9 @@ impl PortSet {
         let port_count =
             nic.as_ref().filter(|_| takes_whole_port).and_then(|nic| self.count_stream(nic, spec.destination));
         let is_ipv6 = spec.destination.is_ipv6();
-        let (socket_drops_before, at_socket, at_port) = Default::default();
+        if let Some(nic) = nic.as_ref().filter(|_| xdp.is_some()) {
+            self.warn_of_host_rules(nic, Role::Receiving, is_ipv6, notify);
+        }
         Ok(Listener {
             receivers: handles,
             nic,
@@ -163,10 +166,10 @@ impl PortSet {
             workers,
             sockets,
             xdp,
-            socket_drops_before,
-            at_socket,
+            socket_drops_before: 0,
+            at_socket: 0,
             port_count,
-            at_port,
+            at_port: 0,
             is_ipv6,
         })
     }

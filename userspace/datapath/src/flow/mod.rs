@@ -1,11 +1,13 @@
 //! Flows as their users see them: set up in the best mode that works, started, read, and wound up.
 
 mod host;
+mod host_rules;
 mod inbound;
 mod listener;
 mod outbound;
 mod port_count;
 mod port_set;
+mod role;
 mod route;
 
 pub use host::{Datapath, HostOptions};
@@ -13,4 +15,4 @@ pub use inbound::{Inbound, InboundReport, ReceiveOptions};
 pub use listener::Listener;
 pub use outbound::{Outbound, SendOptions};
 pub use port_set::PortSet;
-pub use route::Route;
+pub use route::{Route, TooBig};

@@ -13,11 +13,11 @@ use wirepace_core::results::result::EndSetup;
 use wirepace_core::time::{ClockMap, Mono, Stamp};
 use wirepace_core::trial::{CatchUpPeriod, Engine, FlowSpec, Mode};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_sys::route::depends_on_marks;
 
 use super::port_count::PortCount;
-use super::port_set::{Notify, PortSet, Role};
-use super::route::Route;
+use super::port_set::{Notify, PortSet};
+use super::role::Role;
+use super::route::{Route, TooBig};
 use crate::clock::now;
 use crate::send::{Backlog, BacklogGauge, Handle, Order, Report, Sender, StampedBacklog, Trigger, sending_failure};
 use crate::socket::{Probes, SendTask, SocketOutput};
@@ -89,6 +89,7 @@ impl PortSet {
     ) -> Result<Outbound> {
         spec.validate_subflow()?;
         route.mark(&spec.settings)?;
+        route.keep_icmp()?;
         let route = &*route;
         check_fits(route, spec.payload_bytes)?;
         if spec.vdif.is_some() {
@@ -98,7 +99,14 @@ impl PortSet {
         // A socket has one port, and a GSO batch one size.
         modes.retain(|mode| spec.ports_in_turn().is_none() || mode.engine() == Engine::Xdp);
         modes.retain(|mode| spec.settings.mix.is_none() || *mode != Mode::Offload);
-        let open = |ports: &mut Self, mode| ports.open_output(route, spec, token, mode, options.flows, notify);
+        let interface = route.egress.link.name.clone();
+        let is_routed_by_mark = route.depends_on_marks();
+        let open = |ports: &mut Self, mode: Mode| {
+            if mode.engine() == Engine::Xdp && is_routed_by_mark && spec.settings.sender.allows_kernel() {
+                return Err(Failure::of(Error::RouteByMark { interface: interface.clone() }));
+            }
+            ports.open_output(route, spec, token, mode, options.flows, notify)
+        };
         let (output, mut setup) = self.in_first_mode(Some(&route.egress), Role::Sending, modes, open)?;
 
         let (mut sender, handle) = Sender::new(spec.clone(), options.clock, options.trigger);
@@ -125,8 +133,11 @@ impl PortSet {
                 (worker, None)
             }
         };
-        if queue.is_some() && route.socket.is_some() && depends_on_marks(route.peer.ip()).unwrap_or(false) {
-            notify(Warning::RouteByMark { interface: route.egress.link.name.clone() }.into());
+        if queue.is_some() && route.socket.is_some() {
+            self.warn_of_host_rules(&route.egress, Role::Sending, route.peer.is_ipv6(), notify);
+            if is_routed_by_mark {
+                notify(Warning::RouteByMark { interface }.into());
+            }
         }
         setup.address = route.socket.is_some().then(|| route.local.ip());
         setup.cpu = Some(worker.cpu);
@@ -218,10 +229,24 @@ impl Outbound {
     /// Follows the kernel's routes and neighbours, and says what has changed. Call it when they may have.
     pub fn follow(&mut self, route: &mut Route) -> Option<Warning> {
         let change = route.follow(self.queue.is_some())?;
+        if matches!(change, Warning::RouteMoved { .. }) {
+            // What leaves by the other port would read as never sent.
+            self.at_port = None;
+        }
         if let Ok(mac) = route.next_hop_mac() {
             self.order(Order::NextHop(mac));
         }
         Some(change)
+    }
+
+    /// Fails if AF_XDP sends by a port that the route has left, since that is no longer the host's path to the peer.
+    pub fn check_route(&self, route: &mut Route) -> Result<()> {
+        if self.queue.is_some() { route.check_egress() } else { Ok(()) }
+    }
+
+    /// A router's word since the last call that the flow's packets are too big for it.
+    pub fn take_too_big(&self, route: &Route) -> Option<TooBig> {
+        route.take_too_big(self.spec.payload_bytes)
     }
 
     /// A paused flow sends nothing, and gives that time up.

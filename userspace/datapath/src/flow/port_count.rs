@@ -9,7 +9,8 @@ use wirepace_sys::ebpf::tap::Counted;
 use wirepace_sys::link::Link;
 use wirepace_sys::tap::Tap;
 
-use super::port_set::{PortSet, Role};
+use super::port_set::PortSet;
+use super::role::Role;
 use crate::nic::Nic;
 use crate::support::lock;
 

@@ -14,18 +14,14 @@ use wirepace_sys::ethtool;
 use wirepace_sys::nic_clock::Stamping;
 
 use super::host::{Datapath, Interface};
+use super::host_rules::HostRules;
+use super::role::Role;
 use crate::nic::{Nic, NicTime};
 use crate::support::lock;
 use crate::xdp::{Need, Port, check_usable};
 
 /// Hears of notes and warnings while a flow is set up.
 pub(super) type Notify<'a> = &'a dyn Fn(Notice);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    Sending,
-    Receiving,
-}
 
 /// A mode that didn't work, and won't be tried again.
 struct Refusal {
@@ -43,13 +39,20 @@ pub struct PortSet {
     refusals: Vec<Refusal>,
     /// By the interface's index.
     nic_times: BTreeMap<u32, NicTime>,
+    host_rules: HostRules,
     from_last_cpu: bool,
 }
 
 impl PortSet {
     pub fn new(datapath: Arc<Datapath>) -> Self {
-        let (interfaces, refusals, nic_times) = Default::default();
-        Self { interfaces, datapath, refusals, nic_times, from_last_cpu: false }
+        Self {
+            interfaces: BTreeMap::new(),
+            datapath,
+            refusals: Vec::new(),
+            nic_times: BTreeMap::new(),
+            host_rules: HostRules::default(),
+            from_last_cpu: false,
+        }
     }
 
     /// Two ends of a flow that have the same CPUs keep apart if one of them starts from the last.
@@ -89,6 +92,11 @@ impl PortSet {
 
     pub(super) fn interface(&mut self, nic: &Nic) -> Arc<Interface> {
         self.interfaces.entry(nic.port.index).or_insert_with(|| self.datapath.interface(nic)).clone()
+    }
+
+    /// For an end that uses AF_XDP.
+    pub(super) fn warn_of_host_rules(&mut self, nic: &Nic, role: Role, is_ipv6: bool, notify: Notify<'_>) {
+        self.host_rules.bypassed(nic, role, is_ipv6).into_iter().for_each(|warning| notify(warning.into()));
     }
 
     /// Where a flow's worker may run, best first.

@@ -1,6 +1,6 @@
 //! The way between the two ends of a flow, as one end sees it.
 
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
@@ -9,16 +9,31 @@ use wirepace_core::findings::Error;
 use wirepace_core::findings::Warning;
 use wirepace_core::packet::frame::SENT_TTL;
 use wirepace_core::packet::frame::{Addressing, Encapsulation, multicast_mac};
+use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::trial::FlowSettings;
 use wirepace_core::{Context, Failure, Result};
+use wirepace_sys::link::Link;
 use wirepace_sys::route;
-use wirepace_sys::udp;
+use wirepace_sys::udp::{self, icmp};
 
+use crate::clock::now;
 use crate::nic::Nic;
 
 /// ARP and neighbour discovery ask again after a second.
 const NEIGHBOUR_TRIES: u32 = 500;
 const NEIGHBOUR_PAUSE: Duration = Duration::from_millis(5);
+/// How long a port that has been down gets to have its routes back.
+const ROUTE_RETURN_NS: i64 = 5 * SECOND;
+/// A router may answer every packet of the load, so reading its messages must have an end.
+const MOST_ICMP_READ: usize = 64;
+
+/// A router's word that a flow's packets don't fit its next link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooBig {
+    pub router: IpAddr,
+    /// `None` if the router doesn't say.
+    pub mtu: Option<u32>,
+}
 
 pub struct Route {
     /// Connected to the peer. `None` between ports with no addresses.
@@ -35,6 +50,8 @@ pub struct Route {
     next_hop_mac: Result<[u8; 6]>,
     /// What the kernel last said. `None` without a socket.
     kernel_route: Option<route::Route>,
+    /// When `egress` was last seen down while the kernel's route left by another interface.
+    egress_down_at: Option<Mono>,
 }
 
 fn kernel_route(socket: &Socket, local: SocketAddr, peer: SocketAddr) -> Result<route::Route> {
@@ -71,6 +88,7 @@ impl Route {
             ingress,
             next_hop_mac,
             kernel_route: Some(route),
+            egress_down_at: None,
             ports: vec![local.port()],
             reservations: Vec::new(),
         })
@@ -86,6 +104,7 @@ impl Route {
             ingress: port,
             next_hop_mac: Ok(peer_mac),
             kernel_route: None,
+            egress_down_at: None,
             ports: vec![local.port()],
             reservations: Vec::new(),
         }
@@ -114,6 +133,44 @@ impl Route {
         }
         self.next_hop_mac = next_hop_mac(route, self.peer);
         Ok(())
+    }
+
+    /// Whether a firewall's mark could send a socket's packets another way than this.
+    pub(super) fn depends_on_marks(&self) -> bool {
+        let depends = |socket| route::depends_on_marks(socket, self.local, self.peer).unwrap_or(false);
+        self.socket.as_ref().is_some_and(depends)
+    }
+
+    /// Routers' messages come to the socket, even those about AF_XDP's frames.
+    pub(super) fn keep_icmp(&self) -> Result<()> {
+        self.socket.as_ref().map_or(Ok(()), icmp::keep).cannot("ask for ICMP's messages")
+    }
+
+    pub(super) fn take_too_big(&self, payload_bytes: u32) -> Option<TooBig> {
+        let socket = self.socket.as_ref()?;
+        let packet_bytes = payload_bytes + self.encapsulation(&self.egress).ip_overhead();
+        let too_big = |message: icmp::Message| match message.kind {
+            icmp::Kind::TooBig { mtu } if mtu < packet_bytes => {
+                Some(TooBig { router: message.from, mtu: (mtu > 0).then_some(mtu) })
+            }
+            _ => None,
+        };
+        std::iter::from_fn(|| icmp::read(socket)).take(MOST_ICMP_READ).filter_map(too_big).last()
+    }
+
+    /// Fails if the route that `follow` last saw has left a port that works. A port that is down loses its routes
+    /// only until it is back.
+    pub(super) fn check_egress(&mut self) -> Result<()> {
+        let own = &self.egress.link;
+        let Some(moved) = self.kernel_route.filter(|route| route.interface != own.index) else { return Ok(()) };
+        if !Link::by_index(own.index).is_ok_and(|link| link.up && link.carrier) {
+            self.egress_down_at = Some(now());
+        }
+        if self.egress_down_at.is_some_and(|down_at| now() - down_at < ROUTE_RETURN_NS) {
+            return Ok(());
+        }
+        let moved_to = Nic::with_index(moved.interface)?.link.name;
+        Err(Failure::of(Error::RouteLeftPort { interface: own.name.clone(), moved_to }))
     }
 
     /// Asks the kernel again, and says what has changed. While it has no route or neighbour, the last ones stand.

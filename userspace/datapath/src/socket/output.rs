@@ -19,9 +19,12 @@ use crate::worker::{Sleeper, Task, Wake};
 /// How often a caller that sends from its own thread is asked whether to stop.
 const STOP_CHECK_NS: i64 = 20 * MILLISECOND;
 
+/// A router's "too big" fails one send. After so many in a row, it is this host that refuses the size.
+const MOST_REFUSALS_OF_SIZE: u32 = 1000;
+
 /// What a datagram's first bytes are. The rest of every payload is the same pattern.
 pub trait Payload {
-    /// Whether ICMP's word that the far port is closed ends the flow. If not, it is passed over.
+    /// Whether ICMP's word that the far port is closed, or that a datagram was too big, ends the flow.
     const ENDS_WHEN_REFUSED: bool;
 
     /// `probe` has the datagram's number and send time.
@@ -32,7 +35,7 @@ pub trait Payload {
 pub struct Probes;
 
 impl Payload for Probes {
-    /// A path check or the control connection finds a port that is closed.
+    /// A path check or the control connection finds a port that is closed, and the flow's owner reads of the size.
     const ENDS_WHEN_REFUSED: bool = false;
 
     #[inline]
@@ -47,6 +50,7 @@ pub struct SocketOutput<P> {
     payload: P,
     token: u32,
     dropped: u64,
+    refusals_of_size: u32,
     backlog: Option<SocketBacklog>,
     /// For a mixed flow: the bytes that follow each probe.
     filler_bytes: Option<Cycle<usize>>,
@@ -62,7 +66,7 @@ impl<P: Payload> SocketOutput<P> {
             let payloads = mix.payloads(spec.payload_bytes);
             Cycle::new(mix.order().into_iter().map(|size| payloads[usize::from(size)] as usize - PROBE_BYTES))
         });
-        Ok(Self { socket, outbox, payload, token, dropped: 0, backlog: None, filler_bytes })
+        Ok(Self { socket, outbox, payload, token, dropped: 0, refusals_of_size: 0, backlog: None, filler_bytes })
     }
 
     /// Bounds and measures the socket's packets that wait in this host. A round trip has too few to queue.
@@ -78,7 +82,7 @@ impl<P: Payload> SocketOutput<P> {
         packets: usize,
         mut prefix: impl FnMut(&P, &Probe) -> [u8; BYTES],
     ) -> io::Result<usize> {
-        let Self { socket, outbox, payload, dropped, backlog, filler_bytes, .. } = self;
+        let Self { socket, outbox, payload, dropped, refusals_of_size, backlog, filler_bytes, .. } = self;
         // A path check has the largest size.
         let mut filler_bytes = filler_bytes.as_mut().filter(|_| probe.kind != Kind::CHECK);
         let (now, mut taken) = (probe.sent, 0);
@@ -90,6 +94,7 @@ impl<P: Payload> SocketOutput<P> {
         };
         let send = |packets| match outbox.send_sized(socket, packets, next_prefix) {
             Ok(udp::Sending::Taken(packets)) => {
+                *refusals_of_size = 0;
                 taken = packets;
                 Ok(packets)
             }
@@ -99,6 +104,10 @@ impl<P: Payload> SocketOutput<P> {
                 Ok(0)
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused && !P::ENDS_WHEN_REFUSED => Ok(0),
+            Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) && !P::ENDS_WHEN_REFUSED => {
+                *refusals_of_size += 1;
+                if *refusals_of_size < MOST_REFUSALS_OF_SIZE { Ok(0) } else { Err(error) }
+            }
             Err(error) => Err(error),
         };
         match backlog {

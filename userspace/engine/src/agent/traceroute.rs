@@ -82,7 +82,7 @@ impl Trace {
             let hop =
                 if message.quoted.len() < PROBE_BYTES { self.asked } else { hop_of(&message.quoted, Kind::TRACE) };
             match hop {
-                Some(hop) if message.is_time_exceeded => self.hops[hop] = Some(message.from),
+                Some(hop) if message.kind == icmp::Kind::TimeExceeded => self.hops[hop] = Some(message.from),
                 Some(hop) if !self.is_answered => shorten(hop),
                 _ => {}
             }

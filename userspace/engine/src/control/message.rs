@@ -181,6 +181,11 @@ pub enum Event {
         at: Stamp,
         is_followed: bool,
     },
+    /// A router refuses the leg's packets as too big, from this time on.
+    PathMtuShrank {
+        leg: usize,
+        at: Stamp,
+    },
     /// The estimate of the clocks' offset has improved, so the leg's delays so far are to be moved by this.
     ClockCorrected {
         leg: usize,

@@ -202,6 +202,9 @@ impl Load<'_> {
             Event::Rerouted { leg, at, is_followed } if sends(leg) => {
                 self.route_changes[self.ready.legs[leg].flow].add_change(at, is_followed);
             }
+            Event::PathMtuShrank { leg, at } if sends(leg) => {
+                self.route_changes[self.ready.legs[leg].flow].add_change(at, false);
+            }
             Event::ClockCorrected { leg, shift_ns } if receives(leg) => {
                 self.flows[self.ready.legs[leg].flow].tally.shift_delays(shift_ns);
             }

@@ -11,7 +11,7 @@ use wirepace_core::trial::Pattern;
 use wirepace_core::units::exceeds_speed;
 use wirepace_core::{Context as _, Result};
 use wirepace_datapath::Worker;
-use wirepace_datapath::{Nic, Outbound, Route, SendOptions};
+use wirepace_datapath::{Nic, Outbound, Route, SendOptions, TooBig};
 use wirepace_sys::route::Changes;
 
 use crate::agent::context::{Context, notifier};
@@ -25,10 +25,17 @@ const LONGEST_UNANSWERED_NS: i64 = 8 * SECOND;
 /// The period of the probes that wait for the path to come back.
 const OUTAGE_PROBE_PERIOD_NS: i64 = 100 * MILLISECOND;
 
+/// How often routers' messages are read.
+const ICMP_PERIOD_NS: i64 = 50 * MILLISECOND;
+
 pub struct SendingLeg {
     pub leg: Leg,
     pub route: Route,
     pub outbound: Outbound,
+    /// The last that was reported.
+    too_big: Option<TooBig>,
+    /// AF_XDP can't follow the route, so the leg has been stopped.
+    has_lost_route: bool,
 }
 
 impl SendingLeg {
@@ -48,6 +55,8 @@ pub struct Senders {
     /// `None` until there is a leg.
     route_changes: Option<Changes>,
     routes_checked: Mono,
+    /// `None` until the load has started.
+    icmp_read: Option<Mono>,
     is_paused: bool,
 }
 
@@ -65,7 +74,7 @@ impl Senders {
         }
         let outbound = context.ports.send(&mut route, &leg.spec, token, options, &notifier(context.link, &leg))?;
         let setup = outbound.setup().clone();
-        self.legs.insert(number, SendingLeg { leg, route, outbound });
+        self.legs.insert(number, SendingLeg { leg, route, outbound, too_big: None, has_lost_route: false });
         Ok(setup)
     }
 
@@ -123,18 +132,46 @@ impl Senders {
         self.legs.values_mut().filter(|sending| !sending.is_reply()).for_each(|sending| sending.outbound.stop());
     }
 
-    /// `clock` is the one that the packets are stamped with.
+    /// Follows and reports the changes of each leg's path. `clock` is the one that the packets are stamped with.
     pub fn follow_routes(&mut self, context: &Context<'_>, clock: ClockMap, now: Mono) -> Result<()> {
+        self.read_icmp(context, clock, now)?;
         // A neighbour that goes stale makes no news.
         if !self.route_changes.as_ref().is_some_and(Changes::any) && now - self.routes_checked < SECOND {
             return Ok(());
         }
         self.routes_checked = now;
-        for (&number, SendingLeg { leg, route, outbound }) in &mut self.legs {
-            let Some(change) = outbound.follow(route) else { continue };
-            let is_followed = !matches!(change, Warning::RouteMoved { is_followed: false, .. });
-            context.link.send(Event::Rerouted { leg: number, at: clock.stamp(now), is_followed })?;
-            context.warn_of_flow(leg, change)?;
+        for (&number, sending) in self.legs.iter_mut().filter(|(_, sending)| !sending.has_lost_route) {
+            let SendingLeg { leg, route, outbound, has_lost_route, .. } = sending;
+            if let Some(change) = outbound.follow(route) {
+                let is_followed = !matches!(change, Warning::RouteMoved { is_followed: false, .. });
+                context.link.send(Event::Rerouted { leg: number, at: clock.stamp(now), is_followed })?;
+                context.warn_of_flow(leg, change)?;
+            }
+            if let Err(failure) = outbound.check_route(route) {
+                *has_lost_route = true;
+                outbound.stop();
+                context.link.send(Event::Error(failure))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_icmp(&mut self, context: &Context<'_>, clock: ClockMap, now: Mono) -> Result<()> {
+        let last_read = *self.icmp_read.get_or_insert(now);
+        if now - last_read < ICMP_PERIOD_NS {
+            return Ok(());
+        }
+        self.icmp_read = Some(now);
+        for (&number, SendingLeg { leg, route, outbound, too_big: reported, .. }) in &mut self.legs {
+            let Some(too_big) = outbound.take_too_big(route) else { continue };
+            if reported.replace(too_big) == Some(too_big) {
+                continue;
+            }
+            // The earliest that the refused packet can have been sent.
+            let at = clock.stamp(last_read + -context.path.side_channel.round_trip_ns());
+            context.link.send(Event::PathMtuShrank { leg: number, at })?;
+            context
+                .warn_of_flow(leg, Warning::PathMtuShrank { router: too_big.router.to_string(), mtu: too_big.mtu })?;
         }
         Ok(())
     }
