@@ -27,13 +27,13 @@ pub mod xdp;
 
 pub use clock::{WallClock, now};
 pub use flow::{
-    Datapath, HostOptions, Inbound, InboundReport, Listener, Outbound, PortSet, ReceiveOptions, Route, SendOptions,
-    TooBig,
+    Datapath, Greeter, HostOptions, Inbound, InboundReport, Listener, NatTraversal, Outbound, PortSet, ReceiveOptions,
+    Route, SendOptions, TooBig,
 };
 pub use nic::{
     Attribution, DropCounters, Missed, Nic, NicDrops, PortCounters, choose_cpus, link_named, moderation_warning,
 };
 pub use privileges::require_capabilities;
-pub use socket::{Payload, send_from_this_thread};
+pub use socket::{FlowDirectory, HANDSHAKE_BYTES, Handshake, Payload, send_from_this_thread};
 pub use support::{duration, lock, random, spawn};
 pub use worker::{EffortSample, SHORTEST_FOR_SHARES_NS, Task, Wake, Worker};

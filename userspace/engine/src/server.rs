@@ -89,12 +89,9 @@ impl Server {
             }
             addresses.push(local);
         }
-        Ok(Self {
-            agent: Agent::new(options, &addresses, server)?,
-            listeners,
-            key,
-            pending: PendingConnections::new(MOST_IN_HANDSHAKE),
-        })
+        let agent = Agent::new(options, &addresses, server)?;
+        agent.udp_listener.iter().for_each(|listener| listener.recognise(key.clone()));
+        Ok(Self { agent, listeners, key, pending: PendingConnections::new(MOST_IN_HANDSHAKE) })
     }
 
     /// Tells what the server is doing, from any thread.

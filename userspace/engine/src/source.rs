@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use std::thread;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 use wirepace_core::findings::Error;
 use wirepace_core::trial::{Family, LocalEnd, ZonedAddress, needs_zone, zone_wanted};
@@ -17,6 +18,23 @@ use wirepace_sys::{route, udp};
 /// The last trial's worker may hold a port for a moment longer.
 const BIND_TRIES: u32 = 50;
 const BIND_PAUSE: Duration = Duration::from_millis(10);
+
+/// Where a caller's test traffic goes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ServerAddress {
+    pub udp: SocketAddr,
+    /// At the same address. A device before the server may forward TCP and UDP from different ports.
+    pub tcp_port: u16,
+    /// For the caller's hellos.
+    pub nonce: [u8; 16],
+}
+
+impl ServerAddress {
+    /// For an agent of this process.
+    pub fn of(address: SocketAddr) -> Result<Self> {
+        Ok(Self { udp: address, tcp_port: address.port(), nonce: wirepace_datapath::random()? })
+    }
+}
 
 /// How this host reaches one peer.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +93,12 @@ impl Source {
             source.device = source.device_for(index)?;
         }
         Ok(source)
+    }
+
+    /// The same way, to another of the peer's ports.
+    pub fn to_port(mut self, port: u16) -> Self {
+        self.peer.set_port(port);
+        self
     }
 
     /// A socket that is bound to a device hears nothing that comes by another, so it is bound only if it must be.

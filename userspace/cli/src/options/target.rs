@@ -7,7 +7,7 @@ use wirepace_core::Failure;
 use wirepace_core::Result;
 use wirepace_core::access::parse_host;
 use wirepace_core::packet::probe::SERVER_PORT;
-use wirepace_core::trial::{Family, LocalEnd, PortRange, ZonedAddress, needs_zone, zone_wanted};
+use wirepace_core::trial::{DataAddress, Family, LocalEnd, PortRange, ZonedAddress, needs_zone, zone_wanted};
 use wirepace_core::units::Rate;
 use wirepace_engine::coordinator::Target;
 use wirepace_engine::coordinator::{PathOptions, Router};
@@ -33,8 +33,8 @@ pub struct TargetOptions {
     lab: bool,
     /// Send test traffic to this address of the host, and not to the control connection's; in a routed loop, to an
     /// address that the router translates to IN's
-    #[arg(long, value_name = "ADDR", conflicts_with = "lab")]
-    data_address: Option<ZonedAddress>,
+    #[arg(long, value_name = "ADDR[:PORT]", conflicts_with = "lab", value_parser = DataAddress::parse_with_zone)]
+    data_address: Option<(DataAddress, Option<String>)>,
     /// Use this address of this host
     #[arg(long, value_name = "ADDR", conflicts_with_all = ["lab", "ports"])]
     bind: Option<ZonedAddress>,
@@ -69,7 +69,7 @@ impl TargetOptions {
                 name,
                 port: port.unwrap_or(SERVER_PORT),
                 key: self.key.key()?,
-                data_address: self.data_address.as_ref().map(|zoned| zoned.address),
+                data_address: self.data_address.as_ref().map(|(address, _)| *address),
             },
             (None, Some((out, input))) => Target::Loop { out, input },
             (None, None) => Target::Lab,
@@ -79,11 +79,14 @@ impl TargetOptions {
     pub fn path(&self, host: &HostOptions) -> Result<PathOptions> {
         let mut path = PathOptions::default();
         let group = self.host.as_ref().and_then(|(name, _)| name.parse::<ZonedAddress>().ok());
-        let zones = [&self.data_address, &self.bind, &group.filter(|zoned| zoned.address.is_multicast())];
+        let data_zone = self.data_address.as_ref().and_then(|(_, zone)| zone.clone());
+        let zones = [&self.bind, &group.filter(|zoned| zoned.address.is_multicast())];
         path.local = LocalEnd {
             family: self.ipv4.then_some(Family::Ipv4).or(self.ipv6.then_some(Family::Ipv6)),
             address: self.bind.as_ref().map(|zoned| zoned.address),
-            interface: zones.into_iter().flatten().find_map(|zoned| zoned.zone.clone()).or(host.only_interface()),
+            interface: data_zone
+                .or(zones.into_iter().flatten().find_map(|zoned| zoned.zone.clone()))
+                .or(host.only_interface()),
             ports: self.local_ports,
         };
         if path.local.family.is_some_and(|family| Some(family) != path.local.family()) && self.data_address.is_none() {
@@ -91,7 +94,7 @@ impl TargetOptions {
                 Failure::input("--bind's address is not of the family that -4 or -6 asks for").hint("leave one out")
             );
         }
-        let translated = self.data_address.as_ref().map(|zoned| zoned.address);
+        let translated = self.data_address.as_ref().map(|(address, _)| *address);
         match self.addresses.zip(self.gateways) {
             Some((addresses, gateways)) => path.router = Some(Router::new(addresses, gateways, translated)?),
             None if self.ports.is_some() && translated.is_some() => {

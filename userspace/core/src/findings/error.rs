@@ -85,10 +85,19 @@ catalog! {
         // The path.
         UdpBlocked { listener: String, port: u16 } = UdpBlocked => (
             "UDP does not get through to {listener} and back, though TCP does")
-            hint("open UDP port {port} in the firewalls, both ways, and check that the link is up");
+            hint("open UDP port {port} in the firewalls, both ways, and check that the link is up; if UDP is forwarded \
+                from another port than TCP, give --data-address ADDR:PORT");
+        UdpReachesOtherServer { listener: String } = OtherServer => (
+            "UDP to {listener} reaches another Wirepace server than the control connection did, so a load balancer or a \
+             forwarding rule parts them")
+            hint("name one server by an address of its own, or have the balancer keep each client on one server for TCP and UDP");
+        SessionLimit { listener: String, protocol: String, sessions: u32 } = SessionLimit => (
+            "after {} to {listener} no new port gets through, so a firewall or NAT limits sessions",
+            show::counted(sessions.into(), &format!("{protocol} session")))
+            hint("use fewer --flows or a smaller --spread, wait for earlier sessions to expire, or have the limit raised");
         PortBlocked { listener: String, local_port: u16 } = UdpBlocked => (
             "UDP from port {local_port} does not get through to {listener} and back, though it does from another port")
-            hint("choose --local-ports that the firewalls admit; if one of several parallel paths is dead, `wirepace locate` finds it");
+            hint("choose --local-ports that the firewalls admit, and no more than they allow sessions; if one of several parallel paths is dead, `wirepace locate` finds it");
         GatewaySilent { gateway: String, interface: String } = NoAnswer => (
             "the gateway {gateway} does not answer on {interface}")
             hint("check the cable, the device's address, and that --addresses and --gateways give OUT's first");
@@ -99,7 +108,10 @@ catalog! {
         EcnBlocked { ecn: String, direction: String } = EcnBlocked => (
             "the {direction} path drops packets sent as {ecn}, and carries the same packets without ECN")
             hint("look for a firewall or tunnel that refuses ECN, or leave out --ecn");
-        NoTcpFromCaller {} = TcpBlocked => ("the caller's TCP streams never came");
+        StreamBlocked { listener: String, error: String } = TcpBlocked => ("cannot open a TCP stream to {listener}: {error}")
+            hint("check that the firewalls pass more TCP connections to that address and port than the control connection");
+        NoTcpFromCaller {} = OtherServer => ("a TCP stream connected, but not to the server that has the control connection")
+            hint("look for a load balancer or a proxy, and name one server by an address of its own");
         ProbesUnanswered { interface: String } = NoAnswer => ("probes from {interface} get no answer")
             hint("check the cable, and that the path carries packets both ways; a loop through a router needs --addresses and --gateways");
         PathCheckUnanswered { waited_s: u64 } = NoAnswer => ("the path check got too few answers in {waited_s} s")

@@ -54,6 +54,10 @@ named! {
         EcnBlocked = "ecn-blocked",
         /// The test's TCP streams never connected.
         TcpBlocked = "tcp-blocked",
+        /// A firewall or NAT admits no more sessions.
+        SessionLimit = "session-limit",
+        /// Test traffic reaches another server than the control connection.
+        OtherServer = "other-server",
         /// Probes get no answer.
         NoAnswer = "no-answer",
         /// Another tool's answer doesn't fit what was sent.

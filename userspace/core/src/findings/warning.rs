@@ -26,6 +26,9 @@ catalog! {
         RouteByMark { interface: String } = "route-by-mark" => (
             "A routing rule here depends on firewall marks, which AF_XDP's packets never get. They leave by {interface}; \
              if the firewall marks such packets, a socket's take another route.");
+        /// A NAT gave the receiver a new address or port during the trial.
+        NatRebinding {} = "nat-rebinding" => (
+            "A NAT gave the receiver a new address or port during the trial, and the flow followed it.");
         /// AF_XDP passes by a shaper or a firewall of the host, which applications meet.
         ShaperBypassed { interface: String, qdisc: String, rate_bps: Option<f64> } = "host-rules-bypassed" => (
             "AF_XDP sends past the {qdisc} shaper{} on {interface}, which applications meet; --engine kernel meets it too.",

@@ -84,8 +84,6 @@ pub const VDIF_PREFIX_BYTES: usize = LONGEST_HEADERS + LEAD_BYTES + PROBE_BYTES;
 #[derive(Clone, Debug)]
 pub struct FrameTemplate {
     prefix: [u8; PREFIX_BYTES],
-    /// Where the Ethernet header starts in the prefix.
-    frame_at: usize,
     header_bytes: usize,
     payload_bytes: usize,
     token: u32,
@@ -124,7 +122,7 @@ impl FrameTemplate {
         let checksum = u16::from_be_bytes([prefix[PAYLOAD_AT - 2], prefix[PAYLOAD_AT - 1]]);
         let header_bytes = headers.len() + probe_at;
         let payload_bytes = payload_bytes - probe_at;
-        Ok(Self { prefix, frame_at, header_bytes, payload_bytes, token, fixed_sum: u64::from(!checksum) })
+        Ok(Self { prefix, header_bytes, payload_bytes, token, fixed_sum: u64::from(!checksum) })
     }
 
     /// All that comes before the probe.
@@ -139,11 +137,6 @@ impl FrameTemplate {
 
     pub fn token(&self) -> u32 {
         self.token
-    }
-
-    /// No checksum covers the Ethernet header, so nothing else changes.
-    pub fn set_next_hop(&mut self, mac: [u8; 6]) {
-        self.prefix[self.frame_at..][..mac.len()].copy_from_slice(&mac);
     }
 
     /// For packets that differ only in their sequence numbers.

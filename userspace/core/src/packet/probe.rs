@@ -36,6 +36,8 @@ impl Kind {
     /// A traceroute probe, whose sequence number is its TTL, and the far end's answer to one that reaches it.
     pub const TRACE: Self = Self(10);
     pub const TRACE_END: Self = Self(11);
+    /// A server's reply to the hello of another server's client.
+    pub const UNKNOWN_TICKET: Self = Self(12);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

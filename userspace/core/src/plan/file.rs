@@ -174,8 +174,7 @@ impl<'a> Layers<'a> {
 fn host(table: Table<'_>, key_file: &Option<String>) -> Result<Site> {
     let table = table.allow_only(HOST_KEYS, "of a host")?;
     let (host, port) = table.need("name", server)?;
-    let data_address =
-        table.get("data_address", |text| text.parse::<std::net::IpAddr>().map(|ip| ip.to_canonical()))?;
+    let data_address = table.get("data_address", str::parse::<crate::trial::DataAddress>)?;
     Ok(Site { host, port, key_file: table.get("key_file", text)?.or(key_file.clone()), data_address })
 }
 

@@ -35,7 +35,7 @@ pub struct Site {
     pub port: u16,
     pub key_file: Option<String>,
     /// Where test traffic goes, if not to `host`.
-    pub data_address: Option<std::net::IpAddr>,
+    pub data_address: Option<crate::trial::DataAddress>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,7 @@
 //! What a trial is asked to do, and when each of its packets is due.
 
 mod catch_up;
+mod data_address;
 mod local_end;
 mod marking;
 mod mix;
@@ -16,6 +17,7 @@ mod thresholds;
 mod vdif;
 
 pub use catch_up::CatchUpPeriod;
+pub use data_address::DataAddress;
 pub use local_end::{Family, LocalEnd, PortRange, ZonedAddress, needs_zone, zone_wanted};
 pub use marking::{Ecn, parse_dscp, parse_ecn};
 pub use mix::{Mix, MixedSize};

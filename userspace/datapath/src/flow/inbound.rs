@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use socket2::Socket;
 use wirepace_core::findings::{Note, Notice, Warning};
 use wirepace_core::host::port_plan::{Demand, SINGLE_CHUNK_MTU};
 use wirepace_core::measure::parts::PortLosses;
@@ -11,21 +12,22 @@ use wirepace_core::results::outcome::Sent;
 use wirepace_core::results::record::TraceRow;
 use wirepace_core::results::result::EndSetup;
 use wirepace_core::spread::IntervalReport;
-use wirepace_core::time::{ClockMap, SECOND};
+use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, Mode, Timestamp};
 use wirepace_core::{Context, Result};
 use wirepace_sys::ebpf::Rule;
 use wirepace_sys::udp;
 
 use super::host::Interface;
+use super::keepalive::Keepalive;
 use super::port_count::PortCount;
 use super::port_set::{Notify, PortSet};
 use super::role::Role;
-use super::route::Route;
+use super::route::{NatTraversal, Route};
 use crate::clock::now;
 use crate::nic::Missed;
 use crate::receive::{Echo, Handle, Order, ReceiveTask, Receiver, Report, Setup, SharedOrigin, Totals};
-use crate::socket::{RECEIVE_BUFFER_BYTES, SocketInput, most_merged};
+use crate::socket::{HANDSHAKE_BYTES, RECEIVE_BUFFER_BYTES, SocketInput, most_merged};
 use crate::support::{lock, random};
 use crate::worker::{Lease, Worker};
 use crate::xdp::{FlowRule, Need, QueueUse, Users};
@@ -34,6 +36,8 @@ use crate::xdp::{FlowRule, Need, QueueUse, Users};
 const AMPLE_BUFFER_NS: f64 = 4e6;
 /// Orders that only steer the clock leave this much room in the queue for those that matter.
 const RESERVED_ORDERS: usize = 16;
+/// How often a socket that no worker reads is looked at for a challenge.
+const SOCKET_PERIOD_NS: i64 = 50 * MILLISECOND;
 
 pub struct ReceiveOptions {
     pub interval_ns: i64,
@@ -65,7 +69,7 @@ pub enum InboundReport {
 
 /// Where a flow's packets are taken from the kernel, before its receiver has started.
 enum Opened {
-    Socket(Lease, SocketInput, Option<Users>),
+    Socket(Lease, Box<SocketInput>, Option<Users>),
     Heads(Lease, FlowRule),
     /// The flow needs a socket on the queue that it turns out to arrive on.
     Queue(Box<Need>, FlowRule),
@@ -96,6 +100,10 @@ pub struct Inbound {
     setup: EndSetup,
     spec: FlowSpec,
     token: u32,
+    keepalive: Option<Keepalive>,
+    /// Beside XDP: when the socket was last read, and the flow's packets that were found in it.
+    socket_read: Mono,
+    found_in_socket: u64,
     socket_drops_before: u32,
     /// Only for a socket, since the XDP program counts for itself.
     at_port: Option<PortCount>,
@@ -113,6 +121,22 @@ fn peak_pps(route: &Route, spec: &FlowSpec) -> f64 {
     let wire_bits = spec.wire_bits(route.encapsulation(&route.ingress));
     let line_pps = || route.ingress.speed_bps().unwrap_or(1e10) / wire_bits;
     spec.pattern.peak_gap_ns().map_or_else(line_pps, |gap_ns| 1e9 / gap_ns)
+}
+
+/// The XDP program knows a flow by its token, whatever port it comes from, and a socket must be told to.
+fn traverse_nat(route: &Route, opened: &mut Opened, token: u32, spec: &FlowSpec) -> Result<Option<Keepalive>> {
+    let input = if let Opened::Socket(_, input, _) = opened { Some(input) } else { None };
+    match (&route.nat_traversal, input) {
+        (Some(NatTraversal::Caller(greeter)), input) => {
+            let handshakes = input.map(|input| input.watch_handshakes());
+            return Ok(Some(Keepalive::new(route.copy_socket()?, greeter.clone(), handshakes, now())));
+        }
+        (Some(NatTraversal::Listener(directory)), Some(input)) => {
+            input.follow_rebinding(directory.register(token, spec.probe_at()));
+        }
+        (Some(NatTraversal::Listener(_)), None) | (None, _) => {}
+    }
+    Ok(None)
 }
 
 impl PortSet {
@@ -140,7 +164,7 @@ impl PortSet {
             Engine::Xdp => ports.open_xdp(route, spec, mode, options.flows, notify),
             Engine::Kernel => ports.open_socket(route, spec, mode, notify),
         };
-        let (Opening { opened, capture, capacity }, mut setup) =
+        let (Opening { mut opened, capture, capacity }, mut setup) =
             self.in_first_mode(Some(nic), Role::Receiving, modes, open)?;
         self.renew_nic_clock(nic, notify)?;
         setup.capture = Some(capture);
@@ -153,6 +177,7 @@ impl PortSet {
             Opened::Socket(..) => u32::from_ne_bytes(random()?),
             Opened::Heads(_, rule) | Opened::Queue(_, rule) => rule.token(),
         };
+        let keepalive = traverse_nat(route, &mut opened, token, spec)?;
         let (mut receiver, handle) = Receiver::new(Setup {
             token,
             spec: spec.clone(),
@@ -182,6 +207,9 @@ impl PortSet {
             setup,
             spec,
             token,
+            keepalive,
+            socket_read: now(),
+            found_in_socket: 0,
             socket_drops_before,
             at_port,
             has_other_xdp_program,
@@ -251,7 +279,7 @@ impl PortSet {
         }
         let input = SocketInput::for_flow(socket, mode, capture, spec).cannot("set up a socket")?;
         let worker = self.datapath.pool.lease(&self.cpus(nic, spec.pattern.is_echo())?)?;
-        Ok(Opening { opened: Opened::Socket(worker, input, jumbo_socket), capture, capacity })
+        Ok(Opening { opened: Opened::Socket(worker, Box::new(input), jumbo_socket), capture, capacity })
     }
 }
 
@@ -261,7 +289,7 @@ impl Inbound {
             Opened::Socket(worker, input, jumbo_socket) => {
                 self.jumbo_socket = jumbo_socket;
                 receiver.run_on(worker.cpu);
-                worker.add(ReceiveTask::new(input, receiver));
+                worker.add(ReceiveTask::new(*input, receiver));
                 self.worker = Some(worker);
             }
             Opened::Heads(worker, rule) => {
@@ -338,9 +366,20 @@ impl Inbound {
         self.order(Order::Drain { at: now(), sent: sent.map(|sent| sent.packets.min(i64::MAX as u64)), sending_ns });
     }
 
+    fn keep_alive(&mut self) {
+        let now = now();
+        self.keepalive.iter_mut().for_each(|keepalive| keepalive.poll(now));
+        let is_due = self.rule.is_some() && now - self.socket_read >= SOCKET_PERIOD_NS;
+        if let Some(keepalive) = self.keepalive.as_ref().filter(|_| is_due) {
+            self.socket_read = now;
+            self.found_in_socket += self.read_socket(&keepalive.socket);
+        }
+    }
+
     /// The worker's next report, if there is one. Call it every few milliseconds. Fails if the worker has died.
     pub fn poll(&mut self) -> Result<Option<InboundReport>> {
         self.place()?;
+        self.keep_alive();
         match self.handle.reports.pop() {
             Ok(Report::Checked { kind, nic_stamped, cpu }) => {
                 self.setup.cpu = Some(cpu);
@@ -421,14 +460,20 @@ impl Inbound {
     /// Packets that came after the worker had finished, or that went past the XDP program to the socket: by another
     /// interface, or in fragments.
     fn count_left_in_socket(&self, route: &Route) -> u64 {
-        let Some(socket) = &route.socket else { return 0 };
+        self.found_in_socket + route.socket.as_ref().map_or(0, |socket| self.read_socket(socket))
+    }
+
+    /// Answers any challenge that waits in the socket, and returns how many of the flow's packets did.
+    fn read_socket(&self, socket: &Socket) -> u64 {
         let (probe_at, ours) = (self.spec.probe_at(), (self.token, self.spec.kind()));
-        let mut inbox = udp::Inbox::new(64, probe_at + PROBE_BYTES);
+        let mut inbox = udp::Inbox::new(64, (probe_at + PROBE_BYTES).max(HANDSHAKE_BYTES));
         let mut packets = 0;
         let mut count = |datagram: &udp::Datagram<'_>| {
             let probe = datagram.bytes.get(probe_at..).and_then(Probe::parse);
             if probe.is_some_and(|probe| (probe.token, probe.kind) == ours) {
                 packets += datagram.packets();
+            } else if let Some(keepalive) = &self.keepalive {
+                keepalive.answer(datagram.bytes);
             }
         };
         for _ in 0..1024 {

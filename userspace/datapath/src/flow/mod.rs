@@ -3,6 +3,7 @@
 mod host;
 mod host_rules;
 mod inbound;
+mod keepalive;
 mod listener;
 mod outbound;
 mod port_count;
@@ -12,7 +13,8 @@ mod route;
 
 pub use host::{Datapath, HostOptions};
 pub use inbound::{Inbound, InboundReport, ReceiveOptions};
+pub use keepalive::Greeter;
 pub use listener::Listener;
 pub use outbound::{Outbound, SendOptions};
 pub use port_set::PortSet;
-pub use route::{Route, TooBig};
+pub use route::{NatTraversal, Route, TooBig};

@@ -1,7 +1,7 @@
 //! A flow that this host sends.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
-use wirepace_sys::nic_clock::NicClock;
 
 use rtrb::Consumer;
 use wirepace_core::findings::{Error, Notice, Warning};
@@ -13,6 +13,7 @@ use wirepace_core::results::result::EndSetup;
 use wirepace_core::time::{ClockMap, Mono, Stamp};
 use wirepace_core::trial::{CatchUpPeriod, Engine, FlowSpec, Mode};
 use wirepace_core::{Context, Failure, Result};
+use wirepace_sys::nic_clock::NicClock;
 
 use super::port_count::PortCount;
 use super::port_set::{Notify, PortSet};
@@ -181,7 +182,7 @@ impl PortSet {
         let (interface, need) = (self.interface(&route.egress), self.need(&route.egress, mode, &cpus, demand));
         let mut port = lock(&interface.port);
         self.enable(&mut port, &need, true, notify)?;
-        let frames = FlowFrames::of_flow(spec, &route.addressing(spec.settings.dscp)?, &route.ports, token)?;
+        let frames = route.frames(spec, token)?;
         let queue = port.take_send_queue(&need, spec.payload_bytes - spec.probe_at() as u32)?;
         Ok(Output::Queue(queue, frames, need.transmit_clock()))
     }
@@ -228,15 +229,28 @@ impl Outbound {
 
     /// Follows the kernel's routes and neighbours, and says what has changed. Call it when they may have.
     pub fn follow(&mut self, route: &mut Route) -> Option<Warning> {
+        route.discard_input();
         let change = route.follow(self.queue.is_some())?;
         if matches!(change, Warning::RouteMoved { .. }) {
             // What leaves by the other port would read as never sent.
             self.at_port = None;
         }
-        if let Ok(mac) = route.next_hop_mac() {
-            self.order(Order::NextHop(mac));
-        }
+        // While the next hop's address is unknown, the last one stands.
+        let _ = self.readdress(route);
         Some(change)
+    }
+
+    /// Sends the rest of the flow to a new address, at which the peer must have proved itself.
+    pub fn move_peer(&mut self, route: &mut Route, peer: SocketAddr) -> Result<()> {
+        route.move_peer(peer)?;
+        self.readdress(route)
+    }
+
+    fn readdress(&mut self, route: &Route) -> Result<()> {
+        if self.queue.is_some() {
+            self.order(Order::Readdress(route.frames(&self.spec, self.token)?.into_templates()));
+        }
+        Ok(())
     }
 
     /// Fails if AF_XDP sends by a port that the route has left, since that is no longer the host's path to the peer.

@@ -1,6 +1,8 @@
 //! The way between the two ends of a flow, as one end sees it.
 
+use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -10,22 +12,25 @@ use wirepace_core::findings::Warning;
 use wirepace_core::packet::frame::SENT_TTL;
 use wirepace_core::packet::frame::{Addressing, Encapsulation, multicast_mac};
 use wirepace_core::time::{Mono, SECOND};
-use wirepace_core::trial::FlowSettings;
+use wirepace_core::trial::{FlowSettings, FlowSpec};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::link::Link;
 use wirepace_sys::route;
 use wirepace_sys::udp::{self, icmp};
 
+use super::keepalive::Greeter;
 use crate::clock::now;
 use crate::nic::Nic;
+use crate::socket::FlowDirectory;
+use crate::xdp::FlowFrames;
 
 /// ARP and neighbour discovery ask again after a second.
 const NEIGHBOUR_TRIES: u32 = 500;
 const NEIGHBOUR_PAUSE: Duration = Duration::from_millis(5);
 /// How long a port that has been down gets to have its routes back.
 const ROUTE_RETURN_NS: i64 = 5 * SECOND;
-/// A router may answer every packet of the load, so reading its messages must have an end.
-const MOST_ICMP_READ: usize = 64;
+/// A router may answer every packet of the load, so reading a socket must have an end.
+const MOST_READ: usize = 64;
 
 /// A router's word that a flow's packets don't fit its next link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +38,14 @@ pub struct TooBig {
     pub router: IpAddr,
     /// `None` if the router doesn't say.
     pub mtu: Option<u32>,
+}
+
+/// What a received flow needs to outlast a NAT that forgets its port, or gives it another.
+pub enum NatTraversal {
+    /// This end opened the way, so it must keep it open.
+    Caller(Arc<dyn Greeter>),
+    /// This end shares its port with a listening socket, which gets what comes from a new port.
+    Listener(Arc<FlowDirectory>),
 }
 
 pub struct Route {
@@ -44,6 +57,7 @@ pub struct Route {
     pub ingress: Nic,
     /// The source ports that a flow takes in turn, of which the first is `local`'s.
     pub ports: Vec<u16>,
+    pub nat_traversal: Option<NatTraversal>,
     /// They keep other programs off those ports.
     reservations: Vec<UdpSocket>,
     /// Looked up at once, since attaching may reset the link and make the kernel forget it.
@@ -90,6 +104,7 @@ impl Route {
             kernel_route: Some(route),
             egress_down_at: None,
             ports: vec![local.port()],
+            nat_traversal: None,
             reservations: Vec::new(),
         })
     }
@@ -106,6 +121,7 @@ impl Route {
             kernel_route: None,
             egress_down_at: None,
             ports: vec![local.port()],
+            nat_traversal: None,
             reservations: Vec::new(),
         }
     }
@@ -135,6 +151,23 @@ impl Route {
         Ok(())
     }
 
+    pub(super) fn move_peer(&mut self, peer: SocketAddr) -> Result<()> {
+        self.socket.iter().try_for_each(|socket| socket.connect(&peer.into())).cannot(format!("reach {peer}"))?;
+        self.peer = peer;
+        Ok(())
+    }
+
+    /// The peer's keepalives would fill a sender's socket, and then show in the host's drop counters.
+    pub(super) fn discard_input(&self) {
+        let Some(socket) = &self.socket else { return };
+        for _ in 0..MOST_READ {
+            let read = socket.recv_with_flags(&mut [], libc::MSG_DONTWAIT);
+            if read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+                break;
+            }
+        }
+    }
+
     /// Whether a firewall's mark could send a socket's packets another way than this.
     pub(super) fn depends_on_marks(&self) -> bool {
         let depends = |socket| route::depends_on_marks(socket, self.local, self.peer).unwrap_or(false);
@@ -155,7 +188,7 @@ impl Route {
             }
             _ => None,
         };
-        std::iter::from_fn(|| icmp::read(socket)).take(MOST_ICMP_READ).filter_map(too_big).last()
+        std::iter::from_fn(|| icmp::read(socket)).take(MOST_READ).filter_map(too_big).last()
     }
 
     /// Fails if the route that `follow` last saw has left a port that works. A port that is down loses its routes
@@ -210,14 +243,16 @@ impl Route {
         socket.try_clone().cannot("copy a socket")
     }
 
-    pub(super) fn addressing(&self, dscp: u8) -> Result<Addressing> {
-        Ok(Addressing {
+    /// The flow's frames, as AF_XDP sends them along this route.
+    pub(super) fn frames(&self, spec: &FlowSpec, token: u32) -> Result<FlowFrames> {
+        let addressing = Addressing {
             source_mac: self.egress.link.mac.unwrap_or_default(),
             next_hop_mac: self.next_hop_mac()?,
             vlan: self.egress.vlan(),
             source: self.local,
             destination: self.peer,
-            dscp,
-        })
+            dscp: spec.settings.dscp,
+        };
+        FlowFrames::of_flow(spec, &addressing, &self.ports, token)
     }
 }

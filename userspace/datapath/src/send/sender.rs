@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rtrb::{Consumer, Producer, RingBuffer};
 use wirepace_core::Failure;
 use wirepace_core::findings::Error;
+use wirepace_core::packet::frame::FrameTemplate;
 use wirepace_core::packet::probe::Kind;
 use wirepace_core::packet::vdif::Framer;
 use wirepace_core::results::outcome::{LEAST_HOLD_NS, Sent};
@@ -39,8 +40,8 @@ pub enum Order {
     /// Send a few full-size probes.
     Check,
     Start(Mono),
-    /// The next hop has a new Ethernet address.
-    NextHop([u8; 6]),
+    /// The peer or the next hop has a new address.
+    Readdress(Vec<FrameTemplate>),
     /// Send nothing until `Resume`. The time between is given up, and is no stall.
     Pause,
     Resume,
@@ -253,7 +254,7 @@ impl Sender {
                     self.resume(now);
                     self.stop_sending(now);
                 }
-                (Order::NextHop(mac), _) => link.set_next_hop(mac),
+                (Order::Readdress(templates), _) => link.readdress(templates),
                 (Order::Pause, _) => self.pause(now),
                 (Order::Resume, _) => self.resume(now),
                 _ => {}

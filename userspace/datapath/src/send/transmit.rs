@@ -2,6 +2,7 @@
 
 use std::io;
 
+use wirepace_core::packet::frame::FrameTemplate;
 use wirepace_core::packet::probe::Kind;
 use wirepace_core::packet::vdif::Framer;
 use wirepace_core::time::Stamp;
@@ -25,8 +26,9 @@ pub trait Transmit {
     fn next_stamp(&mut self) -> Option<TransmitStamp> {
         None
     }
-    /// Sends later packets to this Ethernet address. A socket's packets follow the kernel's neighbours without it.
-    fn set_next_hop(&mut self, _mac: [u8; 6]) {}
+    /// Makes later frames from these templates, which differ from the present ones only in their addresses. The kernel
+    /// addresses a socket's packets itself.
+    fn readdress(&mut self, _templates: Vec<FrameTemplate>) {}
 
     /// Gives up on the packets that have not left, and returns how many.
     fn abandon(&mut self) -> u64;

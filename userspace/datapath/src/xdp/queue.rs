@@ -112,6 +112,17 @@ impl FlowFrames {
         }
         Ok(frames)
     }
+
+    /// The largest size's template, and then each of a variety's.
+    fn templates_mut(&mut self) -> impl Iterator<Item = &mut FrameTemplate> {
+        let sizes = self.variety.iter_mut().flat_map(|variety| &mut variety.sizes);
+        std::iter::once(&mut self.template).chain(sizes.map(|(template, _)| template))
+    }
+
+    /// What [`Transmit::readdress`] takes.
+    pub(crate) fn into_templates(mut self) -> Vec<FrameTemplate> {
+        self.templates_mut().map(|template| template.clone()).collect()
+    }
 }
 
 /// One flow's turn on a queue.
@@ -237,10 +248,8 @@ impl<K: Kick> Transmit for QueueOut<'_, K> {
         self.shared.queue.outbox.next_stamp()
     }
 
-    fn set_next_hop(&mut self, mac: [u8; 6]) {
-        self.frames.template.set_next_hop(mac);
-        let sizes = self.frames.variety.iter_mut().flat_map(|variety| &mut variety.sizes);
-        sizes.for_each(|(template, _)| template.set_next_hop(mac));
+    fn readdress(&mut self, templates: Vec<FrameTemplate>) {
+        self.frames.templates_mut().zip(templates).for_each(|(own, new)| *own = new);
     }
 
     fn abandon(&mut self) -> u64 {

@@ -1,5 +1,6 @@
 //! One host's end of any number of trials. Each coordinator drives it through a session of its own.
 
+mod calling;
 mod context;
 mod entrusted;
 mod limits;

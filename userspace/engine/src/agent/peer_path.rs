@@ -1,30 +1,28 @@
 //! A session's path to the other agent, and each leg's route along it.
 
-use std::cell::Cell;
-use std::net::Ipv4Addr;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use wirepace_core::findings::{Error, Note};
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::packet::probe::SERVER_PORT;
-use wirepace_core::time::MILLISECOND;
 use wirepace_core::trial::{LocalEnd, PortRange};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::require_capabilities;
-use wirepace_datapath::{Nic, Route};
+use wirepace_datapath::{NatTraversal, Nic, Route};
 use wirepace_sys::packet_socket;
 use wirepace_sys::privileges::Capability;
 
-use super::rendezvous::{Association, Call, Repeater};
+use super::calling::Caller;
+use super::rendezvous::{Association, Expected, name_of};
 use super::shared::Agent;
-use super::side_channel::{ProbeSocket, SideChannel};
+use super::side_channel::{Handshaking, ProbeSocket, SideChannel};
 use super::waiting::{Waiting, out_of_turn};
 use crate::control::CoordinatorLink;
 use crate::control::message::{Approach, Interface, Leg, Side, Ticket};
-use crate::source::Source;
-use wirepace_datapath::now;
+use crate::source::{ServerAddress, Source};
 
-/// How long the side channel's first port gets, before it tries one that may take another of several parallel paths.
-const FIRST_PORT_TIME_NS: i64 = 500 * MILLISECOND;
 const DIRECT_ADDRESSES: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 18, 0, 1), Ipv4Addr::new(198, 18, 0, 2)];
 /// The dynamic ports (RFC 6335).
 const DIRECT_PORTS: PortRange = PortRange { first: 49_152, last: u16::MAX };
@@ -51,77 +49,36 @@ fn describe(nic: &Nic) -> Interface {
 }
 
 /// The ports of this host that one leg calls from, of which all but the first are only reserved. Port 0 is any.
-pub struct LegPorts {
-    pub ticket: Ticket,
-    pub ports: Vec<u16>,
-}
-
-/// Calls until the coordinator says that the listener has heard every call.
-fn call(
-    source: &Source,
-    legs: &[LegPorts],
-    mut waiting: Waiting<'_>,
-    is_side_channel: bool,
-) -> Result<Vec<Association>> {
-    let open = |leg: &LegPorts| Call::new(source, leg.ports[0], leg.ticket);
-    let mut calls = legs.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let listener = source.peer.to_string();
-    waiting.announce(|limit_ns| Note::WaitingForUdp { listener: listener.clone(), limit_ns });
-    let unanswered = |calls: &[Call]| {
-        Failure::of(match calls.iter().find(|call| !call.is_answered()).filter(|_| !is_side_channel) {
-            Some(call) => Error::PortBlocked { listener: listener.clone(), local_port: call.local_port() },
-            None => Error::UdpBlocked { listener: listener.clone(), port: source.peer.port() },
-        })
-    };
-    let mut repeater = Repeater::default();
-    let (mut port_chosen, mut port_time_ns) = (now(), FIRST_PORT_TIME_NS);
-    while !waiting.step(|| unanswered(&calls))? {
-        repeater.step(&mut calls);
-        if let ([call], [leg]) = (&mut calls[..], legs)
-            && is_side_channel
-            && leg.ports[0] == 0
-            && !call.is_answered()
-            && now() - port_chosen > port_time_ns
-        {
-            *call = open(leg)?;
-            port_chosen = now();
-            port_time_ns = port_time_ns * 3 / 2;
-        }
-    }
-    let failure = unanswered(&calls);
-    calls.into_iter().map(|call| call.into_association().ok_or_else(|| failure.clone())).collect()
-}
-
-fn listen(agent: &Agent, link: &CoordinatorLink, legs: &[LegPorts]) -> Result<Vec<Association>> {
-    let expected = legs.iter().map(|leg| agent.expect_call(leg.ticket)).collect::<Result<Vec<_>>>()?;
-    let mut waiting = Waiting::outlasting_the_peer(link);
-    let mut admit = |expected: &super::rendezvous::Expected| loop {
-        if let Ok(association) = expected.admitted.try_recv() {
-            return association;
-        }
-        waiting.step(|| Failure::of(Error::NoUdpFromCaller {}))?;
-    };
-    let check = |association: Association| agent.budget.check_peer(association.peer.ip()).map(|()| association);
-    expected.iter().map(|expected| admit(expected).and_then(check)).collect()
+struct LegPorts {
+    ticket: Ticket,
+    ports: Vec<u16>,
 }
 
 /// How this end reaches the other, whichever sockets it is for.
 struct Access {
     approach: Approach,
     /// `None` unless this end calls.
-    source: Option<Source>,
+    caller: Option<Caller>,
+    /// If this end listens: the callers of the latest routes, who may move to new ports.
+    expected: RefCell<HashMap<Ticket, Expected>>,
     ports: Option<PortRange>,
     /// The ports that the user named.
     interfaces: Vec<String>,
 }
 
+fn route_of(Association { socket, local, peer, ingress }: Association, nat_traversal: NatTraversal) -> Result<Route> {
+    let mut route = Route::of_socket(socket, local, peer, ingress)?;
+    route.nat_traversal = Some(nat_traversal);
+    Ok(route)
+}
+
 impl Access {
     fn new(agent: &Agent, approach: Approach, local: &LocalEnd) -> Result<Self> {
         let interfaces = agent.datapath.options().interfaces.clone();
-        let (source, ports) = match &approach {
-            Approach::Call(listener) => {
-                agent.budget.check_call(listener.ip())?;
-                (Some(Source::choose(local, *listener)?), local.ports)
+        let (caller, ports) = match &approach {
+            &Approach::Call(ServerAddress { udp, tcp_port, nonce }) => {
+                agent.budget.check_call(udp.ip())?;
+                (Some(Caller { source: Source::choose(local, udp)?, tcp_port, nonce }), local.ports)
             }
             Approach::Listen => (None, None),
             Approach::Direct { port, .. } if !interfaces.contains(port) || agent.udp_listener.is_some() => {
@@ -129,42 +86,56 @@ impl Access {
             }
             Approach::Direct { .. } => (None, local.ports.or(Some(DIRECT_PORTS))),
         };
-        Ok(Self { approach, source, ports, interfaces })
+        Ok(Self { approach, caller, expected: RefCell::default(), ports, interfaces })
     }
 
-    /// `waiting` is `None` for the side channel, which comes before any reset.
+    /// Without a `side_channel`, the one leg is that channel's.
     fn routes(
         &self,
-        agent: &Agent,
-        link: &CoordinatorLink,
+        (agent, link): (&Agent, &CoordinatorLink),
         legs: &[LegPorts],
-        waiting: Option<Waiting<'_>>,
+        waiting: Waiting<'_>,
+        side_channel: Option<&SideChannel>,
     ) -> Result<Vec<Route>> {
-        let associations = match (&self.approach, &self.source) {
-            (Approach::Direct { port, peer_mac, is_near }, _) => {
-                return legs.iter().map(|leg| direct_route(port, *peer_mac, *is_near, &leg.ports)).collect();
-            }
-            (_, Some(source)) => {
-                let is_side_channel = waiting.is_none();
-                call(
-                    source,
-                    legs,
-                    waiting.unwrap_or_else(|| Waiting::new(link, &self.interfaces, false)),
-                    is_side_channel,
-                )?
-            }
-            (_, None) => listen(agent, link, legs)?,
-        };
-        let route = |(Association { socket, local, peer, ingress }, leg): (Association, &LegPorts)| {
-            let mut route = Route::of_socket(socket, local, peer, ingress)?;
-            if let Some(source) = &self.source {
-                for port in &leg.ports[1..] {
-                    route.add_port(source.reserve(*port)?)?;
-                }
+        if let Approach::Direct { port, peer_mac, is_near } = &self.approach {
+            return legs.iter().map(|leg| direct_route(port, *peer_mac, *is_near, &leg.ports)).collect();
+        }
+        let Some(caller) = &self.caller else { return self.listen(agent, link, legs) };
+        let first_ports: Vec<_> = legs.iter().map(|leg| (leg.ticket, leg.ports[0])).collect();
+        let route = |(association, leg): (Association, &LegPorts)| {
+            let mut route = route_of(association, NatTraversal::Caller(caller.credentials(leg.ticket)))?;
+            for port in &leg.ports[1..] {
+                route.add_port(caller.source.reserve(*port)?)?;
             }
             Ok(route)
         };
-        associations.into_iter().zip(legs).map(route).collect()
+        caller.call(&first_ports, waiting, side_channel)?.into_iter().zip(legs).map(route).collect()
+    }
+
+    fn listen(&self, agent: &Agent, link: &CoordinatorLink, legs: &[LegPorts]) -> Result<Vec<Route>> {
+        self.expected.borrow_mut().clear();
+        let expected = legs.iter().map(|leg| agent.expect_call(leg.ticket)).collect::<Result<Vec<_>>>()?;
+        let mut waiting = Waiting::outlasting_the_peer(link);
+        let mut routes = Vec::new();
+        for caller in &expected {
+            let association = loop {
+                if let Ok(association) = caller.admitted.try_recv() {
+                    break association?;
+                }
+                waiting.step(|| Failure::of(Error::NoUdpFromCaller {}))?;
+            };
+            agent.budget.check_peer(association.peer.ip())?;
+            routes.push(route_of(association, NatTraversal::Listener(caller.flow_directory()))?);
+        }
+        self.expected.replace(legs.iter().map(|leg| leg.ticket).zip(expected).collect());
+        Ok(routes)
+    }
+
+    fn handshaking(&self, ticket: Ticket) -> Option<Handshaking> {
+        match &self.caller {
+            Some(caller) => Some(Handshaking::Caller(caller.credentials(ticket))),
+            None => self.expected.borrow_mut().remove(&ticket).map(Handshaking::Listener),
+        }
     }
 }
 
@@ -185,8 +156,9 @@ impl PeerPath {
     ) -> Result<Self> {
         let access = Access::new(agent, approach, local)?;
         let leg = LegPorts { ticket, ports: vec![access.ports.map_or(0, |range| range.last)] };
-        let route = access.routes(agent, link, &[leg], None)?.pop().ok_or_else(out_of_turn)?;
-        if let (Some(_), None, [named]) = (&access.source, &local.interface, &access.interfaces[..])
+        let waiting = Waiting::new(link, &access.interfaces, false);
+        let route = access.routes((agent, link), &[leg], waiting, None)?.pop().ok_or_else(out_of_turn)?;
+        if let (Some(_), None, [named]) = (&access.caller, &local.interface, &access.interfaces[..])
             && !agent.datapath.is_named(&route.egress)
         {
             let (peer, interface) = (route.peer.ip().to_string(), route.egress.link.name);
@@ -204,7 +176,7 @@ impl PeerPath {
             cpus: agent.datapath.cpus_for(&route.egress)?.len() as u32,
         };
         let probes = match route.socket {
-            Some(socket) => ProbeSocket { socket, to: None, padding: 0 },
+            Some(socket) => ProbeSocket { socket, to: None, padding: 0, handshaking: access.handshaking(ticket) },
             None => {
                 require_capabilities("--loop", &[Capability::NetRaw])?;
                 let port = route.egress.link.index;
@@ -213,16 +185,23 @@ impl PeerPath {
                     socket,
                     to: Some(packet_socket::address(port, route.next_hop_mac()?)),
                     padding: Encapsulation::default().ip_overhead() as usize,
+                    handshaking: None,
                 }
             }
         };
-        let token = u32::from_be_bytes([ticket[0], ticket[1], ticket[2], ticket[3]]);
+        let [a, b, c, d, ..] = name_of(&ticket);
+        let token = u32::from_be_bytes([a, b, c, d]);
         Ok(Self { access, has_had_trial: Cell::new(false), side_channel: SideChannel::start(probes, token)?, side })
     }
 
     /// How to call, if this end is the caller.
-    pub fn source(&self) -> Option<&Source> {
-        self.access.source.as_ref()
+    pub fn caller(&self) -> Option<&Caller> {
+        self.access.caller.as_ref()
+    }
+
+    /// A new address that a leg's caller has proved since the last call.
+    pub fn take_new_address(&self, leg: &Leg) -> Option<SocketAddr> {
+        self.access.expected.borrow().get(&leg.ticket)?.take_new_address()
     }
 
     pub fn is_near(&self) -> bool {
@@ -250,8 +229,8 @@ impl PeerPath {
             ports[0] = leg.spec.settings.local_port.unwrap_or(ports[0]);
             LegPorts { ticket: leg.ticket, ports }
         };
-        let routes =
-            self.access.routes(agent, link, &legs.iter().map(with_ports).collect::<Vec<_>>(), Some(self.waiting(link)));
+        let legs: Vec<_> = legs.iter().map(with_ports).collect();
+        let routes = self.access.routes((agent, link), &legs, self.waiting(link), Some(&self.side_channel));
         self.has_had_trial.set(true);
         routes
     }

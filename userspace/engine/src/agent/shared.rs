@@ -32,7 +32,7 @@ pub type IntervalHook = Box<dyn Fn(&Interval, IpAddr) + Send + Sync>;
 pub struct Agent {
     pub(crate) datapath: Arc<Datapath>,
     pub(crate) budget: Arc<Budget>,
-    pub(super) udp_listener: Option<UdpListener>,
+    pub(crate) udp_listener: Option<UdpListener>,
     /// The TCP streams that sessions are waiting for.
     pub(super) awaited_streams: Mutex<HashMap<Ticket, Sender<TcpStream>>>,
     /// The sessions whose coordinators may dial again.
@@ -46,10 +46,11 @@ impl Agent {
     /// It belongs to the calling thread's network namespace, and so must its sessions. Callers can reach it on the
     /// UDP addresses in `listen`.
     pub fn new(options: HostOptions, listen: &[SocketAddr], server: ServerOptions) -> Result<Arc<Self>> {
+        let budget = Budget::new(server.limits);
         Ok(Arc::new(Self {
             datapath: Datapath::new(options)?,
-            budget: Budget::new(server.limits),
-            udp_listener: (!listen.is_empty()).then(|| UdpListener::start(listen)).transpose()?,
+            udp_listener: (!listen.is_empty()).then(|| UdpListener::start(listen, budget.clone())).transpose()?,
+            budget,
             awaited_streams: Mutex::default(),
             awaited_redials: Mutex::default(),
             stints: Stints::default(),

@@ -17,14 +17,24 @@ use wirepace_core::trial::path_size::SizeSearch;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::{clock, udp};
 
-use wirepace_datapath::now;
+use wirepace_datapath::{Greeter, HANDSHAKE_BYTES, now};
+
+use super::rendezvous::{Credentials, Expected};
 use wirepace_datapath::{duration, lock, spawn};
 
 /// A pong is a probe and two times. No ping is smaller, so no answer is larger than its question.
 const PONG_BYTES: usize = PROBE_BYTES + 16;
 const QUICK_PERIOD_NS: i64 = 10 * MILLISECOND;
+/// How late a pong is before the port is taken to have changed, and how often the caller then says hello.
+const OVERDUE_NS: i64 = 250 * MILLISECOND;
 const MOST_KEPT: usize = 1 << 16;
 const SURVEY_TIME_NS: i64 = 60 * SECOND;
+
+/// An end's part in following a port that a NAT changes.
+pub enum Handshaking {
+    Caller(Arc<Credentials>),
+    Listener(Expected),
+}
 
 pub struct ProbeSocket {
     pub socket: Socket,
@@ -32,6 +42,8 @@ pub struct ProbeSocket {
     pub to: Option<SockAddr>,
     /// Makes up for the IP and UDP headers that a bare Ethernet frame lacks.
     pub padding: usize,
+    /// `None` between ports with no addresses.
+    pub handshaking: Option<Handshaking>,
 }
 
 struct Shared {
@@ -70,6 +82,36 @@ impl Shared {
         self.send(&bytes);
     }
 
+    /// A caller whose pings go unanswered may have a new port, so it says hello from there. A listener follows it.
+    fn follow_nat(&self, greeted: &mut Mono) {
+        match &self.probes.handshaking {
+            Some(Handshaking::Caller(credentials)) => {
+                let unanswered_ns = now() - Mono(self.last_answered.load(Ordering::Relaxed));
+                let is_overdue = unanswered_ns > self.period_ns.load(Ordering::Relaxed) + OVERDUE_NS;
+                if is_overdue && now() - *greeted >= OVERDUE_NS {
+                    *greeted = now();
+                    self.send(&credentials.hello());
+                }
+            }
+            Some(Handshaking::Listener(expected)) => {
+                if let Some(peer) = expected.take_new_address() {
+                    // If it fails, the caller goes on saying hello.
+                    let _ = self.probes.socket.connect(&peer.into());
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn take_datagram(&self, datagram: &udp::Datagram<'_>) {
+        if let Some(Handshaking::Caller(credentials)) = &self.probes.handshaking
+            && let Some(answer) = credentials.answer(datagram.bytes)
+        {
+            return self.send(&answer);
+        }
+        self.take_probe(datagram.bytes, datagram.stamp);
+    }
+
     fn take_probe(&self, bytes: &[u8], stamp: Option<i64>) -> Option<()> {
         let probe = Probe::parse(bytes).filter(|probe| probe.token == self.token)?;
         let times = bytes.get(PROBE_BYTES..PONG_BYTES)?;
@@ -105,7 +147,8 @@ impl Shared {
 }
 
 fn exchange_probes(shared: &Weak<Shared>) {
-    let mut inbox = udp::Inbox::new(8, PONG_BYTES);
+    let mut inbox = udp::Inbox::new(8, HANDSHAKE_BYTES.max(PONG_BYTES));
+    let mut greeted = now();
     let mut last_ping = Mono::default();
     while let Some(shared) = shared.upgrade() {
         let period_ns = shared.period_ns.load(Ordering::Relaxed);
@@ -113,9 +156,9 @@ fn exchange_probes(shared: &Weak<Shared>) {
             last_ping = now();
             shared.ping(0, PONG_BYTES);
         }
+        shared.follow_nat(&mut greeted);
         udp::wait_readable([&shared.probes.socket], duration((last_ping + period_ns - now()).min(100 * MILLISECOND)));
-        let _ = inbox
-            .receive(&shared.probes.socket, |datagram| shared.take_probe(datagram.bytes, datagram.stamp).unwrap_or(()));
+        let _ = inbox.receive(&shared.probes.socket, |datagram| shared.take_datagram(datagram));
     }
 }
 
@@ -173,6 +216,11 @@ impl SideChannel {
 
     pub fn unheard_ns(&self, now: Mono) -> i64 {
         now - Mono(self.shared.last_heard.load(Ordering::Relaxed))
+    }
+
+    /// Whether the path works, even if it loses many packets.
+    pub fn has_recent_answer(&self, now: Mono) -> bool {
+        self.unanswered_ns(now) < 2 * SECOND
     }
 
     pub fn is_alive(&self, now: Mono) -> bool {

@@ -20,13 +20,13 @@ use wirepace_datapath::SHORTEST_FOR_SHARES_NS;
 use wirepace_sys::link::Link;
 use wirepace_sys::{clock, counters, cpu, tcp, udp};
 
+use super::calling::Caller;
 use super::context::Context;
 use super::limits::Reservation;
 use super::peer_path::PeerPath;
 use super::waiting::pause;
 use crate::control::channel::{self, HANDSHAKE_TIME};
 use crate::control::message::{Event, Ticket};
-use crate::source::Source;
 use wirepace_datapath::now;
 use wirepace_datapath::{lock, spawn};
 
@@ -35,6 +35,8 @@ const SLICE: Duration = Duration::from_millis(8);
 const BLOCK_BYTES: usize = 128 << 10;
 /// A sender goes on after its time until it is told to stop, so that the receiver's later window is full too.
 const OVERRUN_NS: i64 = 10 * SECOND;
+/// How long each stream gets to come. A caller that can't connect says so before then.
+const STREAM_TIME_NS: i64 = 12 * SECOND;
 
 #[derive(Default)]
 struct Flags {
@@ -91,31 +93,33 @@ fn configure(socket: &Socket, spec: &TcpSpec, sends: bool) -> Result<()> {
     set().cannot("set up a TCP stream")
 }
 
-fn call(source: &Source, ticket: &Ticket, spec: &TcpSpec, sends: bool) -> Result<Socket> {
-    let listener = source.peer;
-    let action = format!("open a TCP stream to {listener}");
+/// `earlier` is how many of the trial's streams have connected.
+fn call(caller: &Caller, earlier: usize, ticket: &Ticket, spec: &TcpSpec, sends: bool) -> Result<Socket> {
+    let source = caller.tcp_source();
+    let action = format!("open a TCP stream to {}", source.peer);
     let mut socket = source.tcp().cannot(&action)?;
     configure(&socket, spec, sends)?;
     // The kernel takes no more than this; above it, the interface's own MTU is the limit anyway.
     if spec.segment_bytes() <= i16::MAX as u32 {
         socket.set_tcp_mss(spec.segment_bytes()).cannot(&action)?;
     }
-    socket.connect_timeout(&listener.into(), HANDSHAKE_TIME).cannot(&action)?;
+    let connected = socket.connect_timeout(&source.peer.into(), HANDSHAKE_TIME);
+    connected.map_err(|error| caller.why_unconnected(earlier as u32, &error))?;
     socket.write_all(&channel::stream_greeting(ticket)).cannot(&action).map(|()| socket)
 }
 
 fn await_calls(context: &Context<'_>, tickets: &[Ticket]) -> Result<Vec<Socket>> {
     let (admit, admitted): (Vec<_>, Vec<_>) = tickets.iter().map(|_| crossbeam_channel::bounded(1)).unzip();
     lock(&context.agent.awaited_streams).extend(tickets.iter().copied().zip(admit));
-    let until = now() + 30 * SECOND;
-    let arrival = |admitted: &Receiver<TcpStream>| loop {
-        if let Ok(stream) = admitted.try_recv() {
-            return Ok(stream.into());
+    let arrival = |admitted: &Receiver<TcpStream>| {
+        let until = now() + STREAM_TIME_NS;
+        while now() < until {
+            if let Ok(stream) = admitted.try_recv() {
+                return Ok(stream.into());
+            }
+            pause(context.link)?;
         }
-        if now() > until {
-            return Err(Failure::of(Error::NoTcpFromCaller {}));
-        }
-        pause(context.link)?;
+        Err(Failure::of(Error::NoTcpFromCaller {}))
     };
     let sockets = context.link.send(Event::Done).and_then(|()| admitted.iter().map(arrival).collect());
     lock(&context.agent.awaited_streams).retain(|ticket, _| !tickets.contains(ticket));
@@ -139,11 +143,11 @@ impl Streams {
         let tickets = tickets
             .get(..spec.directions.len())
             .ok_or_else(|| Failure::of(Error::Internal { what: "a stream has no ticket".into() }))?;
-        let sockets = match path.source() {
-            Some(source) => tickets
+        let sockets = match path.caller() {
+            Some(caller) => tickets
                 .iter()
                 .enumerate()
-                .map(|(number, ticket)| call(source, ticket, &spec, sends(number)))
+                .map(|(number, ticket)| call(caller, number, ticket, &spec, sends(number)))
                 .collect::<Result<_>>()?,
             None => await_calls(context, tickets)?,
         };

@@ -14,11 +14,11 @@ use wirepace_core::{Context as _, Failure, Result};
 use wirepace_datapath::now;
 use wirepace_sys::udp::{self, icmp};
 
+use super::calling::Caller;
 use super::context::Context;
 use super::rendezvous::{Call, Expected, Repeater};
 use super::waiting::{Waiting, is_confirmed, pause};
 use crate::control::message::{Event, Ticket};
-use crate::source::Source;
 
 const MOST_HOPS: usize = 30;
 /// A port that doesn't get through is traced this far beyond its last answer.
@@ -104,9 +104,12 @@ impl Trace {
 /// `None` is a port that nothing may be sent to. With each socket comes whether the peer has answered on it.
 type Ports = Vec<Option<(Socket, bool)>>;
 
-fn call(context: &Context<'_>, source: &Source, tickets: &[Ticket]) -> Result<Ports> {
+fn call(context: &Context<'_>, caller: &Caller, tickets: &[Ticket]) -> Result<Ports> {
     let ports = context.path.take_ports(tickets.len())?;
-    let calls = ports.into_iter().zip(tickets).map(|(port, ticket)| Call::new(source, port, *ticket));
+    let calls = ports
+        .into_iter()
+        .zip(tickets)
+        .map(|(port, ticket)| Call::new(&caller.source, port, caller.credentials(*ticket)));
     let mut calls = calls.collect::<Result<Vec<_>>>()?;
     let (mut repeater, mut waiting) = (Repeater::default(), Waiting::outlasting_the_peer(context.link));
     while !waiting.step(|| Failure::of(Error::AgentGone {}))? {
@@ -188,8 +191,8 @@ pub fn run(context: &Context<'_>, query: &RouteQuery, tickets: &[Ticket]) -> Res
     if tickets.len() > MOST_FLOWS {
         return Err(Failure::of(Error::TooManyFlows { most_flows: MOST_FLOWS as u32 }));
     }
-    let ports = match context.path.source() {
-        Some(source) => call(context, source, tickets)?,
+    let ports = match context.path.caller() {
+        Some(caller) => call(context, caller, tickets)?,
         None => admit(context, tickets)?,
     };
     if (query.direction == Direction::Forward) == context.path.is_near() {

@@ -3,8 +3,6 @@
 //! `OpenStreams`, `Start` and `Cancel`. A soak's stint has `Entrust` in place of `Start`, and then `Collect`, which
 //! needs no more than `Hello` before it.
 
-use std::net::SocketAddr;
-
 use serde::{Deserialize, Serialize};
 use wirepace_core::Failure;
 use wirepace_core::findings::Notice;
@@ -23,6 +21,7 @@ use wirepace_core::trial::{Hops, Reach, RouteQuery};
 
 pub use super::common::{HostTotals, RoleTotals, Ticket};
 use super::stint::{Collect, Collected, Entrust};
+use crate::source::ServerAddress;
 
 /// From `Start` to the first packet: time for the last path checks to clear and for the workers to wake.
 pub(crate) const START_LEAD_NS: i64 = 10 * MILLISECOND;
@@ -40,7 +39,7 @@ pub struct Leg {
 #[serde(rename_all = "snake_case")]
 pub enum Approach {
     /// Each flow gets a port of its own and calls the listener's.
-    Call(SocketAddr),
+    Call(ServerAddress),
     Listen,
     /// Two ports of one host, with no addresses.
     Direct {

@@ -6,6 +6,7 @@ mod connection;
 pub mod key;
 mod link;
 pub mod message;
+pub(crate) mod nonce;
 pub(crate) mod redial;
 pub mod stint;
 

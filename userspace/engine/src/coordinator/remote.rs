@@ -4,21 +4,22 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 
 use wirepace_core::findings::{Error, ErrorCode, Note};
-use wirepace_core::trial::{Family, LocalEnd};
+use wirepace_core::trial::{DataAddress, Family, LocalEnd};
 use wirepace_core::{Failure, Result};
 
 use super::observer::Observer;
 use crate::control::AgentLink;
 use crate::control::channel::{self, Channel, HANDSHAKE_TIME};
 use crate::control::key::Key;
-use crate::source::Source;
+use crate::control::nonce;
+use crate::source::{ServerAddress, Source};
 
 #[derive(Clone)]
 pub struct Remote {
     pub name: String,
     pub port: u16,
     pub key: Option<Key>,
-    pub data_address: Option<IpAddr>,
+    pub data_address: Option<DataAddress>,
 }
 
 impl Remote {
@@ -85,7 +86,7 @@ impl Remote {
     }
 
     /// Also gives the address for test traffic.
-    pub(super) fn connect(&self, observer: &mut dyn Observer) -> Result<(AgentLink, SocketAddr)> {
+    pub(super) fn connect(&self, observer: &mut dyn Observer) -> Result<(AgentLink, ServerAddress)> {
         self.greet(self.dial()?, observer)
     }
 
@@ -93,12 +94,14 @@ impl Remote {
         &self,
         (stream, address): (TcpStream, SocketAddr),
         observer: &mut dyn Observer,
-    ) -> Result<(AgentLink, SocketAddr)> {
+    ) -> Result<(AgentLink, ServerAddress)> {
         let (channel, keyed) = Channel::to_server(stream, self.key.as_ref(), &|| observer.is_interrupted())
             .map_err(|why| why.at(&self.name))?;
         if self.key.is_some() && !keyed {
             observer.note(Note::OpenServer { server: self.name.clone() }.into());
         }
-        Ok((AgentLink::to_agent(channel)?, self.data_address.map_or(address, |ip| SocketAddr::new(ip, self.port))))
+        let udp = self.data_address.map_or(address, |data| data.udp_address(self.port));
+        let nonce = nonce::signed(self.key.as_ref().filter(|_| keyed))?;
+        Ok((AgentLink::to_agent(channel)?, ServerAddress { udp, tcp_port: self.port, nonce }))
     }
 }

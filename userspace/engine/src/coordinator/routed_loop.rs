@@ -8,6 +8,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use wirepace_core::findings::{Error, Note};
 use wirepace_core::time::SECOND;
+use wirepace_core::trial::DataAddress;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::now;
 use wirepace_datapath::{link_named, require_capabilities};
@@ -34,12 +35,12 @@ pub struct Router {
     pub(super) addresses: [IpNet; 2],
     gateways: [IpAddr; 2],
     /// Where OUT sends, if the device translates that to IN's address.
-    pub(super) translated: Option<IpAddr>,
+    pub(super) translated: Option<DataAddress>,
 }
 
 impl Router {
     /// Each address comes with its prefix length.
-    pub fn new(addresses: [(IpAddr, u8); 2], gateways: [IpAddr; 2], translated: Option<IpAddr>) -> Result<Self> {
+    pub fn new(addresses: [(IpAddr, u8); 2], gateways: [IpAddr; 2], translated: Option<DataAddress>) -> Result<Self> {
         let network = |end: usize| {
             let ((address, prefix_length), gateway) = (addresses[end], gateways[end]);
             let network = IpNet::new(address, prefix_length)
@@ -55,7 +56,7 @@ impl Router {
             Ok(network)
         };
         let addresses = [network(0)?, network(1)?];
-        if addresses[0].addr().is_ipv4() != translated.unwrap_or(addresses[1].addr()).is_ipv4() {
+        if addresses[0].addr().is_ipv4() != translated.map_or(addresses[1].addr(), |address| address.ip).is_ipv4() {
             return Err(Failure::input("OUT's address and the one that it sends to are of different IP versions"));
         }
         Ok(Self { addresses, gateways, translated })

@@ -170,8 +170,7 @@ fn open_legs(
     clock: Option<ClockChoice>,
     observer: &mut dyn Observer,
 ) -> Result<(Vec<ReadyLeg>, bool)> {
-    let mut flows = spec.flows.clone();
-    flows.iter_mut().for_each(|flow| flow.settings.spread = flow.settings.spread.filter(|subflows| *subflows > 1));
+    let flows = &spec.flows;
     let subflows =
         flows.iter().enumerate().flat_map(|(flow, spec)| split(spec).into_iter().map(move |spec| (flow, spec)));
     let replies = flows.iter().enumerate().filter_map(|(flow, spec)| Some((flow, spec.reply()?)));

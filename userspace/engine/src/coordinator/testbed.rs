@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use wirepace_core::packet::probe::SERVER_PORT;
-use wirepace_core::trial::LocalEnd;
+use wirepace_core::trial::{DataAddress, LocalEnd};
 use wirepace_core::{Context, Result};
 use wirepace_datapath::{choose_cpus, random, require_capabilities, spawn};
 use wirepace_sys::link::{Link, add_veth_pair_with_queues};
@@ -25,7 +25,7 @@ use crate::control::message::{Approach, Event, Request, Side};
 use crate::control::redial::Dial;
 use crate::control::{AgentLink, Patience};
 use crate::server;
-use crate::source::Source;
+use crate::source::{ServerAddress, Source};
 
 const LAB_MTU: u32 = 9000;
 const LAB: [(&str, Ipv4Addr); 2] = [("lab-a", Ipv4Addr::new(198, 18, 0, 1)), ("lab-b", Ipv4Addr::new(198, 18, 0, 2))];
@@ -33,7 +33,7 @@ const LAB: [(&str, Ipv4Addr); 2] = [("lab-a", Ipv4Addr::new(198, 18, 0, 1)), ("l
 /// Where a coordinator's two agents are.
 pub enum Target {
     /// This host, and a server.
-    Host { name: String, port: u16, key: Option<Key>, data_address: Option<IpAddr> },
+    Host { name: String, port: u16, key: Option<Key>, data_address: Option<DataAddress> },
     /// Two network namespaces that are made for the run, and a veth pair between them.
     Lab,
     /// Two of this host's ports, with a cable or a device under test between them.
@@ -226,7 +226,7 @@ fn lab(options: &HostOptions, sessions: &mut Vec<JoinHandle<()>>) -> Result<Conn
         };
         namespaces[end].run(inside).cannot("enter a network namespace")?
     };
-    Ok(([start(0)?, start(1)?], [Approach::Call(server), Approach::Listen]))
+    Ok(([start(0)?, start(1)?], [Approach::Call(ServerAddress::of(server)?), Approach::Listen]))
 }
 
 fn two_ports(
@@ -248,7 +248,7 @@ fn two_ports(
     let server = SocketAddr::from((separation.far_address(), SERVER_PORT));
     let far =
         separation.namespace.run(|| local_agent(far, Some(server), sessions)).cannot("enter a network namespace")??;
-    Ok(([local_agent(near, None, sessions)?, far], [Approach::Call(server), Approach::Listen]))
+    Ok(([local_agent(near, None, sessions)?, far], [Approach::Call(ServerAddress::of(server)?), Approach::Listen]))
 }
 
 fn through_router(
@@ -263,6 +263,7 @@ fn through_router(
     let mut start = |end: usize, options, listen| {
         ports.namespaces[end].run(|| local_agent(options, listen, sessions)).cannot("enter a network namespace")?
     };
-    let called = SocketAddr::from((router.translated.unwrap_or(server.ip()), SERVER_PORT));
+    let udp = router.translated.map_or(server, |translated| translated.udp_address(SERVER_PORT));
+    let called = ServerAddress { udp, ..ServerAddress::of(server)? };
     Ok(([start(0, near, None)?, start(1, far, Some(server))?], [Approach::Call(called), Approach::Listen]))
 }

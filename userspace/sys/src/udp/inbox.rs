@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP, c_int};
 use socket2::Socket;
 
-use super::socket::{report_destination, set_ip_option};
+use super::socket::{report_destination, report_marks};
 use crate::sockopt::{self, Plain, plain};
 use crate::{checked, clock};
 
@@ -37,6 +37,27 @@ pub struct Datagram<'a> {
     /// The address that it was sent to, and the interface that it came in by.
     pub destination: Option<(IpAddr, u32)>,
     source: &'a [u8],
+}
+
+/// A datagram that has been copied out of its inbox.
+pub struct OwnedDatagram {
+    bytes: Box<[u8]>,
+    source: Box<[u8]>,
+    /// With no bytes and no source.
+    details: Datagram<'static>,
+}
+
+impl From<&Datagram<'_>> for OwnedDatagram {
+    fn from(datagram: &Datagram<'_>) -> Self {
+        let details = Datagram { bytes: &[], source: &[], ..*datagram };
+        Self { bytes: datagram.bytes.into(), source: datagram.source.into(), details }
+    }
+}
+
+impl OwnedDatagram {
+    pub fn as_datagram(&self) -> Datagram<'_> {
+        Datagram { bytes: &self.bytes, source: &self.source, ..self.details }
+    }
 }
 
 impl Datagram<'_> {
@@ -117,8 +138,7 @@ impl Inbox {
     /// Readies a flow's socket for its load: marks are reported, and with `coalesce`, GRO is on.
     pub fn prepare(socket: &Socket, coalesce: bool) -> io::Result<()> {
         report_destination(socket, false)?;
-        set_ip_option(socket, [libc::IP_RECVTOS, libc::IPV6_RECVTCLASS], 1)?;
-        set_ip_option(socket, [libc::IP_RECVTTL, libc::IPV6_RECVHOPLIMIT], 1)?;
+        report_marks(socket)?;
         if coalesce { sockopt::set(socket, SOL_UDP, libc::UDP_GRO, 1) } else { Ok(()) }
     }
 

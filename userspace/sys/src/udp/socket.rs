@@ -43,6 +43,12 @@ pub(super) fn report_destination(socket: &Socket, on: bool) -> io::Result<()> {
     set_ip_option(socket, [libc::IP_PKTINFO, libc::IPV6_RECVPKTINFO], on.into())
 }
 
+/// Has each datagram come with its traffic class and its TTL.
+pub fn report_marks(socket: &Socket) -> io::Result<()> {
+    set_ip_option(socket, [libc::IP_RECVTOS, libc::IPV6_RECVTCLASS], 1)?;
+    set_ip_option(socket, [libc::IP_RECVTTL, libc::IPV6_RECVHOPLIMIT], 1)
+}
+
 pub(crate) fn stamp_arrivals(socket: &Socket) -> io::Result<()> {
     let software = libc::SOF_TIMESTAMPING_RX_SOFTWARE | libc::SOF_TIMESTAMPING_SOFTWARE;
     let hardware = libc::SOF_TIMESTAMPING_RX_HARDWARE | libc::SOF_TIMESTAMPING_RAW_HARDWARE;

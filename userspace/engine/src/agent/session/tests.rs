@@ -19,6 +19,7 @@ use crate::agent::limits::Limits;
 use crate::agent::shared::{Agent, ServerOptions};
 use crate::control::AgentLink;
 use crate::control::message::{Approach, Event, Leg, Request};
+use crate::source::ServerAddress;
 
 fn agent(listen: &[SocketAddr], server: ServerOptions) -> Arc<Agent> {
     Agent::new(HostOptions::default(), listen, server).unwrap()
@@ -116,7 +117,7 @@ fn armed(pattern: Pattern, packets: u64, far: ServerOptions) -> [Running; 2] {
     let ends = [agent(&[], ServerOptions::default()), agent(&[address], far)].map(Running::start);
     let [near, far] = &ends;
     let ticket = random().unwrap();
-    near.send(Request::Meet { approach: Approach::Call(address), ticket });
+    near.send(Request::Meet { approach: Approach::Call(ServerAddress::of(address).unwrap()), ticket });
     far.send(Request::Meet { approach: Approach::Listen, ticket });
     far.expect(|event| matches!(event, Event::Met(_)).then_some(()));
     near.send(Request::Confirm);

@@ -135,8 +135,10 @@ impl Senders {
     /// Follows and reports the changes of each leg's path. `clock` is the one that the packets are stamped with.
     pub fn follow_routes(&mut self, context: &Context<'_>, clock: ClockMap, now: Mono) -> Result<()> {
         self.read_icmp(context, clock, now)?;
+        let has_moved = self.follow_peer(context, clock, now)?;
         // A neighbour that goes stale makes no news.
-        if !self.route_changes.as_ref().is_some_and(Changes::any) && now - self.routes_checked < SECOND {
+        let has_news = self.route_changes.as_ref().is_some_and(Changes::any);
+        if !has_moved && !has_news && now - self.routes_checked < SECOND {
             return Ok(());
         }
         self.routes_checked = now;
@@ -154,6 +156,19 @@ impl Senders {
             }
         }
         Ok(())
+    }
+
+    /// Follows each leg's receiver to a new address that it has proved. Returns whether any had one.
+    fn follow_peer(&mut self, context: &Context<'_>, clock: ClockMap, now: Mono) -> Result<bool> {
+        let mut has_moved = false;
+        for (&number, SendingLeg { leg, route, outbound, .. }) in &mut self.legs {
+            let Some(peer) = context.path.take_new_address(leg).filter(|peer| *peer != route.peer) else { continue };
+            outbound.move_peer(route, peer)?;
+            has_moved = true;
+            context.link.send(Event::Rerouted { leg: number, at: clock.stamp(now), is_followed: true })?;
+            context.warn_of_flow(leg, Warning::NatRebinding {})?;
+        }
+        Ok(has_moved)
     }
 
     fn read_icmp(&mut self, context: &Context<'_>, clock: ClockMap, now: Mono) -> Result<()> {
