@@ -181,8 +181,9 @@ fn tcp_agrees_with_iperf3_and_blames_the_shaper() {
 }
 
 #[test]
-fn a_window_sweep_shows_a_small_buffer_even_through_a_silent_hop() {
-    let rig = Rig::faulty(Faults { delay: Duration::from_millis(20), mtu: Some(1500), ..Faults::default() });
+fn a_window_sweep_shows_a_small_buffer() {
+    let rig = Rig::faulty(Faults { delay: Duration::from_millis(20), ..Faults::default() });
+    rig.a.sh("ip link set dev va mtu 1500");
     assert_measures(&[4.0], 0.5, || {
         let points =
             &summary(&rig.a, &format!("tcp {B} --reverse --windows 16K,64K --time 1500ms --congestion reno"))["points"];

@@ -29,6 +29,11 @@ pub fn cpu_times() -> Option<BTreeMap<usize, CpuTime>> {
     Some(fs::read_to_string("/proc/stat").ok()?.lines().filter_map(cpu).collect())
 }
 
+/// How long the calling thread has waited for a CPU while it was ready to run.
+pub fn run_queue_ns() -> Option<i64> {
+    fs::read_to_string("/proc/thread-self/schedstat").ok()?.split(' ').nth(1)?.parse().ok()
+}
+
 /// How often the given interrupts have fired, on all CPUs.
 pub fn interrupts(numbers: &[u32]) -> Option<u64> {
     let fired = |number: &u32| {

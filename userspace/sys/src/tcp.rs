@@ -11,12 +11,15 @@ use socket2::Socket;
 
 use crate::sockopt;
 
+const TCPI_OPT_TIMESTAMPS: u8 = 1;
+
 /// Part of the kernel's `tcp_info`.
 #[derive(Clone, Copy, Debug)]
 pub struct Info {
     /// The most that this end can ever advertise, which was settled in the handshake.
     pub largest_window: u64,
     pub segment_bytes: u32,
+    pub has_timestamps: bool,
     pub cwnd_segments: u32,
     pub rtt_us: u32,
     pub min_rtt_us: u32,
@@ -32,6 +35,7 @@ pub fn info(socket: &Socket) -> io::Result<Info> {
     Ok(Info {
         largest_window: 0xffff << info.rcv_wscale(),
         segment_bytes: info.tcpi_snd_mss,
+        has_timestamps: info.tcpi_options & TCPI_OPT_TIMESTAMPS != 0,
         rtt_us: info.tcpi_rtt,
         cwnd_segments: info.tcpi_snd_cwnd,
         retransmits: info.tcpi_total_retrans,
@@ -59,18 +63,16 @@ pub fn set_pacing(socket: &Socket, bytes_per_second: u64) -> io::Result<()> {
 }
 
 /// Data in the page cache, which `sendfile` sends without copying.
-pub struct Pages {
-    file: File,
-    length: usize,
-}
+pub struct Pages(File);
 
 impl Pages {
     pub fn new(data: &[u8]) -> io::Result<Self> {
         let mut file = File::from(memfd_create(c"wirepace", MFdFlags::MFD_CLOEXEC)?);
-        file.write_all(data).map(|()| Self { file, length: data.len() })
+        file.write_all(data).map(|()| Self(file))
     }
 
-    pub fn send(&self, socket: &Socket) -> io::Result<usize> {
-        Ok(nix::sys::sendfile::sendfile(socket, &self.file, Some(&mut 0), self.length)?)
+    /// Sends up to so many of the first bytes.
+    pub fn send(&self, socket: &Socket, bytes: usize) -> io::Result<usize> {
+        Ok(nix::sys::sendfile::sendfile(socket, &self.0, Some(&mut 0), bytes)?)
     }
 }

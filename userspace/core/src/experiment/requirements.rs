@@ -81,18 +81,19 @@ impl Requirements {
         for (number, point) in (1..).zip(&summary.points) {
             let of_trial =
                 |check: Check| if summary.points.len() > 1 { check.of(format!("trial {number}")) } else { check };
-            let is_hosts = matches!(point.limited_by, TcpLimit::SenderCpu | TcpLimit::ReceiverCpu | TcpLimit::LinkDown);
             if let Some(least) = self.min_rate_bps {
                 let check = Check::new("goodput", Unit::Bps, point.goodput_bps, Bound::AtLeast, least);
                 add(&mut assessment, of_trial(check), point.limited_by == TcpLimit::Path);
             }
             if let Some(most) = self.max_delay_ns {
                 let value = point.delay.map(|delay| delay.round_trip.loaded_ns.max);
-                add(
-                    &mut assessment,
-                    of_trial(Check::of_delay("greatest loaded round trip", value, Some(0), most)),
-                    !is_hosts,
-                );
+                let mut check = Check::of_delay("greatest loaded round trip", value, Some(0), most);
+                check.outcome = match point.delay.map(|delay| delay.greatest_round_trip_ns()) {
+                    Some((least_ns, _)) if least_ns > most => ThresholdOutcome::Fail,
+                    Some((_, Some(most_ns))) if most_ns <= most => ThresholdOutcome::Pass,
+                    _ => ThresholdOutcome::Inconclusive,
+                };
+                add(&mut assessment, of_trial(check), point.limited_by != TcpLimit::LinkDown);
             }
         }
         Some(conclude(assessment, is_finished))

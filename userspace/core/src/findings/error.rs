@@ -126,9 +126,9 @@ catalog! {
         NoEngineCarriesProbe {} = ProbeNotCarried => ("no engine carries a full-size probe");
         RouteLeavesElsewhere { peer: String, interface: String, named: String } = WrongRoute => (
             "the route to {peer} leaves by {interface}, not {named}");
-        RouteByMark { interface: String } = WrongRoute => (
+        RouteByMark {} = WrongRoute => (
             "a rule routes by firewall marks, which AF_XDP's packets never get")
-            hint("use a flow that sockets can send, or give --tx-engine xdp to leave by {interface} whatever the marks");
+            hint("use a flow that sockets can send, or give --tx-engine xdp to send without them");
         RouteLeftPort { interface: String, moved_to: String } = WrongRoute => (
             "the route moved from {interface} to {moved_to}, which AF_XDP can't follow")
             hint("repeat the test; --tx-engine kernel follows such a move");
@@ -177,6 +177,9 @@ catalog! {
             hint("sudo sysctl -w net.core.rmem_max={window_bytes} net.core.wmem_max={window_bytes}");
         CongestionUnavailable { name: String, error: String, available: String } = CongestionUnavailable => (
             "cannot use the congestion control '{name}': {error}") hint("this host has {available}; others need their module");
+        CongestionNotAllowed { name: String, allowed: String } = CongestionUnavailable => (
+            "the congestion control '{name}' needs CAP_NET_ADMIN here, since only {allowed} may be used without")
+            hint("add it to net.ipv4.tcp_allowed_congestion_control, or run this end as root");
         /// `action` is like "listen on", and `option` sets the port.
         AddressInUse { action: String, address: String, error: String, option: String } = AddressInUse => (
             "cannot {action} {address}: {error}") hint("another server is running; stop it, or choose another {option}");

@@ -92,6 +92,18 @@ catalog! {
         ReceiverCpuBusy { share: f64 } = "receiver-cpu-busy" => ("The receiver's CPU was {} busy.", percent(share));
         /// The sender's CPU limited a TCP stream.
         SenderCpuBusy { share: f64 } = "sender-cpu-busy" => ("The sender's CPU was {} busy.", percent(share));
+        /// Other programs took the CPU from a TCP stream.
+        CpuShared { sending: bool, share: f64 } = "cpu-shared" => (
+            "Other programs had {} of the {}'s CPU while the stream waited for it; choose an idle one with --cpus.",
+            percent(share), if sending { "sender" } else { "receiver" });
+        /// An end of a TCP stream stood still.
+        HostPaused { sending: bool, paused_ns: i64 } = "host-paused" => (
+            "The {} did not run for {}, so the rate is not the path's.",
+            if sending { "sender" } else { "receiver" }, ns(paused_ns));
+        /// A TCP stream's full-size packets vanish, and no router says so.
+        MtuBlackHole { packet_bytes: u32, mtu: u32, mss: u32 } = "mtu-black-hole" => (
+            "Its packets of {packet_bytes} bytes vanish, and no ICMP says why; those of up to {mtu} pass. Let ICMP \
+             through, or set an MTU of {mtu} or an MSS of {mss}.");
         /// A TCP stream filled the path.
         StandingQueue { min_rtt_ns: i64, mean_rtt_ns: i64 } = "standing-queue" => (
             "It kept a queue on the path: the round trip rose from {} to {}.", ns(min_rtt_ns), ns(mean_rtt_ns));

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::{ClockSource, Exchange, WANDER};
 use super::distribution::Stats;
+use super::probe_log::{ProbeLog, Timestamps};
 use super::recorder::Recorder;
 use crate::named::named;
 use crate::time::{MICROSECOND, Mono};
@@ -13,6 +14,8 @@ use crate::time::{MICROSECOND, Mono};
 const LEAST_QUEUE_NS: i64 = 500 * MICROSECOND;
 /// A direction with less of the added delay than this share is not named.
 const LEAST_SHARE: i64 = 5;
+/// A full queue drops a few probes. With a smaller share answered, the rest may have missed the longest delay.
+const LEAST_ANSWERED: f64 = 0.9;
 
 named! {
     /// Where the load's delay was added.
@@ -45,12 +48,31 @@ pub struct OneWay {
     pub error_bound_ns: i64,
 }
 
+/// How well the probes under load could see the path.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Coverage {
+    /// Without those that could still have been on their way at the end.
+    pub probes_sent: u64,
+    pub probes_answered: u64,
+    /// The time for which each host did not run its end of the probes.
+    pub near_paused_ns: i64,
+    pub far_paused_ns: i64,
+    /// The least and the most that the path's own greatest round trip can have been, given those pauses.
+    pub greatest_at_least_ns: i64,
+    /// `None` if too few probes were answered.
+    pub greatest_at_most_ns: Option<i64>,
+}
+
+/// The loaded figures leave out the probes that a host's pause may have held up.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LoadedDelay {
     pub round_trip: IdleAndLoaded,
     /// `None` unless the path was idle again after the load, which shows how the clocks drifted.
     pub one_way: Option<OneWay>,
     pub queue: QueueSide,
+    /// `None` in a file that doesn't record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
 }
 
 fn stats(values: impl Iterator<Item = i64>) -> Option<Stats> {
@@ -85,9 +107,48 @@ fn one_way(idle: &[Exchange], loaded: &[Exchange], after: &[Exchange]) -> Option
     Some((one_way, unlike_ns.saturating_add(wander_ns)))
 }
 
+/// Each answered probe, with the most that the hosts' pauses can have added to its round trip.
+fn with_holds([near, far]: &[ProbeLog; 2]) -> Vec<(Exchange, i64)> {
+    let held_ns = |probe: &Timestamps| {
+        let at_far = far.held_ns(probe.peer_received).max(far.held_ns(probe.peer_sent));
+        at_far.saturating_add(near.held_ns(probe.sent)).saturating_add(near.held_ns(probe.received))
+    };
+    near.answered.iter().filter_map(|probe| Some((probe.exchange()?, held_ns(probe)))).collect()
+}
+
+fn coverage([near, far]: &[ProbeLog; 2], probes: &[(Exchange, i64)]) -> Option<Coverage> {
+    let least_ns = probes.iter().map(|(exchange, held_ns)| exchange.round_trip_ns().saturating_sub(*held_ns)).max()?;
+    let seen_ns = probes.iter().map(|(exchange, _)| exchange.round_trip_ns()).max()?;
+    let on_their_way = (least_ns / near.period_ns.max(1)).unsigned_abs() + 1;
+    let probes_answered = probes.len() as u64;
+    let probes_sent = near.sent.saturating_sub(on_their_way).max(probes_answered);
+    // While the near end sends no probes, a queue can rise and drain unseen by as much as that time.
+    let most_ns = seen_ns.max(least_ns.saturating_add(near.longest_pause_ns()));
+    Some(Coverage {
+        probes_sent,
+        probes_answered,
+        near_paused_ns: near.paused_ns,
+        far_paused_ns: far.paused_ns,
+        greatest_at_least_ns: least_ns,
+        greatest_at_most_ns: (probes_answered as f64 >= LEAST_ANSWERED * probes_sent as f64).then_some(most_ns),
+    })
+}
+
 impl LoadedDelay {
-    /// The exchanges are the near end's: before, during and after the load. `None` if none was answered.
-    pub fn of(idle: &[Exchange], loaded: &[Exchange], after: &[Exchange]) -> Option<Self> {
+    /// The least and the most that the path can have caused of the greatest round trip under load. The most is unknown
+    /// if too many probes went unanswered.
+    pub fn greatest_round_trip_ns(&self) -> (i64, Option<i64>) {
+        let seen_ns = self.round_trip.loaded_ns.max;
+        self.coverage.map_or((seen_ns, Some(seen_ns)), |known| (known.greatest_at_least_ns, known.greatest_at_most_ns))
+    }
+
+    /// The exchanges are the near end's, before and after the load, and the logs are of the near and the far end under
+    /// it. `None` if no probe was answered while both hosts ran.
+    pub fn of(idle: &[Exchange], logs: &[ProbeLog; 2], after: &[Exchange]) -> Option<Self> {
+        let probes = with_holds(logs);
+        let loaded: Vec<_> =
+            probes.iter().filter(|(_, held_ns)| *held_ns == 0).map(|(exchange, _)| *exchange).collect();
+        let loaded = &loaded;
         let round_trip = compare(idle, loaded, Exchange::round_trip_ns)?;
         let idle_spread_ns = round_trip.idle_ns.p90.saturating_sub(round_trip.idle_ns.p50);
         let least_ns = LEAST_QUEUE_NS.max(idle_spread_ns);
@@ -104,7 +165,7 @@ impl LoadedDelay {
             Some((false, true)) => QueueSide::Reverse,
             Some((false, false)) | None => QueueSide::Unknown,
         };
-        Some(Self { round_trip, one_way: one_way.map(|(ways, _)| ways), queue })
+        Some(Self { round_trip, one_way: one_way.map(|(ways, _)| ways), queue, coverage: coverage(logs, &probes) })
     }
 }
 
@@ -113,22 +174,75 @@ mod tests {
     use super::*;
     use crate::time::{MILLISECOND, SECOND};
 
-    /// Probes over one second, between clocks that are a day apart and drift by 200 ppm.
-    fn probes(second: i64, [forward_ms, reverse_ms]: [i64; 2]) -> Vec<Exchange> {
-        let exchange = |number: i64| {
-            let sent = second * SECOND + number * 20 * MILLISECOND;
-            let turned = sent + (2 + forward_ms) * MILLISECOND;
-            let peer = turned + 86_400 * SECOND + turned / 5000;
-            Exchange::new(Mono(sent), peer, peer, Mono(turned + (3 + reverse_ms) * MILLISECOND)).unwrap()
-        };
-        (0..50).map(exchange).collect()
+    const PERIOD_NS: i64 = 20 * MILLISECOND;
+
+    /// The far clock is a day ahead, and drifts by 200 ppm.
+    fn far_time(ns: i64) -> Mono {
+        Mono(ns + 86_400 * SECOND + ns / 5000)
+    }
+
+    /// A probe that takes 2 ms out and 3 ms back, and waits in queues for as long as is given.
+    fn probe(sent_ns: i64, [forward_ms, reverse_ms]: [i64; 2]) -> Timestamps {
+        let turned_ns = sent_ns + (2 + forward_ms) * MILLISECOND;
+        let (peer, received) = (far_time(turned_ns), Mono(turned_ns + (3 + reverse_ms) * MILLISECOND));
+        Timestamps { sent: Mono(sent_ns), peer_received: peer, peer_sent: peer, received }
+    }
+
+    /// Both ends' logs of 300 probes from `second` on. `answer` is given each one's time in ms from the first.
+    fn logs(second: i64, answer: impl Fn(i64) -> Option<[i64; 2]>) -> [ProbeLog; 2] {
+        let mut near = ProbeLog::new(Mono(0), PERIOD_NS);
+        for since_ns in (0..300).map(|number| number * PERIOD_NS) {
+            near.sent += 1;
+            if let Some(queues_ms) = answer(since_ns / MILLISECOND) {
+                near.add_answer(probe(second * SECOND + since_ns, queues_ms));
+            }
+        }
+        [near, ProbeLog::default()]
+    }
+
+    fn probes(second: i64, queues_ms: [i64; 2]) -> Vec<Exchange> {
+        logs(second, |_| Some(queues_ms))[0].exchanges()
+    }
+
+    fn greatest_ms(logs: &[ProbeLog; 2]) -> (i64, Option<i64>) {
+        let (least_ns, most_ns) = LoadedDelay::of(&probes(0, [0, 0]), logs, &[]).unwrap().greatest_round_trip_ns();
+        (least_ns / MILLISECOND, most_ns.map(|ns| ns / MILLISECOND))
+    }
+
+    #[test]
+    fn a_paused_server_is_no_delay_of_the_path_and_hides_none_at_other_times() {
+        for queue_ms in [0, 300] {
+            let held_or_queued =
+                |ms| if (1000..2000).contains(&ms) { 2000 - ms } else { queue_ms * i64::from(ms > 4000) };
+            let mut logs = logs(30, |ms| Some([held_or_queued(ms), 0]));
+            logs[1].add_pause(far_time(31 * SECOND), far_time(32 * SECOND));
+            assert_eq!(greatest_ms(&logs), (5 + queue_ms, Some(1005)));
+            let found = LoadedDelay::of(&probes(0, [0, 0]), &logs, &[]).unwrap();
+            assert_eq!(found.round_trip.loaded_ns.max / MILLISECOND, 5 + queue_ms);
+        }
+    }
+
+    #[test]
+    fn a_paused_client_sees_nothing_for_that_long() {
+        let mut logs = logs(30, |ms| (!(1000..2000).contains(&ms)).then_some([0, 0]));
+        logs[0].sent -= 50;
+        logs[0].add_pause(Mono(31 * SECOND), Mono(32 * SECOND));
+        assert_eq!(greatest_ms(&logs), (5, Some(1005)));
+    }
+
+    #[test]
+    fn few_answers_set_no_upper_bound_but_probes_on_their_way_are_not_lost() {
+        assert_eq!(greatest_ms(&logs(30, |ms| (ms < 550).then_some([0, 0]))), (5, None));
+        assert_eq!(greatest_ms(&logs(30, |ms| (ms % 400 != 0).then_some([0, 0]))), (5, Some(5)));
+        assert_eq!(greatest_ms(&logs(30, |ms| (ms < 4000).then_some([2000, 0]))), (2005, Some(2005)));
     }
 
     #[test]
     fn the_queue_is_found_on_its_own_side_whatever_the_clocks_do() {
         use QueueSide::*;
         for (queues_ms, side) in [([40, 0], Forward), ([0, 3], Reverse), ([9, 20], Both), ([0, 0], NoneFound)] {
-            let found = LoadedDelay::of(&probes(0, [0, 0]), &probes(30, queues_ms), &probes(60, [0, 0])).unwrap();
+            let found =
+                LoadedDelay::of(&probes(0, [0, 0]), &logs(30, |_| Some(queues_ms)), &probes(60, [0, 0])).unwrap();
             let ways = found.one_way.unwrap();
             assert_eq!(found.queue, side);
             for (way, queue_ms) in [ways.forward, ways.reverse].into_iter().zip(queues_ms) {
@@ -140,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_queue_that_outlasts_the_load_has_no_side() {
-        let found = LoadedDelay::of(&probes(0, [0, 0]), &probes(5, [40, 0]), &probes(10, [40, 0])).unwrap();
+        let found = LoadedDelay::of(&probes(0, [0, 0]), &logs(7, |_| Some([40, 0])), &probes(14, [40, 0])).unwrap();
         assert_eq!((found.queue, found.one_way), (QueueSide::Unknown, None));
     }
 }

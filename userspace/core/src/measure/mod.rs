@@ -15,6 +15,7 @@ pub mod meter;
 pub mod parts;
 pub mod pauses;
 pub mod port_evidence;
+pub mod probe_log;
 pub mod recorder;
 pub mod route_change_loss;
 pub mod sequence;

@@ -23,14 +23,22 @@ fn load(spec: &TcpSpec, streams: &[Stream], direction: Direction, port_bps: Opti
     }
 }
 
-pub fn result(spec: &TcpSpec, streams: &[Stream], ending: Ending, warnings: Vec<String>) -> TrialResult {
-    let mut trial = result_through_port(spec, streams, ending, None);
-    trial.add_sentences(&warnings);
-    trial
+/// What the stream's limit makes of the trial, if anything.
+fn verdict(stream: &Stream, reason: &Reason) -> Option<Verdict> {
+    let limited_by = |sending| if sending { Verdict::SenderLimited } else { Verdict::ReceiverLimited };
+    match reason {
+        // On a direct cable both links go down together, and the sender's is named.
+        Reason::OwnLinkDown { .. } => Some(limited_by(stream.sent.link_went_down.is_some())),
+        Reason::HostPaused { sending, .. } | Reason::CpuShared { sending, .. } => Some(limited_by(*sending)),
+        Reason::SenderCpuBusy { .. } => Some(Verdict::SenderLimited),
+        Reason::ReceiverCpuBusy { .. } => Some(Verdict::ReceiverLimited),
+        Reason::MtuBlackHole { .. } => Some(Verdict::Valid),
+        _ => None,
+    }
 }
 
 /// `port_bps` is the speed of the slower of the two hosts' ports.
-pub fn result_through_port(spec: &TcpSpec, streams: &[Stream], ending: Ending, port_bps: Option<f64>) -> TrialResult {
+pub fn result(spec: &TcpSpec, streams: &[Stream], ending: Ending, port_bps: Option<f64>) -> TrialResult {
     let limits: Vec<_> = streams
         .iter()
         .zip(&spec.directions)
@@ -57,20 +65,13 @@ pub fn result_through_port(spec: &TcpSpec, streams: &[Stream], ending: Ending, p
             reason_code: Some(reason.code().into()),
         }
     };
-    let limited = |limit, verdict| {
-        let (_, reason) = limits.iter().find(|(found, _)| *found == limit)?;
-        Some(Judgement::new(verdict, reason.clone()))
-    };
-    // On a direct cable both links go down together, and the sender's is named.
-    let link_down = match streams.iter().any(|stream| stream.sent.link_went_down.is_some()) {
-        true => Verdict::SenderLimited,
-        false => Verdict::ReceiverLimited,
+    let limited_by = |wanted: TcpLimit| {
+        let mut found = streams.iter().zip(&limits).filter(|(_, (limit, _))| *limit == wanted);
+        found.find_map(|(stream, (_, reason))| Some(Judgement::new(verdict(stream, reason)?, reason.clone())))
     };
     let judgement = ending
         .judgement()
-        .or_else(|| limited(TcpLimit::LinkDown, link_down))
-        .or_else(|| limited(TcpLimit::ReceiverCpu, Verdict::ReceiverLimited))
-        .or_else(|| limited(TcpLimit::SenderCpu, Verdict::SenderLimited))
+        .or_else(|| TcpLimit::OF_HOSTS.into_iter().chain([TcpLimit::Path]).find_map(limited_by))
         .unwrap_or_else(|| Judgement::new(Verdict::Valid, Reason::CpusKeptUp {}));
     let mut trial = TrialResult::new(judgement, Vec::new());
     trial.streams = streams.iter().enumerate().map(one).collect();

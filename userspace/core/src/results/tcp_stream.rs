@@ -27,6 +27,10 @@ named! {
         Request = "request",
         SenderCpu = "sender-cpu",
         ReceiverCpu = "receiver-cpu",
+        /// Other programs took the CPU from a stream that was ready to run.
+        SharedCpu = "shared-cpu",
+        /// An end's process or machine stood still.
+        HostPaused = "host-paused",
         /// The streams filled a host's own port.
         Link = "link",
         /// A host's own link went down.
@@ -36,6 +40,12 @@ named! {
         SendBuffer = "send-buffer",
         Unknown = "unknown",
     }
+}
+
+impl TcpLimit {
+    /// Those that make a host the trial's limit, the gravest first.
+    pub const OF_HOSTS: [Self; 5] =
+        [Self::LinkDown, Self::HostPaused, Self::ReceiverCpu, Self::SenderCpu, Self::SharedCpu];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

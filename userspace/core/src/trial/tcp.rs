@@ -10,6 +10,9 @@ use crate::time::MILLISECOND;
 use crate::units::LONGEST_DURATION_NS;
 
 const WINDOWS: std::ops::RangeInclusive<u32> = 4096..=1 << 29;
+const TIMESTAMP_OPTION_BYTES: u32 = 12;
+/// With fewer segments a second, the pairs in which the kernel paces them would show in the goodput.
+const LEAST_KERNEL_PACED: f64 = 100.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TcpSpec {
@@ -24,7 +27,7 @@ pub struct TcpSpec {
     pub wire_bps: Option<f64>,
     pub zero_copy: bool,
     pub dscp: u8,
-    /// The largest UDP payload that the path carries, which TCP can't find by itself through a silent hop.
+    /// The largest UDP payload that the path carries. The streams aren't told, since an application isn't.
     pub largest_payload: u32,
     /// The bits on the wire of a packet with `largest_payload`.
     pub wire_bits: f64,
@@ -56,9 +59,25 @@ impl TcpSpec {
         self.largest_payload - 12
     }
 
-    /// The data in a stream paced at `wire_bps`, less 12 bytes a segment for the timestamp option.
+    /// The data in each segment of a stream that is too slow for one full segment a second.
+    pub fn short_segment_bytes(&self) -> Option<u32> {
+        let lacking_bytes = (self.wire_bits - self.wire_bps?) / 8.0;
+        (lacking_bytes > 0.0).then(|| (self.full_data_bytes() - lacking_bytes).max(1.0) as u32)
+    }
+
+    fn full_data_bytes(&self) -> f64 {
+        f64::from(self.segment_bytes() - TIMESTAMP_OPTION_BYTES)
+    }
+
+    /// The data in a stream paced at `wire_bps`.
     pub fn paced_bytes_per_second(&self) -> Option<f64> {
-        self.wire_bps.map(|bps| bps / self.wire_bits * f64::from(self.segment_bytes() - 12))
+        let in_full_segments = self.wire_bps? / self.wire_bits * self.full_data_bytes();
+        Some(self.short_segment_bytes().map_or(in_full_segments, f64::from))
+    }
+
+    /// Whether the sender keeps to the rate by when it writes, in place of the kernel's pacing.
+    pub fn is_paced_by_writes(&self) -> bool {
+        self.wire_bps.is_some_and(|bps| bps / self.wire_bits < LEAST_KERNEL_PACED)
     }
 
     pub fn stream_name(&self, stream: usize) -> String {

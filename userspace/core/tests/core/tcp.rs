@@ -63,7 +63,7 @@ fn loss_is_blamed_only_where_it_held_the_rate_down() {
             (steady, 60 * MILLISECOND, None, TcpLimit::Path, "standing-queue"),
         ] {
             let streams = [stream(&megabits, &lossy(queue_ns), is_busy, [None; 2])];
-            let trial = tcp::result_through_port(&spec(None), &streams, Ending::Completed, port_bps);
+            let trial = tcp::result(&spec(None), &streams, Ending::Completed, port_bps);
             assert_eq!(conclusion(&trial), (Verdict::Valid, limit, code));
         }
     }
@@ -75,7 +75,7 @@ fn a_stream_that_delivers_what_was_asked_on_a_busy_host_is_valid() {
     let asked = spec.paced_bytes_per_second().unwrap() * 8.0 / 1e6;
     for (share, says) in [(0.99, "kept to the rate"), (0.92, "delivered 92.0%")] {
         let streams = [stream(&[asked * share; 3], &Info { retransmits: 0, ..lossy(0) }, true, [None; 2])];
-        let trial = tcp::result(&spec, &streams, Ending::Completed, Vec::new());
+        let trial = tcp::result(&spec, &streams, Ending::Completed, None);
         assert_eq!(conclusion(&trial), (Verdict::Valid, TcpLimit::Request, "rate-kept"));
         assert!(trial.streams[0].reason.contains(says), "{trial:?}");
     }
@@ -87,7 +87,7 @@ fn a_hosts_own_link_going_down_is_that_hosts() {
         [([Some("eth2"), None], Verdict::SenderLimited), ([None, Some("eth2")], Verdict::ReceiverLimited)]
     {
         let streams = [stream(&[90.0, 0.0, 90.0], &lossy(0), false, down)];
-        let trial = tcp::result(&spec(None), &streams, Ending::Completed, Vec::new());
+        let trial = tcp::result(&spec(None), &streams, Ending::Completed, None);
         assert_eq!(conclusion(&trial), (verdict, TcpLimit::LinkDown, "own-link-down"));
     }
 }
@@ -114,11 +114,11 @@ fn what_limited_tcp_follows_from_the_evidence() {
             idle_ns: Some(SECOND - cpu_ns),
             info,
             is_last: true,
-            link_went_down: None,
+            ..Sample::default()
         };
         let mut stream = Stream::default();
         stream.advance(0, "forward".into(), Some(sample(cpu_ns[0], Some(info))), sample(cpu_ns[1], None));
-        let trial = tcp::result(&spec, &[stream], Ending::Completed, Vec::new());
+        let trial = tcp::result(&spec, &[stream], Ending::Completed, None);
         assert_eq!(
             (trial.streams[0].limited_by, trial.verdict, trial.streams[0].goodput_bps),
             (limit, verdict, Some(bytes as f64 * 8.0))
@@ -134,6 +134,63 @@ fn what_limited_tcp_follows_from_the_evidence() {
         let never_idle = Sample { elapsed_ns: SECOND, bytes: 1000, cpu_ns, idle_ns: Some(0), ..Sample::default() };
         let mut stream = Stream::default();
         stream.advance(0, "forward".into(), Some(Sample { info: Some(info), ..never_idle.clone() }), never_idle);
-        assert_eq!(tcp::result(&spec, &[stream], Ending::Completed, Vec::new()).streams[0].limited_by, limit);
+        assert_eq!(tcp::result(&spec, &[stream], Ending::Completed, None).streams[0].limited_by, limit);
     }
+}
+
+/// The trial of one stream, from its ends' only samples.
+fn trial_of(spec: &TcpSpec, sent: Sample, received: Sample, info: Info) -> TrialResult {
+    let mut stream = Stream::default();
+    stream.advance(0, "forward".into(), Some(Sample { info: Some(info), ..sent }), received);
+    tcp::result(spec, &[stream], Ending::Completed, None)
+}
+
+fn idle_end(bytes: u64) -> Sample {
+    Sample { elapsed_ns: SECOND, bytes, idle_ns: Some(SECOND), ..Sample::default() }
+}
+
+#[test]
+fn a_busy_neighbour_is_named_only_where_the_stream_waited_for_it() {
+    let windowed = Info { window_limited_ns: SECOND, retransmits: 0, ..lossy(0) };
+    for ([own, waited, others], expected) in [
+        ([2, 5, 98], (Verdict::Valid, TcpLimit::ReceiveWindow, "window-limited")),
+        ([50, 50, 50], (Verdict::SenderLimited, TcpLimit::SharedCpu, "cpu-shared")),
+        ([25, 75, 1], (Verdict::SenderLimited, TcpLimit::SenderCpu, "sender-cpu-busy")),
+    ] {
+        let percent = |share: i64| share * SECOND / 100;
+        let sent = Sample {
+            cpu_ns: percent(own),
+            run_queue_ns: Some(percent(waited)),
+            others_ns: Some(percent(others)),
+            idle_ns: Some(0),
+            ..idle_end(1000)
+        };
+        assert_eq!(conclusion(&trial_of(&spec(None), sent, idle_end(1000), windowed.clone())), expected);
+    }
+}
+
+#[test]
+fn a_paused_receiver_is_not_a_small_window() {
+    let windowed = Info { window_limited_ns: SECOND, ..lossy(0) };
+    let trial = trial_of(&spec(None), idle_end(1000), Sample { paused_ns: SECOND / 2, ..idle_end(1000) }, windowed);
+    assert_eq!(conclusion(&trial), (Verdict::ReceiverLimited, TcpLimit::HostPaused, "host-paused"));
+}
+
+#[test]
+fn a_black_hole_needs_packets_over_the_paths_size_and_no_delivery() {
+    // A host's MTU of 1500, and PPPoE's 1492 on the path.
+    let spec = TcpSpec { largest_payload: 1464, ..spec(None) };
+    for (segment_bytes, bytes, is_black_hole) in [(1448, 0, true), (1440, 0, false), (1448, 1_000_000, false)] {
+        let info = Info { segment_bytes, option_bytes: 12, ip_header_bytes: 20, ..lossy(0) };
+        let trial = trial_of(&spec, idle_end(0), idle_end(bytes), info);
+        assert_eq!(conclusion(&trial).2 == "mtu-black-hole", is_black_hole);
+        assert_eq!(trial.reason.contains("1500 bytes vanish") && trial.reason.contains("up to 1492"), is_black_hole);
+    }
+}
+
+#[test]
+fn a_very_slow_stream_has_short_segments_at_the_wire_rate_asked_for() {
+    // 1250 bytes a second, less Ethernet's 38, IP's 20 and TCP's 32.
+    assert_eq!(spec(Some(1e4)).paced_bytes_per_second(), Some(1160.0));
+    assert_eq!(spec(Some(1538.0 * 8.0 * 3.0)).paced_bytes_per_second(), Some(1448.0 * 3.0));
 }

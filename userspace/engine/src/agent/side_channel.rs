@@ -9,7 +9,8 @@ use std::thread;
 use crossbeam_channel::{Receiver, Sender};
 use socket2::{SockAddr, Socket};
 use wirepace_core::findings::Error;
-use wirepace_core::measure::clock::{ClockFit, Exchange};
+use wirepace_core::measure::clock::ClockFit;
+use wirepace_core::measure::probe_log::{ProbeLog, Timestamps};
 use wirepace_core::packet::frame::SENT_TTL;
 use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe};
 use wirepace_core::time::{ClockMap, MICROSECOND, MILLISECOND, Mono, SECOND, Stamp};
@@ -27,7 +28,12 @@ const PONG_BYTES: usize = PROBE_BYTES + 16;
 const QUICK_PERIOD_NS: i64 = 10 * MILLISECOND;
 /// How late a pong is before the port is taken to have changed, and how often the caller then says hello.
 const OVERDUE_NS: i64 = 250 * MILLISECOND;
-const MOST_KEPT: usize = 1 << 16;
+/// The longest sleep, and the same while a log is kept, in which a pause must not hide.
+const USUAL_WAIT_NS: i64 = 100 * MILLISECOND;
+const LOGGING_WAIT_NS: i64 = 2 * MILLISECOND;
+/// Lateness that counts as a pause. With that wait, it covers each probe that is too old for its stamp to be used.
+const LEAST_PAUSE_NS: i64 = OLDEST_STAMP_NS - LOGGING_WAIT_NS;
+const OLDEST_STAMP_NS: i64 = 5 * MILLISECOND;
 const SURVEY_TIME_NS: i64 = 60 * SECOND;
 
 /// An end's part in following a port that a NAT changes.
@@ -54,8 +60,8 @@ struct Shared {
     last_answered: AtomicI64,
     last_heard: AtomicI64,
     fit: Mutex<ClockFit>,
-    /// The exchanges so far, while they are being kept.
-    kept: Mutex<Option<Vec<Exchange>>>,
+    /// `None` unless one is being kept.
+    log: Mutex<Option<ProbeLog>>,
     /// The sequence numbers of size probes that were answered.
     answers: Sender<u64>,
 }
@@ -80,6 +86,21 @@ impl Shared {
         let probe = Probe { token: self.token, kind: Kind::PING, sequence, sent: ClockMap::IDENTITY.stamp(now()) };
         bytes[..PROBE_BYTES].copy_from_slice(&probe.to_bytes());
         self.send(&bytes);
+    }
+
+    fn with_log(&self, write: impl FnOnce(&mut ProbeLog)) {
+        if let Some(log) = lock(&self.log).as_mut() {
+            write(log);
+        }
+    }
+
+    /// Logs a pause if this thread has taken too long since `since`, when it meant to wait so long. Returns the time.
+    fn watch_for_pause(&self, since: Mono, wait_ns: i64) -> Mono {
+        let now = now();
+        if now - since > wait_ns + LEAST_PAUSE_NS {
+            self.with_log(|log| log.add_pause(since, now));
+        }
+        now
     }
 
     /// A caller whose pings go unanswered may have a new port, so it says hello from there. A listener follows it.
@@ -120,7 +141,7 @@ impl Shared {
         // A step of the wall clock spoils the kernel's stamp. The time of reading is later, which is always safe.
         let arrived = stamp
             .map(|wall_ns| wall_clock.time_of(Stamp(wall_ns)))
-            .filter(|at| (0..5 * MILLISECOND).contains(&(read - *at)))
+            .filter(|at| (0..OLDEST_STAMP_NS).contains(&(read - *at)))
             .unwrap_or(read);
         self.last_heard.store(read.0, Ordering::Relaxed);
         match probe.kind {
@@ -130,14 +151,14 @@ impl Shared {
             }
             Kind::PONG if probe.sequence > 0 => self.answers.try_send(probe.sequence).ok()?,
             Kind::PONG => {
-                let (peer_received, peer_sent) =
-                    (i64::from_be_bytes(*times.first_chunk()?), i64::from_be_bytes(*times.last_chunk()?));
-                let sent = ClockMap::IDENTITY.time_of(probe.sent);
-                let exchange = Exchange::new(sent, peer_received, peer_sent, arrived)?;
-                lock(&self.fit).add(exchange);
-                if let Some(kept) = lock(&self.kept).as_mut().filter(|kept| kept.len() < MOST_KEPT) {
-                    kept.push(exchange);
-                }
+                let timestamps = Timestamps {
+                    sent: ClockMap::IDENTITY.time_of(probe.sent),
+                    peer_received: Mono(i64::from_be_bytes(*times.first_chunk()?)),
+                    peer_sent: Mono(i64::from_be_bytes(*times.last_chunk()?)),
+                    received: arrived,
+                };
+                lock(&self.fit).add(timestamps.exchange()?);
+                self.with_log(|log| log.add_answer(timestamps));
                 self.last_answered.store(read.0, Ordering::Relaxed);
             }
             _ => {}
@@ -148,17 +169,21 @@ impl Shared {
 
 fn exchange_probes(shared: &Weak<Shared>) {
     let mut inbox = udp::Inbox::new(8, HANDSHAKE_BYTES.max(PONG_BYTES));
-    let mut greeted = now();
-    let mut last_ping = Mono::default();
+    let (mut last_ping, mut greeted, mut awake) = (Mono::default(), now(), now());
     while let Some(shared) = shared.upgrade() {
         let period_ns = shared.period_ns.load(Ordering::Relaxed);
         if now() - last_ping >= period_ns {
             last_ping = now();
             shared.ping(0, PONG_BYTES);
+            shared.with_log(|log| log.sent += 1);
         }
         shared.follow_nat(&mut greeted);
-        udp::wait_readable([&shared.probes.socket], duration((last_ping + period_ns - now()).min(100 * MILLISECOND)));
+        let longest_wait_ns = if lock(&shared.log).is_some() { LOGGING_WAIT_NS } else { USUAL_WAIT_NS };
+        let wait_ns = (last_ping + period_ns - now()).clamp(0, longest_wait_ns);
+        udp::wait_readable([&shared.probes.socket], duration(wait_ns));
+        awake = shared.watch_for_pause(awake, wait_ns);
         let _ = inbox.receive(&shared.probes.socket, |datagram| shared.take_datagram(datagram));
+        awake = shared.watch_for_pause(awake, 0);
     }
 }
 
@@ -175,7 +200,7 @@ impl SideChannel {
             last_answered,
             last_heard,
             fit: Mutex::default(),
-            kept: Mutex::default(),
+            log: Mutex::default(),
             answers: answered,
         });
         let weak = Arc::downgrade(&shared);
@@ -200,10 +225,12 @@ impl SideChannel {
         udp::set_marks(&self.shared.probes.socket, dscp & 63, SENT_TTL).cannot("set the probes' DSCP")
     }
 
-    /// Returns the exchanges that were kept. With a period, probes that often and keeps them from now on.
-    pub fn keep_exchanges(&self, period_ns: Option<i64>) -> Vec<Exchange> {
-        self.set_period(period_ns.map(|ns| ns.max(QUICK_PERIOD_NS)));
-        std::mem::replace(&mut *lock(&self.shared.kept), period_ns.map(|_| Vec::new())).unwrap_or_default()
+    /// Returns the log that was kept. With a period, probes that often and keeps a new one.
+    pub fn keep_exchanges(&self, period_ns: Option<i64>) -> ProbeLog {
+        let period_ns = period_ns.map(|ns| ns.max(QUICK_PERIOD_NS));
+        self.set_period(period_ns);
+        let new = period_ns.map(|period_ns| ProbeLog::new(now(), period_ns));
+        std::mem::replace(&mut *lock(&self.shared.log), new).unwrap_or_default()
     }
 
     pub fn quicken_to(&self, period_ns: i64) {

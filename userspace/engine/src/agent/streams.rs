@@ -1,25 +1,25 @@
 //! A TCP trial at one agent: a pinned thread for each stream.
 
-use std::io::{self, ErrorKind, Read, Write};
+mod effort;
+mod transfer;
+
+use std::io::{self, ErrorKind, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use socket2::Socket;
 use wirepace_core::findings::{Error, Warning};
 use wirepace_core::packet::frame::SENT_TTL;
-use wirepace_core::packet::probe::pattern;
-use wirepace_core::results::tcp::{Info, Sample};
-use wirepace_core::time::{MICROSECOND, Mono, SECOND};
+use wirepace_core::time::SECOND;
 use wirepace_core::trial::{Direction, TcpSpec};
 use wirepace_core::{Context as _, Failure, Result};
-use wirepace_datapath::Nic;
-use wirepace_datapath::SHORTEST_FOR_SHARES_NS;
-use wirepace_sys::link::Link;
-use wirepace_sys::{clock, counters, cpu, tcp, udp};
+use wirepace_datapath::{Nic, lock, now, spawn};
+use wirepace_sys::{tcp, udp};
 
+use self::transfer::{Flags, SLICE, Stream};
 use super::calling::Caller;
 use super::context::Context;
 use super::limits::Reservation;
@@ -27,32 +27,9 @@ use super::peer_path::PeerPath;
 use super::waiting::pause;
 use crate::control::channel::{self, HANDSHAKE_TIME};
 use crate::control::message::{Event, Ticket};
-use wirepace_datapath::now;
-use wirepace_datapath::{lock, spawn};
 
-/// How often a blocked read or write returns, to keep the intervals on time.
-const SLICE: Duration = Duration::from_millis(8);
-const BLOCK_BYTES: usize = 128 << 10;
-/// A sender goes on after its time until it is told to stop, so that the receiver's later window is full too.
-const OVERRUN_NS: i64 = 10 * SECOND;
 /// How long each stream gets to come. A caller that can't connect says so before then.
 const STREAM_TIME_NS: i64 = 12 * SECOND;
-
-#[derive(Default)]
-struct Flags {
-    /// Give the last sample now.
-    stop: AtomicBool,
-    close: AtomicBool,
-}
-
-struct Stream {
-    number: usize,
-    socket: Socket,
-    sends: bool,
-    cpu: usize,
-    /// The port that its data leaves or arrives by, as it was before the trial.
-    port: Link,
-}
 
 pub struct Streams {
     spec: TcpSpec,
@@ -60,6 +37,19 @@ pub struct Streams {
     _reservation: Reservation,
     flags: Arc<Flags>,
     samples: (Sender<Result<Event>>, Receiver<Result<Event>>),
+}
+
+fn congestion_failure(name: &str, error: &io::Error) -> Failure {
+    let listed = |which: &str| {
+        let names = std::fs::read_to_string(format!("/proc/sys/net/ipv4/tcp_{which}_congestion_control"));
+        names.unwrap_or_default().trim().to_owned()
+    };
+    Failure::of(match error.kind() {
+        ErrorKind::PermissionDenied => Error::CongestionNotAllowed { name: name.into(), allowed: listed("allowed") },
+        _ => {
+            Error::CongestionUnavailable { name: name.into(), error: error.to_string(), available: listed("available") }
+        }
+    })
 }
 
 fn configure(socket: &Socket, spec: &TcpSpec, sends: bool) -> Result<()> {
@@ -73,18 +63,14 @@ fn configure(socket: &Socket, spec: &TcpSpec, sends: bool) -> Result<()> {
         }
     }
     if let Some(name) = spec.congestion.as_ref().filter(|_| sends) {
-        socket.set_tcp_congestion(name.as_bytes()).map_err(|error| {
-            let known =
-                std::fs::read_to_string("/proc/sys/net/ipv4/tcp_available_congestion_control").unwrap_or_default();
-            Failure::of(Error::CongestionUnavailable {
-                name: name.clone(),
-                error: error.to_string(),
-                available: known.trim().into(),
-            })
-        })?;
+        socket.set_tcp_congestion(name.as_bytes()).map_err(|error| congestion_failure(name, &error))?;
     }
     let set = || {
-        spec.paced_bytes_per_second().filter(|_| sends).map_or(Ok(()), |rate| tcp::set_pacing(socket, rate as u64))?;
+        match spec.paced_bytes_per_second().filter(|_| sends) {
+            Some(_) if spec.is_paced_by_writes() => socket.set_tcp_nodelay(true)?,
+            Some(rate) => tcp::set_pacing(socket, rate as u64)?,
+            None => {}
+        }
         udp::set_marks(socket, spec.dscp, SENT_TTL)?;
         // What is still buffered at the end is of no interest.
         socket.set_linger(Some(Duration::ZERO))?;
@@ -99,10 +85,6 @@ fn call(caller: &Caller, earlier: usize, ticket: &Ticket, spec: &TcpSpec, sends:
     let action = format!("open a TCP stream to {}", source.peer);
     let mut socket = source.tcp().cannot(&action)?;
     configure(&socket, spec, sends)?;
-    // The kernel takes no more than this; above it, the interface's own MTU is the limit anyway.
-    if spec.segment_bytes() <= i16::MAX as u32 {
-        socket.set_tcp_mss(spec.segment_bytes()).cannot(&action)?;
-    }
     let connected = socket.connect_timeout(&source.peer.into(), HANDSHAKE_TIME);
     connected.map_err(|error| caller.why_unconnected(earlier as u32, &error))?;
     socket.write_all(&channel::stream_greeting(ticket)).cannot(&action).map(|()| socket)
@@ -179,7 +161,7 @@ impl Streams {
             spawn("stream", move || {
                 // Nobody listens once the trial is over.
                 let report = |sample| drop(samples.send(Ok(Event::StreamSample { stream: stream.number, sample })));
-                if let Err(failure) = run(&stream, &spec, &flags, report)
+                if let Err(failure) = transfer::run(&stream, &spec, &flags, report)
                     .cannot(format!("keep stream {} going", spec.stream_name(stream.number)))
                 {
                     drop(samples.send(Err(failure)));
@@ -207,88 +189,4 @@ impl Drop for Streams {
     fn drop(&mut self) {
         self.flags.close.store(true, Ordering::Relaxed);
     }
-}
-
-fn sender_info(socket: &Socket) -> io::Result<Info> {
-    let (info, name) = (tcp::info(socket)?, socket.tcp_congestion()?);
-    Ok(Info {
-        congestion: String::from_utf8_lossy(&name).trim_end_matches('\0').into(),
-        segment_bytes: info.segment_bytes,
-        cwnd_bytes: u64::from(info.cwnd_segments) * u64::from(info.segment_bytes),
-        rtt_ns: i64::from(info.rtt_us) * MICROSECOND,
-        min_rtt_ns: i64::from(info.min_rtt_us) * MICROSECOND,
-        retransmits: info.retransmits.into(),
-        window_limited_ns: info.window_limited_us as i64 * MICROSECOND,
-        buffer_limited_ns: info.buffer_limited_us as i64 * MICROSECOND,
-    })
-}
-
-/// A port that has gone counts as down. One that comes back from a reset during set-up changes only once.
-fn has_been_down(before: &Link) -> bool {
-    let allowed = u32::from(!before.carrier);
-    Link::by_index(before.index)
-        .map_or(true, |now| !now.up || now.carrier_changes.wrapping_sub(before.carrier_changes) > allowed)
-}
-
-#[derive(Clone, Copy)]
-struct Effort {
-    at: Mono,
-    thread_ns: i64,
-    idle_ns: Option<i64>,
-}
-
-impl Effort {
-    fn on(cpu: usize) -> Self {
-        Self {
-            at: now(),
-            thread_ns: clock::thread_time(),
-            idle_ns: counters::cpu_times().and_then(|times| Some(times.get(&cpu)?.idle_ns)),
-        }
-    }
-}
-
-fn run(stream: &Stream, spec: &TcpSpec, flags: &Flags, report: impl Fn(Sample)) -> io::Result<()> {
-    cpu::confine(&[stream.cpu])?;
-    let mut block: Vec<u8> = pattern().iter().copied().cycle().take(BLOCK_BYTES).collect();
-    let pages = (stream.sends && spec.zero_copy).then(|| tcp::Pages::new(&block)).transpose()?;
-    let began = now();
-    // A receiver's time starts at its first read, whose bytes took an unknown time and don't count.
-    let mut origin = stream.sends.then(|| Effort::on(stream.cpu));
-    let (mut bytes, mut due_ns) = (0, Some(spec.interval_ns.min(spec.duration_ns)));
-
-    while !flags.close.load(Ordering::Relaxed) && now() - began < spec.duration_ns + 2 * OVERRUN_NS {
-        let moved = match &pages {
-            Some(pages) => pages.send(&stream.socket),
-            None if stream.sends => (&stream.socket).write(&block),
-            None => (&stream.socket).read(&mut block),
-        };
-        match moved {
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-            Ok(0) | Err(_) if due_ns.is_none() => return Ok(()),
-            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-            Ok(_) if origin.is_none() => origin = Some(Effort::on(stream.cpu)),
-            moved => bytes += moved? as u64,
-        }
-        let stop = flags.stop.load(Ordering::Relaxed);
-        if origin.is_none() && now() - began > OVERRUN_NS {
-            return Err(io::Error::other("no data came for 10 s"));
-        }
-        let elapsed_ns = origin.map_or(0, |origin| now() - origin.at);
-        if let Some(reached_ns) = due_ns.filter(|due_ns| stop || elapsed_ns >= *due_ns) {
-            let is_last = stop || reached_ns == spec.duration_ns;
-            due_ns = (!is_last).then(|| (reached_ns + spec.interval_ns).min(spec.duration_ns));
-            let effort = Effort::on(stream.cpu);
-            let before = origin.unwrap_or(effort);
-            let idle_ns = effort
-                .idle_ns
-                .zip(before.idle_ns)
-                .map(|(now, then)| now - then)
-                .filter(|_| elapsed_ns >= SHORTEST_FOR_SHARES_NS);
-            let info = stream.sends.then(|| sender_info(&stream.socket)).transpose()?;
-            let link_went_down = (is_last && has_been_down(&stream.port)).then(|| stream.port.name.clone());
-            let cpu_ns = effort.thread_ns - before.thread_ns;
-            report(Sample { elapsed_ns, bytes, cpu_ns, idle_ns, info, is_last, link_went_down });
-        }
-    }
-    if due_ns.is_some() { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
 }

@@ -8,8 +8,8 @@ use wirepace_core::Failure;
 use wirepace_core::findings::Notice;
 use wirepace_core::host::HostRecord;
 use wirepace_core::measure::catch_up_loss::TimedLoss;
-use wirepace_core::measure::clock::Exchange;
 use wirepace_core::measure::incident::{IntervalIncidents, LossSpan};
+use wirepace_core::measure::probe_log::ProbeLog;
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::results::outcome::{Drained, Sent};
 use wirepace_core::results::record::TraceRow;
@@ -119,7 +119,7 @@ pub enum Request {
     MarkProbes {
         dscp: u8,
     },
-    /// Give the side channel's exchanges since the last such request. With a period, probe that often and keep them.
+    /// Give the side channel's log since the last such request. With a period, probe that often and keep a new one.
     TimeProbes {
         period_ns: Option<i64>,
     },
@@ -224,7 +224,7 @@ pub enum Event {
         stream: usize,
         sample: Sample,
     },
-    Probes(Vec<Exchange>),
+    Probes(ProbeLog),
     /// The listener's word on each of the ports of `TraceRoutes`.
     Reached(Vec<Reach>),
     /// The caller's ports, once it has been told to stop calling.

@@ -70,7 +70,7 @@ pub fn run(
     agents: &mut Agents,
     trial: usize,
     spec: &TcpSpec,
-    mut probes: Option<DelayProbes>,
+    mut probes: DelayProbes,
     observer: &mut dyn Observer,
 ) -> Result<TrialResult> {
     open(agents, spec, observer)?;
@@ -78,7 +78,7 @@ pub fn run(
     observer.record(Record::TcpStart { trial, utc: utc_of_ns(started_ns), spec: spec.clone() });
     agents.set_patience(Patience::Usual);
     agents.send_both(Request::Start)?;
-    probes.iter().try_for_each(|probes| probes.begin_load(agents, spec))?;
+    probes.begin_load(agents, spec)?;
 
     let (mut streams, mut pending) =
         (vec![Stream::default(); spec.directions.len()], vec![Pending::default(); spec.directions.len()]);
@@ -109,13 +109,13 @@ pub fn run(
             let _ = agents.send_both(Request::Stop);
         }
     }
-    if let Some(probes) = probes.as_mut().filter(|_| ending == Ending::Completed) {
+    if !matches!(ending, Ending::Failed(_)) {
         probes.end_load(agents, observer);
     }
     agents.set_patience(agents.patience);
     agents.cancel(observer);
-    let mut result = tcp::result_through_port(spec, &streams, ending, agents.slower_port_bps());
-    result.loaded_delay = probes.and_then(|probes| probes.finish(agents, observer)).map(Box::new);
+    let mut result = tcp::result(spec, &streams, ending, agents.slower_port_bps());
+    result.loaded_delay = probes.finish(agents, observer).map(Box::new);
     agents.complete(&mut result);
     observer.record(Record::Result { trial, result: result.clone() });
     Ok(result)

@@ -111,6 +111,14 @@ pub fn loaded_delay(delay: &LoadedDelay) -> Vec<String> {
             ns(ways.error_bound_ns)
         )
     }));
+    lines.extend(delay.coverage.map(|coverage| {
+        let (answered, sent) = (count(coverage.probes_answered), show::counted(coverage.probes_sent, "probe"));
+        let paused = match coverage.near_paused_ns.saturating_add(coverage.far_paused_ns) {
+            0 => String::new(),
+            paused_ns => format!("; those that the hosts' pauses of {} held up are left out", ns(paused_ns)),
+        };
+        format!("Under load, {answered} of {sent} came back{paused}.")
+    }));
     lines.extend([queue_sentence(delay), String::new()]);
     lines
 }

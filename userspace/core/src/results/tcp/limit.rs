@@ -17,6 +17,12 @@ const HELD_DOWN: f64 = 0.8;
 const BUSY: f64 = 0.9;
 /// A stream that takes less of a CPU than this is not what keeps it busy.
 const LITTLE_CPU: f64 = 0.1;
+/// Other programs that have this share of a CPU are what keeps it busy.
+const CROWDED: f64 = 0.15;
+/// A stream that runs or waits to for this share of the time would go faster with a CPU of its own.
+const ALWAYS_READY: f64 = 0.75;
+const UDP_HEADER_BYTES: u32 = 8;
+const TCP_HEADER_BYTES: u32 = 20;
 
 /// All the streams that go one way, which share the links.
 pub(super) struct Load {
@@ -45,6 +51,9 @@ pub(super) fn limit(stream: &Stream, spec: &TcpSpec, load: &Load) -> (TcpLimit, 
     let Some((info, rtt_ns)) = stream.sent.info.as_ref().zip(stream.mean_rtt_ns()) else {
         return (TcpLimit::Unknown, Reason::NoTcpInfo {});
     };
+    if let Some(reason) = black_hole(stream, info, spec) {
+        return (TcpLimit::Path, reason);
+    }
     let goodput_bps = goodput(stream.received.bytes, stream.received.elapsed_ns).unwrap_or(0.0);
     let share_of_request = spec.paced_bytes_per_second().map(|asked| goodput_bps / 8.0 / asked);
     if share_of_request > Some(RATE_KEPT) {
@@ -54,18 +63,22 @@ pub(super) fn limit(stream: &Stream, spec: &TcpSpec, load: &Load) -> (TcpLimit, 
     if let Some(port_bps) = load.port_bps.filter(|port_bps| PORT_FULL.contains(&(wire_bps / port_bps))) {
         return (TcpLimit::Link, Reason::PortFull { port_bps });
     }
+    let ends = [(false, &stream.received), (true, &stream.sent)];
+    if let Some((sending, end)) = ends.into_iter().find(|(_, end)| share(end.paused_ns, end) > 1.0 - RATE_KEPT) {
+        return (TcpLimit::HostPaused, Reason::HostPaused { sending, paused_ns: end.paused_ns });
+    }
     let by_path = by_path(info, rtt_ns, load);
     if let Some(share) = share_of_request.filter(|share| *share > NEARLY_KEPT && by_path.is_none()) {
         return (TcpLimit::Request, Reason::TcpNearlyKeptRate { share });
     }
 
-    let share_of_time = |ns: i64| (ns as f64 / stream.sent.elapsed_ns.max(1) as f64).min(1.0);
-    let (window, buffer) = (share_of_time(info.window_limited_ns), share_of_time(info.buffer_limited_ns));
+    let (window, buffer) = (share(info.window_limited_ns, &stream.sent), share(info.buffer_limited_ns, &stream.sent));
     // Other programs can keep a CPU busy while a stream that needs little of it meets the path's limit.
     let has_met_path = by_path.is_some() || info.retransmits > 0 && window < 0.5;
     let busy = |end: &Sample| match end.idle_ns {
+        Some(_) if share_of_others(end).is_some() => 0.0,
         Some(_) if has_met_path && cpu_share(end).is_some_and(|own| own < LITTLE_CPU) => 0.0,
-        idle_ns => idle_ns.map_or(0.0, |ns| 1.0 - ns as f64 / end.elapsed_ns.max(1) as f64),
+        idle_ns => idle_ns.map_or(0.0, |ns| 1.0 - share(ns, end)),
     };
     let (sender, receiver) = (busy(&stream.sent), busy(&stream.received));
     if receiver > BUSY && receiver >= sender {
@@ -75,6 +88,8 @@ pub(super) fn limit(stream: &Stream, spec: &TcpSpec, load: &Load) -> (TcpLimit, 
     } else if let Some(reason) = by_path {
         // A window that keeps a queue standing is large enough, however often it is reached.
         (TcpLimit::Path, reason)
+    } else if let Some(reason) = ends.into_iter().find_map(crowded_out) {
+        (TcpLimit::SharedCpu, reason)
     } else if window > 0.5 {
         (TcpLimit::ReceiveWindow, Reason::ReceiveWindowFull { share: window })
     } else if buffer > 0.5 {
@@ -86,6 +101,34 @@ pub(super) fn limit(stream: &Stream, spec: &TcpSpec, load: &Load) -> (TcpLimit, 
     } else {
         (TcpLimit::Path, Reason::TcpLossOfUnknownCause { retransmits: info.retransmits })
     }
+}
+
+fn share(ns: i64, end: &Sample) -> f64 {
+    (ns as f64 / end.elapsed_ns.max(1) as f64).min(1.0)
+}
+
+/// `None` unless other programs had much of the end's CPU.
+fn share_of_others(end: &Sample) -> Option<f64> {
+    end.others_ns.map(|ns| share(ns, end)).filter(|share| *share > CROWDED)
+}
+
+/// On a kernel that doesn't count the wait for a CPU, one that is never idle must be taken to have held the stream back.
+fn crowded_out((sending, end): (bool, &Sample)) -> Option<Reason> {
+    let was_held_back = match end.run_queue_ns {
+        Some(ns) => share(ns.saturating_add(end.cpu_ns), end) > ALWAYS_READY,
+        None => end.idle_ns.is_some_and(|ns| 1.0 - share(ns, end) > BUSY),
+    };
+    share_of_others(end).filter(|_| was_held_back).map(|share| Reason::CpuShared { sending, share })
+}
+
+/// The kernel kept to segments that are larger than the path's check found to pass, and none of them arrived.
+fn black_hole(stream: &Stream, info: &Info, spec: &TcpSpec) -> Option<Reason> {
+    let with_ip_header = |bytes: u32| bytes.saturating_add(info.ip_header_bytes);
+    let packet_bytes =
+        with_ip_header(info.segment_bytes.saturating_add(info.option_bytes).saturating_add(TCP_HEADER_BYTES));
+    let mtu = with_ip_header(spec.largest_payload + UDP_HEADER_BYTES);
+    let has_stalled = info.retransmits > 0 && stream.received.bytes < info.segment_bytes.into();
+    (has_stalled && packet_bytes > mtu).then(|| Reason::MtuBlackHole { packet_bytes, mtu, mss: spec.segment_bytes() })
 }
 
 /// The evidence that a link on the path was full, if there is any.

@@ -20,6 +20,12 @@ pub struct Sample {
     /// The stream's own, and the time for which its CPU had nothing at all to do.
     pub cpu_ns: i64,
     pub idle_ns: Option<i64>,
+    /// The time for which it was ready to run and another thread had its CPU.
+    pub run_queue_ns: Option<i64>,
+    /// The least time that other programs, or other guests of the hypervisor, had on its CPU.
+    pub others_ns: Option<i64>,
+    /// The time in which it did not run at all, for a fifth of a second or more at once.
+    pub paused_ns: i64,
     /// Only the sender gives this.
     pub info: Option<Info>,
     pub is_last: bool,
@@ -34,6 +40,9 @@ pub struct Sample {
 pub struct Info {
     pub congestion: String,
     pub segment_bytes: u32,
+    /// What each segment has beside its data and TCP's fixed header.
+    pub option_bytes: u32,
+    pub ip_header_bytes: u32,
     pub cwnd_bytes: u64,
     pub rtt_ns: i64,
     pub min_rtt_ns: i64,
