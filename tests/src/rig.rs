@@ -2,7 +2,7 @@
 
 use crate::faulty_link::{Faults, FaultyLink};
 use crate::host::Host;
-use crate::process::{Finished, Process};
+use crate::process::{Finished, Process, Scratch};
 
 pub const A: &str = "198.18.0.1";
 pub const B: &str = "198.18.0.2";
@@ -19,7 +19,7 @@ pub struct Rig {
 
 impl Rig {
     fn new(queues: u32, through_middle: bool) -> Self {
-        let (a, middle, b) = <(Host, Host, Host)>::default();
+        let (a, middle, b) = (Host::default(), Host::default(), Host::default());
         if through_middle {
             middle.sh("echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6");
             for (host, own, other) in [(&a, "va", "ma"), (&b, "vb", "mb")] {
@@ -78,6 +78,15 @@ impl Rig {
 
     pub fn server(&self) -> &Process {
         self.server.as_ref().unwrap()
+    }
+
+    /// Starts `wirepace run` at 1000 packets a second, and returns once they arrive. `options` must give its length.
+    pub fn start_load(&self, options: &str) -> Process {
+        let scratch = Scratch::default();
+        let load = "--size 1000 --rate 1000pps --interval 100ms --wait 200ms";
+        let client = self.a.start(&format!("run {B} {load} {options} --output {}", scratch.path("run")));
+        scratch.await_intervals("run", 1);
+        client
     }
 
     /// `wirepace run` from a to b.

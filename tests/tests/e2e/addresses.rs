@@ -22,7 +22,7 @@ pub fn add_second_uplink(rig: &Rig) {
 
 /// A host whose ports `out` and `in` have no addresses, and the router between them.
 fn around_a_router() -> (Host, Host) {
-    let (host, router) = <(Host, Host)>::default();
+    let (host, router) = (Host::default(), Host::default());
     for (port, side, v4, v6) in
         [("out", "ra", "198.18.1.254", "2001:2:0:1::fe"), ("in", "rb", "198.18.0.254", "2001:2::fe")]
     {
