@@ -1,18 +1,9 @@
 //! Loss is put where it was injected, and on the path only if it was there.
 
 use serde_json::{Value, json};
-use wirepace_tests::{B, DATA, ENGINES, Host, Process, Rig, Scratch, codes, expect, number};
+use wirepace_tests::{B, DATA, ENGINES, Host, Rig, codes, expect, number};
 
 use crate::BRIEF;
-
-fn under_load(rig: &Rig, options: &str) -> Process {
-    let scratch = Scratch::default();
-    let file = scratch.path("run");
-    let load = "--size 1000 --rate 1000pps --time 1500ms --interval 100ms --wait 200ms";
-    let client = rig.a.start(&format!("run {B} {load} {options} --output {file}"));
-    scratch.await_intervals("run", 1);
-    client
-}
 
 /// Each round draws the engines, the direction, the traffic, and a fault at each of three places.
 #[test]
@@ -81,7 +72,7 @@ fn a_server_without_privileges_says_what_the_path_rests_on() {
 fn a_port_that_is_down_is_not_the_path() {
     for engine in ENGINES {
         let rig = Rig::shaped("pfifo");
-        let client = under_load(&rig, &format!("--engine {engine}"));
+        let client = rig.start_load(&format!("--engine {engine} --time 1500ms"));
         rig.b.sh("ip link set dev vb down; sleep 0.5; ip link set dev vb up");
         let flow = client.finish().flow();
         assert!(number(&flow, "lost.total") > 400.0, "{flow}");
@@ -94,7 +85,7 @@ fn a_router_that_changes_its_ethernet_address_is_followed() {
     let rig = Rig::routed();
     rig.middle.sh("echo 1 > /proc/sys/net/ipv4/conf/ma/arp_notify");
     for (last_byte, engine) in ENGINES.into_iter().enumerate() {
-        let client = under_load(&rig, &format!("--engine {engine}"));
+        let client = rig.start_load(&format!("--engine {engine} --time 1500ms"));
         rig.middle.sh(&format!("ip link set dev ma address 02:00:00:00:09:0{last_byte}"));
         let trial = client.finish().trial();
         expect(&trial, json!({"flows.0.lost.path": 0}));
@@ -114,4 +105,36 @@ fn both_engines_take_the_route_that_a_rule_on_the_dscp_chooses() {
         assert_eq!(interface(format!("--engine {engine} {BRIEF}")), "va");
     }
     assert_eq!(rig.middle.filtered(), [200]);
+}
+
+#[test]
+fn auto_takes_sockets_where_a_firewalls_mark_chooses_the_route() {
+    let rig = Rig::routed();
+    crate::addresses::add_second_uplink(&rig);
+    rig.a.sh("ip route add default via 198.18.2.254 table 100; ip rule add fwmark 7 table 100
+        nft 'table ip marks { chain c { type route hook output priority 0; udp dport 7230 meta mark set 7; }; }'");
+    rig.middle.filter("forward", &format!("iifname ma2 {DATA} counter"));
+    expect(
+        &rig.run(BRIEF).flow(),
+        json!({"sender.engine": "kernel", "sender.interface": "va2", "receiver.packets": 100}),
+    );
+    assert_eq!(rig.middle.filtered(), [100]);
+}
+
+#[test]
+fn sockets_follow_a_route_to_another_port_and_af_xdp_stops() {
+    for engine in ENGINES {
+        let rig = Rig::routed();
+        crate::addresses::add_second_uplink(&rig);
+        let client = rig.start_load(&format!("--tx-engine {engine} --count 2000"));
+        rig.a.sh(&format!("ip route add {B} via 198.18.2.254"));
+        let finished = client.finish();
+        if engine == "kernel" {
+            expect(&finished.flow(), json!({"receiver.packets": 2000}));
+        } else {
+            let document = finished.document(3);
+            expect(&document, json!({"error.code": "wrong-route", "error.figures.moved_to": "va2"}));
+            assert!(number(&document, "trials.0.flows.0.sender.packets") < 2000.0, "{document}");
+        }
+    }
 }

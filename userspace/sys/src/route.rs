@@ -31,18 +31,16 @@ pub fn lookup(from: SocketAddr, to: SocketAddr) -> io::Result<Route> {
     find(query(from, to), to)
 }
 
-/// The route of a connected socket's packets, which rules may choose by their DSCP, and its device may too.
-pub fn of_socket(socket: &Socket, from: SocketAddr, to: SocketAddr) -> io::Result<Route> {
-    find(socket_query(socket, from, to)?, to)
-}
-
-fn socket_query(socket: &Socket, from: SocketAddr, to: SocketAddr) -> io::Result<RouteMessage> {
+/// The route of a connected socket's packets, which rules may choose by their DSCP and by the mark that a firewall gives
+/// them, and its device may too. The mark 0 is none.
+pub fn of_socket(socket: &Socket, from: SocketAddr, to: SocketAddr, mark: u32) -> io::Result<Route> {
     const DSCP_BITS: u32 = 0xfc;
     let mut message = query(from, to);
     let traffic_class = if to.is_ipv4() { socket.tos_v4()? } else { socket.tclass_v6()? };
     message.header.tos = (traffic_class & DSCP_BITS) as u8;
     message.attributes.extend(socket.device_index_v4()?.map(|index| RouteAttribute::Oif(index.get())));
-    Ok(message)
+    message.attributes.push(RouteAttribute::Mark(mark));
+    find(message, to)
 }
 
 /// Whether any route to `to` leaves by the interface, however many others are preferred.
@@ -54,18 +52,18 @@ pub fn leaves_by(interface: u32, from: SocketAddr, to: SocketAddr) -> bool {
     find(message, to).is_ok_and(|route| [0, interface].contains(&route.interface))
 }
 
-/// Whether a mark that a rule tests would give the socket's packets another route. A firewall sets marks, so no lookup
-/// can tell which they get.
-pub fn depends_on_marks(socket: &Socket, from: SocketAddr, to: SocketAddr) -> io::Result<bool> {
-    let unmarked = socket_query(socket, from, to)?;
-    let usual = find(unmarked.clone(), to)?;
-    let leads_elsewhere = |mark: u32| {
-        let mut marked = unmarked.clone();
-        marked.attributes.push(RouteAttribute::Mark(mark));
+/// Each route that a firewall could give the socket's packets by marking them, with such a mark. The first is that of
+/// packets with no mark.
+pub fn by_marks(socket: &Socket, from: SocketAddr, to: SocketAddr) -> io::Result<Vec<(u32, Route)>> {
+    let mut routes = vec![(0, of_socket(socket, from, to, 0)?)];
+    for mark in marks_in_rules(to.ip())? {
         // A mark that has no route gets its packets dropped, and takes them nowhere else.
-        find(marked, to).is_ok_and(|route| route != usual)
-    };
-    Ok(marks_in_rules(to.ip())?.into_iter().any(leads_elsewhere))
+        let Ok(route) = of_socket(socket, from, to, mark) else { continue };
+        if routes.iter().all(|(_, known)| *known != route) {
+            routes.push((mark, route));
+        }
+    }
+    Ok(routes)
 }
 
 fn marks_in_rules(to: IpAddr) -> io::Result<BTreeSet<u32>> {

@@ -79,8 +79,9 @@ fn a_rule_on_marks_counts_only_if_it_leads_elsewhere() {
         let socket = UdpSocket::bind("198.18.0.1:0").unwrap();
         let (from, to) = (socket.local_addr().unwrap(), "198.18.0.2:9".parse().unwrap());
         let socket = socket.into();
-        assert!(!route::depends_on_marks(&socket, from, to).unwrap());
+        let marks = || route::by_marks(&socket, from, to).unwrap().iter().map(|(mark, _)| *mark).collect::<Vec<_>>();
+        assert_eq!(marks(), [0]);
         sh("ip route add default dev vb table 9");
-        assert!(route::depends_on_marks(&socket, from, to).unwrap());
+        assert_eq!(marks(), [0, 7]);
     });
 }

@@ -22,10 +22,10 @@ catalog! {
         LostAtRouteChange { packets: u64 } = "lost-at-route-change" => (
             "{} went missing before the flow had followed a change of route, so may not be the path's loss.",
             in_packets(packets));
-        /// A rule routes by firewall mark, so AF_XDP may not take a socket's route.
+        /// A rule routes by firewall mark, and no count showed which route the firewall chooses.
         RouteByMark { interface: String } = "route-by-mark" => (
-            "A routing rule here depends on firewall marks, which AF_XDP's packets never get. They leave by {interface}; \
-             if the firewall marks such packets, a socket's take another route.");
+            "A routing rule here depends on firewall marks, and it is not known which the test's packets get. A \
+             socket's may take another route than the one by {interface}, which AF_XDP takes if it is asked for.");
         /// A NAT gave the receiver a new address or port during the trial.
         NatRebinding {} = "nat-rebinding" => (
             "A NAT gave the receiver a new address or port during the trial, and the flow followed it.");

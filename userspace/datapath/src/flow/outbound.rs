@@ -20,6 +20,7 @@ use super::port_set::{Notify, PortSet};
 use super::role::Role;
 use super::route::{Route, TooBig};
 use crate::clock::now;
+use crate::nic::Nic;
 use crate::send::{Backlog, BacklogGauge, Handle, Order, Report, Sender, StampedBacklog, Trigger, sending_failure};
 use crate::socket::{Probes, SendTask, SocketOutput};
 use crate::support::lock;
@@ -90,6 +91,7 @@ impl PortSet {
     ) -> Result<Outbound> {
         spec.validate_subflow()?;
         route.mark(&spec.settings)?;
+        let is_routed_by_mark = self.follow_firewall_marks(route, token, notify)?;
         route.keep_icmp()?;
         let route = &*route;
         check_fits(route, spec.payload_bytes)?;
@@ -100,11 +102,9 @@ impl PortSet {
         // A socket has one port, and a GSO batch one size.
         modes.retain(|mode| spec.ports_in_turn().is_none() || mode.engine() == Engine::Xdp);
         modes.retain(|mode| spec.settings.mix.is_none() || *mode != Mode::Offload);
-        let interface = route.egress.link.name.clone();
-        let is_routed_by_mark = route.depends_on_marks();
         let open = |ports: &mut Self, mode: Mode| {
             if mode.engine() == Engine::Xdp && is_routed_by_mark && spec.settings.sender.allows_kernel() {
-                return Err(Failure::of(Error::RouteByMark { interface: interface.clone() }));
+                return Err(Failure::of(Error::RouteByMark {}));
             }
             ports.open_output(route, spec, token, mode, options.flows, notify)
         };
@@ -136,9 +136,6 @@ impl PortSet {
         };
         if queue.is_some() && route.socket.is_some() {
             self.warn_of_host_rules(&route.egress, Role::Sending, route.peer.is_ipv6(), notify);
-            if is_routed_by_mark {
-                notify(Warning::RouteByMark { interface }.into());
-            }
         }
         setup.address = route.socket.is_some().then(|| route.local.ip());
         setup.cpu = Some(worker.cpu);
@@ -160,6 +157,23 @@ impl PortSet {
             sent: Sent::default(),
             is_finished: false,
         })
+    }
+
+    /// Returns whether a firewall's marks can choose the route. If so, takes the one that a socket's probes leave by.
+    fn follow_firewall_marks(&mut self, route: &mut Route, token: u32, notify: Notify<'_>) -> Result<bool> {
+        let routes = route.by_marks();
+        let Some(socket) = route.socket.as_ref().filter(|_| routes.len() > 1) else { return Ok(false) };
+        let mut is_seen = |index| Nic::with_index(index).is_ok_and(|nic| self.is_seen_to_leave(socket, &nic, token));
+        let seen = routes.iter().find(|(_, candidate)| is_seen(candidate.interface));
+        if let Some((mark, _)) = seen {
+            route.take_firewall_mark(*mark)?;
+        }
+        // A count at a port doesn't tell its next hops apart.
+        let alike = routes.iter().filter(|(_, other)| seen.is_some_and(|(_, seen)| seen.interface == other.interface));
+        if alike.count() != 1 {
+            notify(Warning::RouteByMark { interface: route.egress.link.name.clone() }.into());
+        }
+        Ok(true)
     }
 
     fn open_output(

@@ -2,8 +2,12 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use wirepace_core::packet::probe::Kind;
+use socket2::Socket;
+use wirepace_core::packet::probe::{Kind, Probe};
+use wirepace_core::time::Stamp;
 use wirepace_core::trial::FlowSpec;
 use wirepace_sys::ebpf::tap::Counted;
 use wirepace_sys::link::Link;
@@ -13,6 +17,10 @@ use super::port_set::PortSet;
 use super::role::Role;
 use crate::nic::Nic;
 use crate::support::lock;
+
+/// A probe is sent so often, and gets so long each time to pass the queueing discipline.
+const TRIES: u32 = 5;
+const PAUSE: Duration = Duration::from_millis(2);
 
 struct Counter {
     tap: Arc<Tap>,
@@ -67,6 +75,19 @@ impl PortSet {
         let (tap, probe_at, leaving) = (self.tap(nic)?, spec.probe_at() as u8, role == Role::Sending);
         let counter = |Kind(kind)| Counter::new(&tap, Counted::Probes { token, probe_at, kind, leaving });
         Some(PortCount { load: counter(spec.kind())?, checks: Some(counter(Kind::CHECK)?) })
+    }
+
+    /// Sends small probes that the receiver ignores, and tells whether they leave by `nic`.
+    pub(super) fn is_seen_to_leave(&mut self, socket: &Socket, nic: &Nic, token: u32) -> bool {
+        let probe = Probe { token, kind: Kind::PING, sequence: 0, sent: Stamp(0) };
+        let counted = Counted::Probes { token, probe_at: 0, kind: probe.kind.0, leaving: true };
+        let Some(counter) = self.tap(nic).and_then(|tap| Counter::new(&tap, counted)) else { return false };
+        (0..TRIES).any(|_| {
+            // What counts is whether the port sees it.
+            let _ = socket.send_with_flags(&probe.to_bytes(), libc::MSG_DONTWAIT);
+            thread::sleep(PAUSE);
+            counter.packets() > Some(0)
+        })
     }
 
     pub(super) fn count_stream(&mut self, nic: &Nic, destination: SocketAddr) -> Option<PortCount> {

@@ -64,12 +64,14 @@ pub struct Route {
     next_hop_mac: Result<[u8; 6]>,
     /// What the kernel last said. `None` without a socket.
     kernel_route: Option<route::Route>,
+    /// A mark that gives the route which the firewall was seen to choose, or 0.
+    firewall_mark: u32,
     /// When `egress` was last seen down while the kernel's route left by another interface.
     egress_down_at: Option<Mono>,
 }
 
-fn kernel_route(socket: &Socket, local: SocketAddr, peer: SocketAddr) -> Result<route::Route> {
-    route::of_socket(socket, local, peer).cannot(format!("find the route to {}", peer.ip()))
+fn kernel_route(socket: &Socket, local: SocketAddr, peer: SocketAddr, mark: u32) -> Result<route::Route> {
+    route::of_socket(socket, local, peer, mark).cannot(format!("find the route to {}", peer.ip()))
 }
 
 fn next_hop_mac(route: route::Route, peer: SocketAddr) -> Result<[u8; 6]> {
@@ -89,7 +91,7 @@ impl Route {
     /// As the kernel routes a socket that is connected from `local` to `peer`. The peer's packets come in by the
     /// interface with the index `ingress`.
     pub fn of_socket(socket: Socket, local: SocketAddr, peer: SocketAddr, ingress: u32) -> Result<Self> {
-        let route = kernel_route(&socket, local, peer)?;
+        let route = kernel_route(&socket, local, peer, 0)?;
         let egress = Nic::with_index(route.interface)?;
         // Packets to one of the host's own addresses claim to come by that address's interface.
         let ingress = if egress.is_loopback() { egress.clone() } else { Nic::with_index(ingress)? };
@@ -102,6 +104,7 @@ impl Route {
             ingress,
             next_hop_mac,
             kernel_route: Some(route),
+            firewall_mark: 0,
             egress_down_at: None,
             ports: vec![local.port()],
             nat_traversal: None,
@@ -119,6 +122,7 @@ impl Route {
             ingress: port,
             next_hop_mac: Ok(peer_mac),
             kernel_route: None,
+            firewall_mark: 0,
             egress_down_at: None,
             ports: vec![local.port()],
             nat_traversal: None,
@@ -137,7 +141,14 @@ impl Route {
     pub fn mark(&mut self, settings: &FlowSettings) -> Result<()> {
         let Some(socket) = &self.socket else { return Ok(()) };
         udp::set_traffic_class(socket, settings.traffic_class(), SENT_TTL).cannot("set the DSCP")?;
-        let route = kernel_route(socket, self.local, self.peer)?;
+        self.take_firewall_mark(0)
+    }
+
+    /// Takes the route of packets that have this mark.
+    pub(super) fn take_firewall_mark(&mut self, mark: u32) -> Result<()> {
+        let Some(socket) = &self.socket else { return Ok(()) };
+        self.firewall_mark = mark;
+        let route = kernel_route(socket, self.local, self.peer, mark)?;
         if self.kernel_route.replace(route) == Some(route) {
             return Ok(());
         }
@@ -168,10 +179,9 @@ impl Route {
         }
     }
 
-    /// Whether a firewall's mark could send a socket's packets another way than this.
-    pub(super) fn depends_on_marks(&self) -> bool {
-        let depends = |socket| route::depends_on_marks(socket, self.local, self.peer).unwrap_or(false);
-        self.socket.as_ref().is_some_and(depends)
+    /// As [`route::by_marks`]. With more than one, no lookup can tell which way a socket's packets go.
+    pub(super) fn by_marks(&self) -> Vec<(u32, route::Route)> {
+        self.socket.as_ref().and_then(|socket| route::by_marks(socket, self.local, self.peer).ok()).unwrap_or_default()
     }
 
     /// Routers' messages come to the socket, even those about AF_XDP's frames.
@@ -209,7 +219,7 @@ impl Route {
     /// Asks the kernel again, and says what has changed. While it has no route or neighbour, the last ones stand.
     pub(super) fn follow(&mut self, bypasses_kernel: bool) -> Option<Warning> {
         let socket = self.socket.as_ref().filter(|_| !self.peer.ip().is_multicast())?;
-        let route = route::of_socket(socket, self.local, self.peer).ok()?;
+        let route = route::of_socket(socket, self.local, self.peer, self.firewall_mark).ok()?;
         let earlier = self.kernel_route.replace(route)?;
         if route.interface != self.egress.link.index {
             let moved_to = Nic::with_index(route.interface).ok().filter(|_| route.interface != earlier.interface)?;
