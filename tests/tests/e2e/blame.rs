@@ -53,7 +53,10 @@ fn random_faults_are_each_put_in_their_place() {
 fn what_the_senders_kernel_takes_and_never_sends_is_the_senders() {
     let rig = Rig::direct();
     let chain = "add chain netdev t c { type filter hook egress device va priority 0; }";
-    rig.a.sh(&format!("nft 'add table netdev t; {chain}; add rule netdev t c {DATA} numgen inc mod 10 5 drop'"));
+    // By the sequence number's last byte, and not by counting: `sendmmsg` hides the refusal of any but its first
+    // packet, so that packet is offered again, and a counting rule would let it through.
+    let rule = format!("{DATA} @th,136,8 {{ 5, 15, 25, 35, 45, 55, 65, 75, 85, 95 }} drop");
+    rig.a.sh(&format!("nft 'add table netdev t; {chain}; add rule netdev t c {rule}'"));
     let flow = rig.run(&format!("--engine kernel --size 1000 {BRIEF}")).flow();
     expect(&flow, json!({"lost.total": 10, "lost.sender": 10}));
 }
