@@ -57,8 +57,6 @@ pub struct Rule {
     pub port: u16,
     /// Probes of other kinds are delivered, but not counted.
     pub counted_kind: u8,
-    /// Has no effect: frames are never trimmed. [`Delivery::Heads`] takes only their heads.
-    pub trim: bool,
     /// The probe follows a VTP prefix and a VDIF header.
     pub vdif: bool,
 }
@@ -81,12 +79,8 @@ pub enum Delivery {
 }
 
 impl Rule {
-    /// The map's value for [`Delivery::AnySocket`], with its counters at zero.
-    pub fn to_bytes(self) -> Vec<u8> {
-        self.to_bytes_with(Delivery::AnySocket)
-    }
-
-    pub fn to_bytes_with(self, delivery: Delivery) -> Vec<u8> {
+    /// The map's value, with its counters at zero.
+    pub fn to_bytes(self, delivery: Delivery) -> Vec<u8> {
         let (no_queue, no_ring) = (ANY_QUEUE - 1, RINGS as u32);
         let (queue, ring) = match delivery {
             Delivery::Nowhere => (no_queue, no_ring),
@@ -121,20 +115,13 @@ impl Rule {
 pub struct StreamRule {
     /// An unspecified address matches any of its IP version.
     pub destination: SocketAddr,
-    /// Has no effect: frames are never trimmed.
-    pub trim: bool,
 }
 
 impl StreamRule {
-    /// The map's value, for whole frames to sockets.
-    pub fn to_bytes(rule: Option<Self>) -> [u8; 20] {
-        Self::to_bytes_with(rule, 0)
-    }
-
-    /// The map's value, for heads that are shared by source among the first so many ring buffers.
-    pub fn to_bytes_with(rule: Option<Self>, rings: u8) -> [u8; 20] {
+    /// The map's value. Heads are shared by source among the first so many `rings`; with none, whole frames go to sockets.
+    pub fn to_bytes(rule: Option<Self>, rings: u8) -> [u8; 20] {
         let mut bytes = [0; 20];
-        let Some(Self { destination, .. }) = rule else { return bytes };
+        let Some(Self { destination }) = rule else { return bytes };
         match destination.ip() {
             IpAddr::V4(address) => bytes[..4].copy_from_slice(&address.octets()),
             IpAddr::V6(address) => bytes[..16].copy_from_slice(&address.octets()),

@@ -121,7 +121,7 @@ impl Program {
 
     /// Also clears the flow's counters.
     pub fn set_rule(&self, rule: Rule, delivery: Delivery) -> io::Result<()> {
-        self.rules.update(&key(rule.token), &rule.to_bytes_with(delivery), MapFlags::ANY).map_err(io_error)
+        self.rules.update(&key(rule.token), &rule.to_bytes(delivery), MapFlags::ANY).map_err(io_error)
     }
 
     /// Makes a ring buffer for at least so many heads, which rules then know by `index`.
@@ -157,7 +157,7 @@ impl Program {
 
     /// With any `rings`, the stream's heads are shared by source among the first so many ring buffers.
     pub fn set_stream_with(&self, rule: Option<StreamRule>, rings: u8) -> io::Result<()> {
-        self.stream.update(&[0; 4], &StreamRule::to_bytes_with(rule, rings), MapFlags::ANY).map_err(io_error)
+        self.stream.update(&[0; 4], &StreamRule::to_bytes(rule, rings), MapFlags::ANY).map_err(io_error)
     }
 
     /// How many packets of any stream the program has seen on each queue.

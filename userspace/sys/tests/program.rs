@@ -18,7 +18,7 @@ const PORT: u16 = 7230;
 
 const READINGS: [Reading; 2] = [Reading::InPlace, Reading::ByHelpers];
 
-const RULE: Rule = Rule { token: TOKEN, port: PORT, counted_kind: 0, trim: false, vdif: false };
+const RULE: Rule = Rule { token: TOKEN, port: PORT, counted_kind: 0, vdif: false };
 
 fn program() -> Program {
     variant(Reading::InPlace)
@@ -158,7 +158,7 @@ fn a_head_that_finds_no_room_is_still_counted_and_the_ring_goes_on() {
 fn a_streams_sources_are_shared_among_the_rings_and_each_keeps_to_one() {
     let program = Program::load(None).unwrap();
     let mut rings = [0, 1].map(|index| program.add_ring(index, 64).unwrap());
-    let rule = StreamRule { destination: "198.18.0.2:2630".parse().unwrap(), trim: false };
+    let rule = StreamRule { destination: "198.18.0.2:2630".parse().unwrap() };
     program.set_stream_with(Some(rule), 2).unwrap();
     for host in (10..18).cycle().take(24) {
         program.run_on(&frame(false, ipv4(|header| header.source[3] = host), 2630, &[0; 200])).unwrap();
@@ -228,7 +228,7 @@ fn a_servers_capabilities_are_enough_to_read_in_place() {
 #[test]
 fn a_vdif_frame_whose_sequence_number_is_another_flows_token_stays_in_its_own_flow() {
     let program = program();
-    program.add_rule(Rule { token: 77, port: PORT, counted_kind: 0, trim: false, vdif: true }).unwrap();
+    program.add_rule(Rule { token: 77, port: PORT, counted_kind: 0, vdif: true }).unwrap();
     let mut lead = [0; 40];
     lead[..4].copy_from_slice(&TOKEN.to_be_bytes());
     lead[16..18].copy_from_slice(&1004_u16.to_le_bytes());
@@ -263,7 +263,7 @@ fn a_stream_is_told_by_its_port_and_address_and_keeps_its_source() {
         ("[ff15::8]:2630", v6.clone(), None),
         ("0.0.0.0:2630", v6, None),
     ] {
-        let rule = StreamRule { destination: rule.parse().unwrap(), trim: false };
+        let rule = StreamRule { destination: rule.parse().unwrap() };
         program.set_stream(Some(rule)).unwrap();
         for (vlan, bytes) in [(false, 1), (true, 8040)] {
             let sent = frame(vlan, ip.clone(), 2630, &payload(1, 2, bytes));

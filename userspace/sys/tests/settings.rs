@@ -95,15 +95,14 @@ fn an_offload_comes_back_on_when_its_change_is_undone() {
 fn the_kernel_tells_when_a_frame_left() {
     with_veth(|| {
         sh("ip link set va up; ip link set vb up");
-        let (zero_copy, multi_buffer, busy_poll) = Default::default();
         let options = Options {
             interface: 77,
             queue: 0,
-            zero_copy,
-            multi_buffer,
+            zero_copy: false,
+            multi_buffer: false,
             receive_chunks: 64,
             send_chunks: 64,
-            busy_poll,
+            busy_poll: false,
         };
         let Queue { mut outbox, kernel, .. } =
             Queue::open_stamping(&options, &[0; 4096]).expect("this needs Linux 6.11");

@@ -279,7 +279,7 @@ impl PortSet {
         }
         self.renew_nic_clock(nic, notify)?;
         let handles = self.start_stream_receivers(spec, Some(nic), workers, inputs);
-        let rule = StreamRule { destination: spec.destination, trim: false };
+        let rule = StreamRule { destination: spec.destination };
         let (rings, capture) = if takes_heads { (workers.len() as u8, Capture::Head) } else { (0, Capture::Full) };
         let xdp = Some(XdpStream { attached, rule, rings, zero_copy_sockets, refills_before: 0 });
         Ok(Opened { handles, sockets, xdp, capture })

@@ -127,7 +127,7 @@ impl StreamReceiver {
         let (reports, report_in) = crossbeam_channel::bounded(CHANNEL_SLOTS);
         let mut receiver = Self {
             sources: Sources::new(spec),
-            rule: StreamRule { destination: spec.destination, trim: false },
+            rule: StreamRule { destination: spec.destination },
             limit: spec.limit,
             wait_ns: spec.wait_ns,
             spins,

@@ -39,17 +39,16 @@ impl Backlog {
             }
             _ => None,
         };
-        let (updated, gauge, sampler) = Default::default();
         let frame_ns = wire_bits * 1e9 / speed_bps;
         Self {
             frame_ns,
             least_gap_ns,
             ahead_ns: 0.0,
-            updated,
+            updated: Mono::default(),
             window_end: None,
             least_frames: usize::MAX,
-            gauge,
-            sampler,
+            gauge: BacklogGauge::default(),
+            sampler: None,
         }
     }
 

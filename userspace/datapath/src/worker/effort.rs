@@ -1,4 +1,4 @@
-//! What workers, and the host around them, spent over a stretch of time.
+//! What workers, and the host around them, spent over a period.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -68,8 +68,17 @@ pub struct Port {
 
 impl Port {
     pub fn new(pool: Arc<Pool>) -> Self {
-        let (queues, lanes, slots, flows, unplaced, jumbo_sockets) = Default::default();
-        Self { pool, mtu: 0, queues, lanes, attached: None, slots, flows, unplaced, jumbo_sockets }
+        Self {
+            pool,
+            mtu: 0,
+            queues: BTreeMap::new(),
+            lanes: BTreeMap::new(),
+            attached: None,
+            slots: BTreeMap::new(),
+            flows: Users::default(),
+            unplaced: Users::default(),
+            jumbo_sockets: Users::default(),
+        }
     }
 
     /// Attaches the program that the mode needs, if any. `notify` hears of anything that will take a while.
@@ -242,7 +251,7 @@ impl Port {
         let (queue, options) = open_queue(need, number)?;
         let socket = Arc::new(queue.kernel.try_clone().cannot("copy a socket")?);
         self.lane(worker).tell(Command::AddQueue(number, Box::new(queue.into())));
-        let (flows, senders) = Default::default();
+        let (flows, senders) = (Users::default(), Users::default());
         self.queues
             .insert(number, BoundQueue { cpu: worker.cpu, socket, options, flows, senders, has_had_flow: false });
         Ok(options)

@@ -41,16 +41,15 @@ impl Card {
     pub fn new(profile: Profile, zero_copy: bool, plan: QueuePlan) -> Self {
         let shape = Shape { ring_size: plan.receive_chunks, first_index: 0, zero_copy, busy_poll: false };
         let shared = Queue::behind_driver(shape, plan.send_chunks as usize, pattern()).unwrap().into();
-        let (tx_ring, wire, dropped_at) = Default::default();
         let mut card = Self {
             shared,
             profile,
             speed_bps: 1e10,
             zero_copy,
-            tx_ring,
-            wire,
+            tx_ring: VecDeque::new(),
+            wire: VecDeque::new(),
             next_completion: 0,
-            dropped_at,
+            dropped_at: Vec::new(),
             received: 0,
             failed_refills: 0,
             xdp_drops: 0,

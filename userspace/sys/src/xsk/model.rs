@@ -80,7 +80,6 @@ impl Queue<Model> {
         let (our_send, send) = in_memory(size, shape.first_index)?;
         let (completed, our_completed) = in_memory(size, shape.first_index)?;
         send.ask_for_kick(true);
-        let (script, in_flight, wire) = Default::default();
         Ok(Self {
             inbox: Inbox::new(umem.clone(), chunks, our_fill, our_received, shape.busy_poll),
             outbox: Outbox::new(
@@ -98,9 +97,9 @@ impl Queue<Model> {
                 received,
                 send,
                 completed,
-                script,
-                in_flight,
-                wire,
+                script: VecDeque::new(),
+                in_flight: Vec::new(),
+                wire: Vec::new(),
                 dropped: 0,
                 starved: false,
                 ignores_kicks: shape.zero_copy && shape.busy_poll,
