@@ -65,3 +65,12 @@ fn a_congestion_control_that_is_not_allowed_says_so() {
         format!("setpriv --bounding-set -all --inh-caps -all \"$WIREPACE\" tcp {B} --congestion {name} --json");
     rig.a.spawn(&command).finish().assert_refused(3, &[name, "tcp_allowed_congestion_control"]);
 }
+
+#[test]
+fn the_senders_own_shaper_is_not_the_path() {
+    let rig = Rig::direct();
+    rig.a.sh("ip link set dev va mtu 1500; tc qdisc add dev va root tbf rate 20mbit burst 10000 limit 100000");
+    let summary =
+        rig.a.run(&format!("tcp {B} --congestion cubic --time 2s --min-rate 50M")).document(1)["summary"].take();
+    expect(&summary, json!({"limited_by": "host-shaper", "outcome": "inconclusive"}));
+}

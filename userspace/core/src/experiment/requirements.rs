@@ -93,7 +93,8 @@ impl Requirements {
                     Some((_, Some(most_ns))) if most_ns <= most => ThresholdOutcome::Pass,
                     _ => ThresholdOutcome::Inconclusive,
                 };
-                add(&mut assessment, of_trial(check), point.limited_by != TcpLimit::LinkDown);
+                let is_paths = !matches!(point.limited_by, TcpLimit::LinkDown | TcpLimit::HostShaper);
+                add(&mut assessment, of_trial(check), is_paths);
             }
         }
         Some(conclude(assessment, is_finished))

@@ -88,6 +88,9 @@ catalog! {
         PathFull { retransmits: u64 } = "link-full" => (
             "It filled a link on the path: its rate was steady, and the link's small buffer overflowed ({}).",
             counted(retransmits, "retransmit"));
+        /// TCP streams filled a shaper of the sending host.
+        ShaperFull { rate_bps: f64 } = "host-shaper" => (
+            "It filled the sender's own shaper of {}, so its rate and the queue are not the path's.", bps(rate_bps));
         /// The receiver's CPU limited a TCP stream.
         ReceiverCpuBusy { share: f64 } = "receiver-cpu-busy" => ("The receiver's CPU was {} busy.", percent(share));
         /// The sender's CPU limited a TCP stream.

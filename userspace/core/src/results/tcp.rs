@@ -30,7 +30,7 @@ fn verdict(stream: &Stream, reason: &Reason) -> Option<Verdict> {
         // On a direct cable both links go down together, and the sender's is named.
         Reason::OwnLinkDown { .. } => Some(limited_by(stream.sent.link_went_down.is_some())),
         Reason::HostPaused { sending, .. } | Reason::CpuShared { sending, .. } => Some(limited_by(*sending)),
-        Reason::SenderCpuBusy { .. } => Some(Verdict::SenderLimited),
+        Reason::SenderCpuBusy { .. } | Reason::ShaperFull { .. } => Some(Verdict::SenderLimited),
         Reason::ReceiverCpuBusy { .. } => Some(Verdict::ReceiverLimited),
         Reason::MtuBlackHole { .. } => Some(Verdict::Valid),
         _ => None,

@@ -33,6 +33,8 @@ named! {
         HostPaused = "host-paused",
         /// The streams filled a host's own port.
         Link = "link",
+        /// The streams filled a shaper on the sender's own port.
+        HostShaper = "host-shaper",
         /// A host's own link went down.
         LinkDown = "link-down",
         Path = "path",
@@ -44,8 +46,8 @@ named! {
 
 impl TcpLimit {
     /// Those that make a host the trial's limit, the gravest first.
-    pub const OF_HOSTS: [Self; 5] =
-        [Self::LinkDown, Self::HostPaused, Self::ReceiverCpu, Self::SenderCpu, Self::SharedCpu];
+    pub const OF_HOSTS: [Self; 6] =
+        [Self::LinkDown, Self::HostShaper, Self::HostPaused, Self::ReceiverCpu, Self::SenderCpu, Self::SharedCpu];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

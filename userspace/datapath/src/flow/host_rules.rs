@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use wirepace_core::findings::Warning;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_sys::firewall::{self, Traffic};
-use wirepace_sys::qdisc;
 
 use super::role::Role;
 use crate::clock::now;
@@ -21,10 +20,8 @@ pub(super) struct HostRules {
 }
 
 fn shaper(nic: &Nic) -> Option<Warning> {
-    [&nic.link, &nic.port].into_iter().find_map(|link| {
-        let qdisc = qdisc::of_interface(link.index).ok()?.into_iter().find(|qdisc| qdisc.shapes)?;
-        Some(Warning::ShaperBypassed { interface: link.name.clone(), qdisc: qdisc.kind, rate_bps: qdisc.rate_bps })
-    })
+    let (link, qdisc) = nic.shaper()?;
+    Some(Warning::ShaperBypassed { interface: link.name.clone(), qdisc: qdisc.kind, rate_bps: qdisc.rate_bps })
 }
 
 fn firewall(nic: &Nic, role: Role, is_ipv6: bool) -> Option<Warning> {

@@ -10,6 +10,7 @@ use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::cpu::{self, Locality};
 use wirepace_sys::ethtool::{self, Driver};
 use wirepace_sys::link::Link;
+use wirepace_sys::qdisc::{self, Qdisc};
 use wirepace_sys::{kernel, netdev};
 
 /// Ethernet's header, a VLAN tag and the FCS.
@@ -120,6 +121,12 @@ impl Nic {
     /// The speed, unless it is one that a virtual device makes up.
     pub fn real_speed_bps(&self) -> Option<f64> {
         self.speed_bps().filter(|_| !self.is_virtual())
+    }
+
+    /// The first qdisc that shapes what sockets send by this interface, and the link that has it.
+    pub fn shaper(&self) -> Option<(&Link, Qdisc)> {
+        let shaper_of = |link: &Link| qdisc::of_interface(link.index).ok()?.into_iter().find(|qdisc| qdisc.shapes);
+        [&self.link, &self.port].into_iter().find_map(|link| Some((link, shaper_of(link)?)))
     }
 
     pub fn is_virtual(&self) -> bool {

@@ -144,8 +144,10 @@ impl Streams {
             }
             let place = number % cpus.len();
             let interface = if sends { &path.side.egress } else { &path.side.ingress };
+            let nic = Nic::named(&interface.name)?;
             waiting.push(Stream {
-                port: Nic::named(&interface.name)?.port,
+                shaper_bps: sends.then(|| nic.shaper()?.1.rate_bps).flatten(),
+                port: nic.port,
                 number,
                 socket,
                 sends,

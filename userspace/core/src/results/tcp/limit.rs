@@ -63,6 +63,9 @@ pub(super) fn limit(stream: &Stream, spec: &TcpSpec, load: &Load) -> (TcpLimit, 
     if let Some(port_bps) = load.port_bps.filter(|port_bps| PORT_FULL.contains(&(wire_bps / port_bps))) {
         return (TcpLimit::Link, Reason::PortFull { port_bps });
     }
+    if let Some(rate_bps) = info.shaper_bps.filter(|rate_bps| PORT_FULL.contains(&(wire_bps / rate_bps))) {
+        return (TcpLimit::HostShaper, Reason::ShaperFull { rate_bps });
+    }
     let ends = [(false, &stream.received), (true, &stream.sent)];
     if let Some((sending, end)) = ends.into_iter().find(|(_, end)| share(end.paused_ns, end) > 1.0 - RATE_KEPT) {
         return (TcpLimit::HostPaused, Reason::HostPaused { sending, paused_ns: end.paused_ns });

@@ -50,6 +50,8 @@ pub struct Info {
     /// Time held back by the receiver's window, and by the sender's buffer.
     pub window_limited_ns: i64,
     pub buffer_limited_ns: i64,
+    /// Not from `TCP_INFO`: the rate of a shaper on the sender's own port.
+    pub shaper_bps: Option<f64>,
 }
 
 /// A stream's latest samples, and what has been gathered from the earlier ones.

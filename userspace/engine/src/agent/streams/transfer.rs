@@ -45,9 +45,11 @@ pub struct Stream {
     pub cpu: usize,
     /// The port that its data leaves or arrives by, as it was before the trial.
     pub port: Link,
+    /// The rate of a shaper that its data leaves by.
+    pub shaper_bps: Option<f64>,
 }
 
-fn sender_info(socket: &Socket) -> io::Result<Info> {
+fn sender_info(Stream { socket, shaper_bps, .. }: &Stream) -> io::Result<Info> {
     let (info, name) = (tcp::info(socket)?, socket.tcp_congestion()?);
     Ok(Info {
         congestion: String::from_utf8_lossy(&name).trim_end_matches('\0').into(),
@@ -60,6 +62,7 @@ fn sender_info(socket: &Socket) -> io::Result<Info> {
         retransmits: info.retransmits.into(),
         window_limited_ns: info.window_limited_us as i64 * MICROSECOND,
         buffer_limited_ns: info.buffer_limited_us as i64 * MICROSECOND,
+        shaper_bps: *shaper_bps,
     })
 }
 
@@ -204,7 +207,7 @@ pub fn run(stream: &Stream, spec: &TcpSpec, flags: &Flags, report: impl Fn(Sampl
         let now = now();
         sampler.count(bytes, now);
         if let Some(sample) = sampler.take_due(now, bytes > 0, flags.stop.load(Ordering::Relaxed)) {
-            let info = stream.sends.then(|| sender_info(socket)).transpose()?;
+            let info = stream.sends.then(|| sender_info(stream)).transpose()?;
             let link_went_down = (sample.is_last && has_been_down(&stream.port)).then(|| stream.port.name.clone());
             report(Sample { info, link_went_down, ..sample });
         }
