@@ -236,6 +236,9 @@ catalog! {
         WakeUpFault { driver: String, interface: String } = DriverFault => (
             "with this many CPUs, a zero-copy queue of {driver} that runs out of buffers can stand still for 2 s")
             hint("use one queue: ethtool -L {interface} combined 1");
+        UnmendedDriver { driver: String, fault: String } = DriverFault => (
+            "{driver} {fault}, and this kernel is not known to be mended")
+            hint("use --xdp-mode auto, or Linux 7.3.7 or later");
         JumboFramesUnsafe { interface: String } = DriverFault => (
             "zero-copy can't share {interface} with jumbo frames for kernel sockets, which could crash this kernel")
             hint("wait for the other flows to finish, or use --xdp-mode auto");

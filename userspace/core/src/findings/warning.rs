@@ -65,6 +65,8 @@ catalog! {
         WakeUpFault { driver: String, interface: String } = "driver-fault" => (
             "With this many CPUs, {driver} wakes the wrong queue: if the receiver falls behind, a queue of \
              {interface} can stand still for 2 s.");
+        UnmendedDriver { driver: String, fault: String } = "driver-fault" => (
+            "This kernel's {driver} is not known to be mended: it {fault}.");
         /// The flows ask for more than a port's speed.
         RateOverLinkSpeed { interface: String, asked_bps: f64, speed_bps: f64 } = "port-overloaded" => (
             "{}; the excess queues in the sender and adds to delay.",

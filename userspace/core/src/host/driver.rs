@@ -45,15 +45,16 @@ pub fn lacked_zero_copy(driver: &str) -> bool {
 pub fn chained_pass_fixes(driver: &str) -> Option<&'static [KernelVersion]> {
     match driver {
         "ice" => Some(&[KernelVersion(7, 3, 7)]),
-        "i40e" => Some(&[KernelVersion(6, 12, 122), KernelVersion(7, 3, 7)]),
+        "i40e" => Some(&[KernelVersion(6, 12, 120), KernelVersion(7, 3, 7)]),
         _ => None,
     }
 }
 
 /// Whether it is safe to ask the driver for transmit timestamps. The kernel's interface has been stable since 6.11.
-/// Before 7.3, mlx5 follows a null pointer if it closes a queue while a timestamp is outstanding.
+/// Before 6.12.113 and 7.3, mlx5 follows a null pointer if it closes a queue while a timestamp is outstanding.
 pub fn may_ask_for_transmit_stamps(driver: &str, kernel: KernelVersion) -> bool {
-    kernel >= if driver == "mlx5_core" { KernelVersion(7, 3, 0) } else { KernelVersion(6, 11, 0) }
+    let is_mended = driver != "mlx5_core" || kernel.has_fix(&[KernelVersion(6, 12, 113), KernelVersion(7, 3, 0)]);
+    is_mended && kernel >= KernelVersion(6, 11, 0)
 }
 
 /// Whether a wake-up reaches another queue's vector. With more XDP rings than vectors, `ixgbe_alloc_q_vectors` puts

@@ -7,6 +7,7 @@ mod finding;
 pub mod findings;
 pub mod inspection;
 mod kernel_version;
+mod known_faults;
 pub mod pci;
 pub mod pci_dump;
 pub mod pci_findings;

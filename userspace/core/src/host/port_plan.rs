@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::driver::{self, TAILROOM_FIXES};
 use super::facts::XdpAbilities;
 use super::kernel_version::KernelVersion;
+use super::known_faults::{self, KnownFault};
 use crate::findings::{Error, Failure, Warning};
 use crate::trial::{EndChoice, Engine, Mode};
 
@@ -107,12 +108,29 @@ impl PortFacts {
         if mode.engine() == Engine::Xdp {
             self.check_device()?;
         }
-        match mode {
-            Mode::ZeroCopy => self.check_zero_copy(demand),
-            Mode::Native => self.check_native(demand).map(|()| None),
-            Mode::Generic => self.check_generic(demand).map(|()| None),
-            _ => Ok(None),
+        let warning = match mode {
+            Mode::ZeroCopy => self.check_zero_copy(demand)?,
+            Mode::Native => self.check_native(demand).map(|()| None)?,
+            Mode::Generic => self.check_generic(demand).map(|()| None)?,
+            _ => None,
+        };
+        match self.unmended(known_faults::of_mode(&self.driver, mode, self.mtu)) {
+            Some(fault) if demand.insists => Ok(Some(Warning::UnmendedDriver { driver: self.driver.clone(), fault })),
+            Some(fault) => Err(Error::UnmendedDriver { driver: self.driver.clone(), fault }),
+            None => Ok(warning),
         }
+    }
+
+    /// Why IP packets of this size mustn't go whole to a socket in the mode, though their heads may be taken.
+    pub fn check_whole_frames(&self, mode: Mode, packet_bytes: u32) -> Result<(), Error> {
+        let fault = self.unmended(known_faults::of_whole_frames(&self.driver, mode, packet_bytes));
+        fault.map_or(Ok(()), |fault| Err(Error::UnmendedDriver { driver: self.driver.clone(), fault }))
+    }
+
+    /// What the fault does, unless this kernel is known to have its fix.
+    fn unmended(&self, fault: Option<KnownFault>) -> Option<String> {
+        let is_mended = |fault: &KnownFault| self.kernel.is_some_and(|kernel| kernel.has_fix(fault.fixes));
+        fault.filter(|fault| !is_mended(fault)).map(|fault| fault.effect.into())
     }
 
     /// Whether the interface is of a kind that AF_XDP can serve.

@@ -14,7 +14,7 @@ use wirepace_core::results::result::EndSetup;
 use wirepace_core::spread::IntervalReport;
 use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, Mode, Timestamp};
-use wirepace_core::{Context, Result};
+use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::ebpf::Rule;
 use wirepace_sys::udp;
 
@@ -233,13 +233,19 @@ impl PortSet {
         let (insists, verifies) = (spec.settings.receiver.xdp_mode.is_some(), spec.settings.verify);
         let demand = Demand { insists, verifies, flows, ..Demand::default() };
         let (interface, need) = (self.interface(nic), self.need(nic, mode, &cpus, demand));
+        let packet_bytes = spec.payload_bytes + route.encapsulation(nic).ip_overhead();
+        let whole_frames_are_safe = need.facts.check_whole_frames(mode, packet_bytes).map_err(Failure::of);
+        if spec.capture_in(mode) == Capture::Full && !spec.settings.may_capture_heads() {
+            // Before attaching, which may reset the link.
+            whole_frames_are_safe.clone()?;
+        }
         let mut port = lock(&interface.port);
         self.enable(&mut port, &need, need.binds_for_heads(), notify)?;
 
         let frame_bytes = route.encapsulation(nic).frame_bytes(spec.payload_bytes);
         let whole_frames = match spec.capture_in(mode) {
             Capture::Head => None,
-            Capture::Full => match port.frame_capacity(&need, frame_bytes) {
+            Capture::Full => match whole_frames_are_safe.and_then(|()| port.frame_capacity(&need, frame_bytes)) {
                 Err(why) if spec.settings.may_capture_heads() => {
                     notify(Note::HeadsAfterFailure { cause: why.message, cause_code: why.code }.into());
                     None

@@ -253,6 +253,9 @@ impl PortSet {
         if workers.len() > 1 && !takes_heads {
             return Err(one_worker_only("for whole frames, so that a source is measured whole on any queue"));
         }
+        if !takes_heads {
+            need.facts.check_whole_frames(mode, nic.port.mtu).map_err(Failure::of)?;
+        }
         // The socket comes first, so that a port in use is found before any link is reset.
         let sockets = open_sockets(spec, Some(nic), Engine::Xdp, 1)?.into_iter().map(|(socket, _)| socket).collect();
         check_usable(&need, notify)?;

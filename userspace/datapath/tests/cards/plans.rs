@@ -51,6 +51,28 @@ fn jumbo_zero_copy_needs_a_kernel_that_is_known_to_be_mended() {
 }
 
 #[test]
+fn a_mode_that_harms_an_unmended_kernel_is_used_only_if_the_user_insists() {
+    for (profile, mtu, [before, fixed], mode, instead) in
+        [(MLX5, 1500, [112, 113], ZeroCopy, Native), (ICE, 9000, [48, 49], Native, Generic)]
+    {
+        let facts = |stable| PortFacts { kernel: Some(KernelVersion(6, 12, stable)), ..profile.facts(mtu) };
+        assert_eq!([before, fixed].map(|stable| modes(&facts(stable), true).1), [instead, mode]);
+        let warning = facts(before).check(mode, &Demand { insists: true, ..named() });
+        assert!(matches!(warning, Ok(Some(Warning::UnmendedDriver { .. }))), "{warning:?}");
+    }
+}
+
+#[test]
+fn an_unmended_bnxt_gets_no_whole_jumbo_frames_in_native_mode() {
+    let facts = |stable| PortFacts { kernel: Some(KernelVersion(6, 12, stable)), ..BNXT.facts(9000) };
+    assert!(matches!(facts(118).check_whole_frames(Native, 9000), Err(Error::UnmendedDriver { .. })));
+    for (stable, mode, packet_bytes) in [(119, Native, 9000), (118, Native, 3502), (118, Generic, 9000)] {
+        assert_eq!(facts(stable).check_whole_frames(mode, packet_bytes), Ok(()));
+    }
+    assert_eq!(modes(&facts(118), true).1, Native, "heads are safe");
+}
+
+#[test]
 fn frames_that_the_kernel_overwrites_are_not_verified() {
     let facts = |stable| PortFacts { kernel: Some(KernelVersion(6, 12, stable)), ..ICE.facts(9000) };
     let demand = Demand { insists: true, verifies: true, ..named() };
