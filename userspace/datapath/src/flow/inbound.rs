@@ -450,6 +450,8 @@ impl Inbound {
             missed.discarded = at_port.saturating_sub(delivered + missed.at_socket + self.count_left_in_socket(route));
             missed.is_counted = true;
         }
+        let packet_bytes = self.spec.payload_bytes + route.encapsulation(&route.ingress).ip_overhead();
+        missed.is_counted &= route.ingress.counts_every_arrival(packet_bytes);
         if let Some(queue) = &self.queue {
             missed.empty_refills = queue.empty_refills()?;
         }

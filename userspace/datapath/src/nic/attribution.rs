@@ -64,6 +64,8 @@ pub struct Attribution {
     /// The NIC's drops that are booked to workers, which had left it no buffers.
     starved: u64,
     has_unexplained_loss: bool,
+    /// The loss that no flow's own counts explain, as far as it is known.
+    unexplained: u64,
 }
 
 impl Attribution {
@@ -93,6 +95,7 @@ impl Attribution {
         let own = missed.after_xdp + in_stack - doubtful;
         let unexplained = missed.lost.map(|lost| lost.saturating_sub(own));
         self.has_unexplained_loss |= unexplained != Some(0);
+        self.unexplained += unexplained.unwrap_or(0);
         own + self.claim_starved(missed, unexplained.unwrap_or(0), after)
     }
 
@@ -136,10 +139,13 @@ impl Attribution {
         }
         // Some drivers count what they missed among what they received.
         let others = of_link(|link| link.received).saturating_sub(self.reached_host + nic);
+        // A switch that is paused drops what this host was too slow for, and no counter here says how much.
+        let pause_frames = of_nic(|nic| nic.pause_frames);
+        let paused = if pause_frames > 0 { self.unexplained.max(pause_frames) } else { 0 };
         SharedDrops {
             nic: nic.saturating_sub(self.starved),
             nic_was_ours: others <= self.reached_host / 10,
-            hosts: dropped + of_nic(|nic| nic.doubtful) + self.bad_checksums + self.uncounted,
+            hosts: dropped + of_nic(|nic| nic.doubtful) + self.bad_checksums + self.uncounted + paused,
         }
     }
 }

@@ -20,6 +20,26 @@ fn no_buffer_counters(driver: &str) -> Counters {
         "mlx5_core" => &[&["rx_out_of_buffer"]],
         "bnxt_en" => &[&["rx_total_discard_pkts", "rx_total_ring_discards", "[*]: rx_discards"]],
         "sfc" => &[&["port_rx_nodesc_drops"]],
+        "iavf" => &[&["rx_discards"]],
+        _ => &[],
+    }
+}
+
+/// These virtual functions have no counter for packets that found their ring full.
+pub fn counts_ring_overflows(driver: &str) -> bool {
+    !["ixgbevf", "igbvf"].contains(&driver)
+}
+
+/// Frames by which the NIC asked its neighbour to pause, for the whole link or for one priority.
+fn pause_counters(driver: &str) -> Counters {
+    match driver {
+        "ixgbe" => &[&["tx_flow_control_xoff"], &["tx_pb_*_pxoff"]],
+        "igb" | "igc" => &[&["tx_flow_control_xoff"]],
+        "i40e" => &[&["port.link_xoff_tx"], &["port.tx_priority_*_xoff_tx"]],
+        "ice" => &[&["link_xoff_tx.nic"], &["tx_priority_*_xoff.nic"]],
+        "mlx5_core" => &[&["tx_pause_ctrl_phy"], &["tx_prio*_pause"]],
+        "bnxt_en" => &[&["tx_pause_frames"], &["tx_pfc_frames"]],
+        "sfc" => &[&["port_tx_pause"]],
         _ => &[],
     }
 }
@@ -36,11 +56,12 @@ fn port_counters(driver: &str) -> Counters {
 }
 
 /// The NIC's drops that the link's `rx_dropped` may count again: `ice_update_vsi_stats`, `mlx5e_get_stats`,
-/// `efx_ef10_update_stats_common`.
+/// `efx_ef10_update_stats_common`, `iavf_virtchnl_completion`.
 fn repeated_counters(driver: &str) -> Counters {
     match driver {
         "ice" => &[&["rx_dropped"]],
         "mlx5_core" => &[&["rx_discards_phy"]],
+        "iavf" => &[&["rx_discards"]],
         "sfc" => &[&["port_rx_nodesc_drops"]],
         _ => &[],
     }
@@ -68,6 +89,8 @@ pub fn counter_lag_ns(driver: &str) -> i64 {
         "bnxt_en" | "sfc" | "ice" => 1200 * MILLISECOND,
         // The device reports them with each keep-alive: `ena_keep_alive_wd`.
         "ena" => 2000 * MILLISECOND,
+        // Asked of the physical function every 2 s: `iavf_watchdog_task`.
+        "iavf" => 2200 * MILLISECOND,
         _ => 0,
     }
 }
@@ -113,6 +136,7 @@ pub struct NicDrops {
     pub xdp_drops: Option<u64>,
     pub failed_refills: Option<u64>,
     pub doubtful: Option<u64>,
+    pub pause_frames: Option<u64>,
 }
 
 impl NicDrops {
@@ -125,6 +149,22 @@ impl NicDrops {
             xdp_drops: total(xdp_drop_counters),
             failed_refills: total(failed_refill_counters),
             doubtful: total(doubtful_counters),
+            pause_frames: total(pause_counters),
+        }
+    }
+
+    /// The counters of two ports together, as of a bond's members.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        let both = |of: fn(&Self) -> Option<u64>| of(&self).into_iter().chain(of(&other)).reduce(u64::saturating_add);
+        Self {
+            no_buffer: both(|drops| drops.no_buffer),
+            port: both(|drops| drops.port),
+            repeated: both(|drops| drops.repeated),
+            xdp_drops: both(|drops| drops.xdp_drops),
+            failed_refills: both(|drops| drops.failed_refills),
+            doubtful: both(|drops| drops.doubtful),
+            pause_frames: both(|drops| drops.pause_frames),
         }
     }
 }
@@ -158,6 +198,13 @@ mod tests {
             certain("bnxt_en", &[("[0]: rx_discards", 1), ("[11]: rx_discards", 1), ("rx_stat_discard", 1)]),
             Some(3)
         );
+    }
+
+    #[test]
+    fn a_bond_has_the_drops_of_all_its_members() {
+        let members = [drops("ice", &[("rx_dropped", 1)]), drops("iavf", &[("rx_discards", 2)]), drops("veth", &[])];
+        let bond = members.into_iter().fold(NicDrops::default(), NicDrops::plus);
+        assert_eq!(bond, NicDrops { no_buffer: Some(3), repeated: Some(3), ..NicDrops::default() });
     }
 
     #[test]

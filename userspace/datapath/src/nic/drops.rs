@@ -25,9 +25,11 @@ struct Sample {
 }
 
 impl Sample {
-    fn take(nic: &Nic) -> Result<Self> {
+    fn take(nic: &Nic, hardware: &[Nic]) -> Result<Self> {
         // Asking for the statistics comes first, because that is what makes some drivers read their registers.
-        let statistics = ethtool::statistics(&nic.port.name).unwrap_or_default();
+        let of_port =
+            |nic: &Nic| NicDrops::among(nic.driver_name(), &ethtool::statistics(&nic.port.name).unwrap_or_default());
+        let drops = hardware.iter().map(of_port).fold(NicDrops::default(), NicDrops::plus);
         let gone = |_| Failure::of(Error::InterfaceGone { interface: nic.port.name.clone() });
         let port = Link::by_index(nic.port.index).map_err(gone)?;
         Ok(Self {
@@ -35,7 +37,7 @@ impl Sample {
             filters: port.filter_drops().ok(),
             undelivered: [false, true].map(counters::undelivered),
             port,
-            nic: NicDrops::among(nic.driver_name(), &statistics),
+            nic: drops,
             bad_checksums: counters::damaged(),
         })
     }
@@ -62,6 +64,8 @@ struct Uncounted {
 /// The counters that all traffic on a port shares, from a start, less what flows have claimed as their own.
 pub struct DropCounters {
     nic: Nic,
+    /// The ports whose drivers count its drops.
+    hardware: Vec<Nic>,
     before: Sample,
     attribution: Attribution,
     uncounted: Option<Uncounted>,
@@ -71,9 +75,14 @@ pub struct DropCounters {
 
 impl DropCounters {
     pub fn start(nic: &Nic) -> Result<Self> {
-        let before = Sample::take(nic)?;
-        let attribution = Attribution::new(nic.driver_name(), before.counters());
-        Ok(Self { nic: nic.clone(), before, attribution, uncounted: None, ended: now() })
+        let hardware = nic.hardware();
+        let before = Sample::take(nic, &hardware)?;
+        let attribution = Attribution::new(hardware.first().unwrap_or(nic).driver_name(), before.counters());
+        Ok(Self { nic: nic.clone(), hardware, before, attribution, uncounted: None, ended: now() })
+    }
+
+    fn sample(&self) -> Result<Sample> {
+        Sample::take(&self.nic, &self.hardware)
     }
 
     pub fn nic(&self) -> &Nic {
@@ -90,14 +99,14 @@ impl DropCounters {
             uncounted.known += missed.discarded;
         }
         // Only a zero-copy flow claims any of the NIC's drops. If the port has gone, `receiving` says so.
-        let sample = missed.empty_refills.and_then(|_| Sample::take(&self.nic).ok());
+        let sample = missed.empty_refills.and_then(|_| self.sample().ok());
         let of_host = || PortCounters { bad_checksums: counters::damaged(), ..PortCounters::default() };
         self.attribution.add_received(delivered, missed, &sample.map_or_else(of_host, |sample| sample.counters()))
     }
 
     /// A warning, if the link went down or its MTU changed.
     pub fn link_change(&self) -> Result<Option<Warning>> {
-        let (before, after) = (&self.before.port, Sample::take(&self.nic)?.port);
+        let (before, after) = (&self.before.port, self.sample()?.port);
         let interface = before.name.clone();
         if after.carrier_changes != before.carrier_changes || !after.up {
             return Ok(Some(Warning::LinkWentDown { interface }));
@@ -107,7 +116,7 @@ impl DropCounters {
 
     /// The drops on the way out. `known` drops are already on their flows' own ledgers.
     pub fn sending(&self, known: u64) -> Result<SharedDrops> {
-        let (before, after) = (&self.before, Sample::take(&self.nic)?);
+        let (before, after) = (&self.before, self.sample()?);
         let qdisc = wrapping_rise(before.qdisc, after.qdisc);
         let device = after.port.counters.send_dropped.saturating_sub(before.port.counters.send_dropped);
         let doubtful = rise(before.nic.doubtful, after.nic.doubtful);
@@ -117,14 +126,14 @@ impl DropCounters {
 
     /// The drops on the way in so far, before any flow has claimed its own.
     pub fn receiving_so_far(&self) -> Result<SharedDrops> {
-        Ok(self.attribution.shared(&Sample::take(&self.nic)?.counters()))
+        Ok(self.attribution.shared(&self.sample()?.counters()))
     }
 
     /// The drops on the way in. Call it when every received flow has been added. It waits for counters that lag.
     pub fn receiving(&self) -> Result<SharedDrops> {
         let wait_ns = self.ended + self.attribution.lag_ns() - now();
         std::thread::sleep(duration(wait_ns.max(0)));
-        let (before, after) = (&self.before, Sample::take(&self.nic)?);
+        let (before, after) = (&self.before, self.sample()?);
         let mut shared = self.attribution.shared(&after.counters());
         if let Some(Uncounted { is_ipv6, most_merged, known }) = self.uncounted {
             let version = usize::from(is_ipv6);

@@ -13,6 +13,8 @@ use wirepace_sys::link::Link;
 use wirepace_sys::qdisc::{self, Qdisc};
 use wirepace_sys::{kernel, netdev};
 
+use super::driver_drops::counts_ring_overflows;
+
 /// Ethernet's header, a VLAN tag and the FCS.
 const BEYOND_MTU: u32 = 22;
 /// About the longest that adaptive interrupt moderation waits.
@@ -121,6 +123,21 @@ impl Nic {
     /// The speed, unless it is one that a virtual device makes up.
     pub fn real_speed_bps(&self) -> Option<f64> {
         self.speed_bps().filter(|_| !self.is_virtual())
+    }
+
+    /// The physical members of a bond or a bridge, or else the port itself.
+    pub fn hardware(&self) -> Vec<Self> {
+        let links = self.port.kind.as_ref().and_then(|_| Link::all().ok()).unwrap_or_default();
+        let members = links.iter().filter(|link| link.controller == Some(self.port.index) && link.kind.is_none());
+        let members: Vec<_> = members.filter_map(|link| Self::with_index(link.index).ok()).collect();
+        if members.is_empty() { vec![self.clone()] } else { members }
+    }
+
+    /// Whether each packet of this size that came along the cable was either counted at the port or as a drop. It isn't
+    /// if the MTU has been lowered meanwhile.
+    pub(crate) fn counts_every_arrival(&self, packet_bytes: u32) -> bool {
+        let still_fits = Link::by_index(self.port.index).is_ok_and(|port| port.mtu >= packet_bytes.min(self.port.mtu));
+        still_fits && self.hardware().iter().all(|nic| counts_ring_overflows(nic.driver_name()))
     }
 
     /// The first qdisc that shapes what sockets send by this interface, and the link that has it.

@@ -1,9 +1,9 @@
 //! Trials on the modelled cards, in virtual time.
 
 use wirepace_core::host::port_plan::QueuePlan;
-use wirepace_core::measure::ledger::Lost;
+use wirepace_core::measure::ledger::{Lost, OwnDrops, attribute};
 use wirepace_core::time::{MICROSECOND, MILLISECOND};
-use wirepace_datapath::{Attribution, Missed};
+use wirepace_datapath::{Attribution, Missed, NicDrops, PortCounters};
 
 use crate::cable::{Cable, Faults};
 use crate::card::Card;
@@ -76,4 +76,28 @@ fn heads_that_the_program_drops_are_no_drops_of_the_host() {
     attribution.add_received(1000, &Missed { lost: Some(3), ..Missed::default() }, &card.counters(0));
     let shared = attribution.shared(&card.counters(attribution.lag_ns()));
     assert_eq!((shared.nic, shared.hosts), (0, 0));
+}
+
+#[test]
+fn loss_while_the_receiving_nic_paused_its_switch_is_not_the_paths() {
+    for (driver, counter) in [
+        ("ixgbe", "tx_flow_control_xoff"),
+        ("i40e", "port.link_xoff_tx"),
+        ("ice", "tx_priority_3_xoff.nic"),
+        ("mlx5_core", "tx_pause_ctrl_phy"),
+        ("bnxt_en", "tx_pause_frames"),
+        ("sfc", "port_tx_pause"),
+    ] {
+        let after = |frames| {
+            let nic = NicDrops::among(driver, &[(counter.to_owned(), frames)].into());
+            PortCounters { nic, ..PortCounters::default() }
+        };
+        for (frames, [unattributed, path]) in [(40, [0, 500]), (42, [500, 0])] {
+            let mut attribution = Attribution::new(driver, after(40));
+            attribution.add_received(9500, &Missed { lost: Some(500), ..Missed::default() }, &after(frames));
+            let flow = OwnDrops { lost: 500, sender: 0, receiver: 0 };
+            let lost = attribute(&[flow], attribution.shared(&after(frames)))[0];
+            assert_eq!(lost, Lost { total: 500, unattributed, path, ..Lost::default() }, "{driver}");
+        }
+    }
 }
