@@ -76,6 +76,14 @@ impl FarEnd {
         let interfaces = target.near.interface.clone();
         let local = target.path()?.local;
         let (local_address, local_port) = (local.address, local.ports.map(|ports| ports.first));
-        Ok(Destination { name, port: port.unwrap_or(usual_port), interfaces, cpu, dscp: settings.dscp, local_address, local_port })
+        Ok(Destination {
+            name,
+            port: port.unwrap_or(usual_port),
+            interfaces,
+            cpu,
+            dscp: settings.dscp,
+            local_address,
+            local_port,
+        })
     }
 }

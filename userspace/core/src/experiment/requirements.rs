@@ -74,7 +74,6 @@ impl Requirements {
         for (number, point) in (1..).zip(&summary.points) {
             let of_trial =
                 |check: Check| if summary.points.len() > 1 { check.of(format!("trial {number}")) } else { check };
-            let is_hosts = matches!(point.limited_by, TcpLimit::SenderCpu | TcpLimit::ReceiverCpu | TcpLimit::LinkDown);
             if let Some(least) = self.min_rate_bps {
                 let check = Check::new("goodput", Unit::Bps, point.goodput_bps, Bound::AtLeast, least);
                 let most = point.goodput_bps.filter(|_| point.limited_by == TcpLimit::Path);
@@ -82,8 +81,11 @@ impl Requirements {
             }
             if let Some(most) = self.max_delay_ns {
                 let value = point.delay.map(|delay| delay.round_trip.loaded_ns.max);
+                let (least_ns, most_ns) = point.delay.map(|delay| delay.greatest_round_trip_ns()).unzip();
+                let least_ns =
+                    least_ns.filter(|_| !matches!(point.limited_by, TcpLimit::LinkDown | TcpLimit::HostShaper));
                 let check = Check::of_delay("greatest loaded round trip", value, Some(0), most);
-                assessment.add_explained(of_trial(check.between_delays(value.filter(|_| !is_hosts), value)));
+                assessment.add_explained(of_trial(check.between_delays(least_ns, most_ns.flatten())));
             }
         }
         Some(conclude(assessment, is_finished))

@@ -81,10 +81,19 @@ catalog! {
         // The path.
         UdpBlocked { listener: String, port: u16 } = UdpBlocked => (
             "UDP does not get through to {listener} and back, though TCP does")
-            hint("open UDP port {port} in the firewalls, both ways, and check that the link is up");
+            hint("open UDP port {port} in the firewalls, both ways, and check that the link is up; if UDP is forwarded \
+                from another port than TCP, give --data-address ADDR:PORT");
+        UdpReachesOtherServer { listener: String } = OtherServer => (
+            "UDP to {listener} reaches another Wirepace server than the control connection did, so a load balancer or a \
+             forwarding rule parts them")
+            hint("name one server by an address of its own, or have the balancer keep each client on one server for TCP and UDP");
+        SessionLimit { listener: String, protocol: String, sessions: u32 } = SessionLimit => (
+            "after {} to {listener} no new port gets through, so a firewall or NAT limits sessions",
+            show::counted(sessions.into(), &format!("{protocol} session")))
+            hint("use fewer --flows or a smaller --spread, wait for earlier sessions to expire, or have the limit raised");
         PortBlocked { listener: String, local_port: u16 } = UdpBlocked => (
             "UDP from port {local_port} does not get through to {listener} and back, though it does from another port")
-            hint("choose --local-ports that the firewalls admit; if one of several parallel paths is dead, `wirepace locate` finds it");
+            hint("choose --local-ports that the firewalls admit, and no more than they allow sessions; if one of several parallel paths is dead, `wirepace locate` finds it");
         GatewaySilent { gateway: String, interface: String } = NoAnswer => (
             "the gateway {gateway} does not answer on {interface}")
             hint("check the cable, the device's address, and that --addresses and --gateways give OUT's first");
@@ -95,7 +104,10 @@ catalog! {
         EcnBlocked { ecn: String, direction: String } = EcnBlocked => (
             "the {direction} path drops packets sent as {ecn}, and carries the same packets without ECN")
             hint("look for a firewall or tunnel that refuses ECN, or leave out --ecn");
-        NoTcpFromCaller {} = TcpBlocked => ("the caller's TCP streams never came");
+        StreamBlocked { listener: String, error: String } = TcpBlocked => ("cannot open a TCP stream to {listener}: {error}")
+            hint("check that the firewalls pass more TCP connections to that address and port than the control connection");
+        NoTcpFromCaller {} = OtherServer => ("a TCP stream connected, but not to the server that has the control connection")
+            hint("look for a load balancer or a proxy, and name one server by an address of its own");
         ProbesUnanswered { interface: String } = NoAnswer => ("probes from {interface} get no answer")
             hint("check the cable, and that the path carries packets both ways; a loop through a router needs --addresses and --gateways");
         PathCheckUnanswered { waited_s: u64 } = NoAnswer => ("the path check got too few answers in {waited_s} s")
@@ -110,6 +122,12 @@ catalog! {
         NoEngineCarriesProbe {} = ProbeNotCarried => ("no engine carries a full-size probe");
         RouteLeavesElsewhere { peer: String, interface: String, named: String } = WrongRoute => (
             "the route to {peer} leaves by {interface}, not {named}");
+        RouteByMark {} = WrongRoute => (
+            "a rule routes by firewall marks, which AF_XDP's packets never get")
+            hint("use a flow that sockets can send, or give --tx-engine xdp to send without them");
+        RouteLeftPort { interface: String, moved_to: String } = WrongRoute => (
+            "the route moved from {interface} to {moved_to}, which AF_XDP can't follow")
+            hint("repeat the test; --tx-engine kernel follows such a move");
         NoRouteFromSource { host: String } = WrongRoute => (
             "there is no route to {host} from the test's source address, in its IP version")
             hint("name the address that this host's routes choose as the source");
@@ -158,6 +176,9 @@ catalog! {
             hint("sudo sysctl -w net.core.rmem_max={window_bytes} net.core.wmem_max={window_bytes}");
         CongestionUnavailable { name: String, error: String, available: String } = CongestionUnavailable => (
             "cannot use the congestion control '{name}': {error}") hint("this host has {available}; others need their module");
+        CongestionNotAllowed { name: String, allowed: String } = CongestionUnavailable => (
+            "the congestion control '{name}' needs CAP_NET_ADMIN here, since only {allowed} may be used without")
+            hint("add it to net.ipv4.tcp_allowed_congestion_control, or run this end as root");
         /// `action` is like "listen on", and `option` sets the port.
         AddressInUse { action: String, address: String, error: String, option: String } = AddressInUse => (
             "cannot {action} {address}: {error}") hint("another server is running; stop it, or choose another {option}");
@@ -214,6 +235,9 @@ catalog! {
         WakeUpFault { driver: String, interface: String } = DriverFault => (
             "with this many CPUs, a zero-copy queue of {driver} that runs out of buffers can stand still for 2 s")
             hint("use one queue: ethtool -L {interface} combined 1");
+        UnmendedDriver { driver: String, fault: String } = DriverFault => (
+            "{driver} {fault}, and this kernel is not known to be mended")
+            hint("use --xdp-mode auto, or Linux 7.3.7 or later");
         JumboFramesUnsafe { interface: String } = DriverFault => (
             "zero-copy can't share {interface} with jumbo frames for kernel sockets, which could crash this kernel")
             hint("wait for the other flows to finish, or use --xdp-mode auto");

@@ -14,6 +14,7 @@ pub mod meter;
 pub mod parts;
 pub mod pauses;
 pub mod port_evidence;
+pub mod probe_log;
 pub mod recorder;
 pub mod sequence;
 pub mod tally;

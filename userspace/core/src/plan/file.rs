@@ -206,7 +206,7 @@ fn hosts(source: &Source, root: &PlanKeys) -> Result<Vec<Site>> {
         if hosts.iter().any(|other| other.host == host && other.port == port) {
             return Err(source.mistake_at(&keys.name, format!("{host} is listed twice")));
         }
-        let data_address = source.get(&keys.data_address, str::parse::<std::net::IpAddr>)?.map(|ip| ip.to_canonical());
+        let data_address = source.get(&keys.data_address, str::parse::<crate::trial::DataAddress>)?;
         hosts.push(Site { host, port, key_file: keys.key_file.clone().or(root.key_file.clone()), data_address });
     }
     Ok(hosts)

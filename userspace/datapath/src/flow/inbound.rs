@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use socket2::Socket;
 use wirepace_core::findings::{Note, Notice, Warning};
 use wirepace_core::host::port_plan::{Demand, SINGLE_CHUNK_MTU};
 use wirepace_core::measure::parts::PortLosses;
@@ -11,20 +12,22 @@ use wirepace_core::results::outcome::Sent;
 use wirepace_core::results::record::TraceRow;
 use wirepace_core::results::result::EndSetup;
 use wirepace_core::spread::IntervalReport;
-use wirepace_core::time::{ClockMap, SECOND};
+use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, Mode, Timestamp};
-use wirepace_core::{Context, Result};
+use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::ebpf::Rule;
 use wirepace_sys::udp;
 
 use super::host::Interface;
+use super::keepalive::Keepalive;
 use super::port_count::PortCount;
-use super::port_set::{Notify, PortSet, Role};
-use super::route::Route;
+use super::port_set::{Notify, PortSet};
+use super::role::Role;
+use super::route::{NatTraversal, Route};
 use crate::clock::now;
 use crate::nic::Missed;
 use crate::receive::{Echo, Handle, Order, ReceiveTask, Receiver, Report, Setup, SharedOrigin, Totals};
-use crate::socket::{RECEIVE_BUFFER_BYTES, SocketInput, most_merged};
+use crate::socket::{HANDSHAKE_BYTES, RECEIVE_BUFFER_BYTES, SocketInput, most_merged};
 use crate::support::{lock, random};
 use crate::worker::{Lease, Worker};
 use crate::xdp::{FlowRule, Need, QueueUse, Users};
@@ -33,6 +36,8 @@ use crate::xdp::{FlowRule, Need, QueueUse, Users};
 const AMPLE_BUFFER_NS: f64 = 4e6;
 /// Orders that only steer the clock leave this much room in the queue for those that matter.
 const RESERVED_ORDERS: usize = 16;
+/// How often a socket that no worker reads is looked at for a challenge.
+const SOCKET_PERIOD_NS: i64 = 50 * MILLISECOND;
 
 pub struct ReceiveOptions {
     pub interval_ns: i64,
@@ -64,7 +69,7 @@ pub enum InboundReport {
 
 /// Where a flow's packets are taken from the kernel, before its receiver has started.
 enum Opened {
-    Socket(Lease, SocketInput, Option<Users>),
+    Socket(Lease, Box<SocketInput>, Option<Users>),
     Heads(Lease, FlowRule),
     /// The flow needs a socket on the queue that it turns out to arrive on.
     Queue(Box<Need>, FlowRule),
@@ -95,6 +100,10 @@ pub struct Inbound {
     setup: EndSetup,
     spec: FlowSpec,
     token: u32,
+    keepalive: Option<Keepalive>,
+    /// Beside XDP: when the socket was last read, and the flow's packets that were found in it.
+    socket_read: Mono,
+    found_in_socket: u64,
     socket_drops_before: u32,
     /// Only for a socket, since the XDP program counts for itself.
     at_port: Option<PortCount>,
@@ -112,6 +121,22 @@ fn peak_pps(route: &Route, spec: &FlowSpec) -> f64 {
     let wire_bits = spec.wire_bits(route.encapsulation(&route.ingress));
     let line_pps = || route.ingress.speed_bps().unwrap_or(1e10) / wire_bits;
     spec.pattern.peak_gap_ns().map_or_else(line_pps, |gap_ns| 1e9 / gap_ns)
+}
+
+/// The XDP program knows a flow by its token, whatever port it comes from, and a socket must be told to.
+fn traverse_nat(route: &Route, opened: &mut Opened, token: u32, spec: &FlowSpec) -> Result<Option<Keepalive>> {
+    let input = if let Opened::Socket(_, input, _) = opened { Some(input) } else { None };
+    match (&route.nat_traversal, input) {
+        (Some(NatTraversal::Caller(greeter)), input) => {
+            let handshakes = input.map(|input| input.watch_handshakes());
+            return Ok(Some(Keepalive::new(route.copy_socket()?, greeter.clone(), handshakes, now())));
+        }
+        (Some(NatTraversal::Listener(directory)), Some(input)) => {
+            input.follow_rebinding(directory.register(token, spec.probe_at()));
+        }
+        (Some(NatTraversal::Listener(_)), None) | (None, _) => {}
+    }
+    Ok(None)
 }
 
 impl PortSet {
@@ -139,7 +164,7 @@ impl PortSet {
             Engine::Xdp => ports.open_xdp(route, spec, mode, options.flows, notify),
             Engine::Kernel => ports.open_socket(route, spec, mode, notify),
         };
-        let (Opening { opened, capture, capacity }, mut setup) =
+        let (Opening { mut opened, capture, capacity }, mut setup) =
             self.in_first_mode(Some(nic), Role::Receiving, modes, open)?;
         self.renew_nic_clock(nic, notify)?;
         setup.capture = Some(capture);
@@ -152,6 +177,7 @@ impl PortSet {
             Opened::Socket(..) => u32::from_ne_bytes(random()?),
             Opened::Heads(_, rule) | Opened::Queue(_, rule) => rule.token(),
         };
+        let keepalive = traverse_nat(route, &mut opened, token, spec)?;
         let (mut receiver, handle) = Receiver::new(Setup {
             token,
             spec: spec.clone(),
@@ -164,26 +190,31 @@ impl PortSet {
             echo: options.echo,
         });
         receiver.share_origin(options.origin);
-        let (unplaced, worker, queue, rule, jumbo_socket, totals) = Default::default();
         let spec = spec.clone();
         let is_socket = setup.engine == Engine::Kernel;
+        if !is_socket && route.socket.is_some() {
+            self.warn_of_host_rules(nic, Role::Receiving, route.peer.is_ipv6(), notify);
+        }
         let at_port = is_socket.then(|| self.count_flow(nic, Role::Receiving, &spec, token)).flatten();
         let has_other_xdp_program = is_socket && self.has_other_xdp_program(nic);
         let mut inbound = Inbound {
             handle,
-            unplaced,
-            worker,
-            queue,
-            rule,
-            jumbo_socket,
+            unplaced: None,
+            worker: None,
+            queue: None,
+            rule: None,
+            jumbo_socket: None,
             setup,
             spec,
             token,
+            keepalive,
+            socket_read: now(),
+            found_in_socket: 0,
             socket_drops_before,
             at_port,
             has_other_xdp_program,
             port_losses: receiver.port_losses(),
-            totals,
+            totals: None,
         };
         inbound.launch(opened, receiver, self.interface(nic))?;
         Ok(inbound)
@@ -202,13 +233,19 @@ impl PortSet {
         let (insists, verifies) = (spec.settings.receiver.xdp_mode.is_some(), spec.settings.verify);
         let demand = Demand { insists, verifies, flows, ..Demand::default() };
         let (interface, need) = (self.interface(nic), self.need(nic, mode, &cpus, demand));
+        let packet_bytes = spec.payload_bytes + route.encapsulation(nic).ip_overhead();
+        let whole_frames_are_safe = need.facts.check_whole_frames(mode, packet_bytes).map_err(Failure::of);
+        if spec.capture_in(mode) == Capture::Full && !spec.settings.may_capture_heads() {
+            // Before attaching, which may reset the link.
+            whole_frames_are_safe.clone()?;
+        }
         let mut port = lock(&interface.port);
         self.enable(&mut port, &need, need.binds_for_heads(), notify)?;
 
         let frame_bytes = route.encapsulation(nic).frame_bytes(spec.payload_bytes);
         let whole_frames = match spec.capture_in(mode) {
             Capture::Head => None,
-            Capture::Full => match port.frame_capacity(&need, frame_bytes) {
+            Capture::Full => match whole_frames_are_safe.and_then(|()| port.frame_capacity(&need, frame_bytes)) {
                 Err(why) if spec.settings.may_capture_heads() => {
                     notify(Note::HeadsAfterFailure { cause: why.message, cause_code: why.code }.into());
                     None
@@ -248,7 +285,7 @@ impl PortSet {
         }
         let input = SocketInput::for_flow(socket, mode, capture, spec).cannot("set up a socket")?;
         let worker = self.datapath.pool.lease(&self.cpus(nic, spec.pattern.is_echo())?)?;
-        Ok(Opening { opened: Opened::Socket(worker, input, jumbo_socket), capture, capacity })
+        Ok(Opening { opened: Opened::Socket(worker, Box::new(input), jumbo_socket), capture, capacity })
     }
 }
 
@@ -258,7 +295,7 @@ impl Inbound {
             Opened::Socket(worker, input, jumbo_socket) => {
                 self.jumbo_socket = jumbo_socket;
                 receiver.run_on(worker.cpu);
-                worker.add(ReceiveTask::new(input, receiver));
+                worker.add(ReceiveTask::new(*input, receiver));
                 self.worker = Some(worker);
             }
             Opened::Heads(worker, rule) => {
@@ -335,9 +372,20 @@ impl Inbound {
         self.order(Order::Drain { at: now(), sent: sent.map(|sent| sent.packets.min(i64::MAX as u64)), sending_ns });
     }
 
+    fn keep_alive(&mut self) {
+        let now = now();
+        self.keepalive.iter_mut().for_each(|keepalive| keepalive.poll(now));
+        let is_due = self.rule.is_some() && now - self.socket_read >= SOCKET_PERIOD_NS;
+        if let Some(keepalive) = self.keepalive.as_ref().filter(|_| is_due) {
+            self.socket_read = now;
+            self.found_in_socket += self.read_socket(&keepalive.socket);
+        }
+    }
+
     /// The worker's next report, if there is one. Call it every few milliseconds. Fails if the worker has died.
     pub fn poll(&mut self) -> Result<Option<InboundReport>> {
         self.place()?;
+        self.keep_alive();
         match self.handle.reports.pop() {
             Ok(Report::Checked { kind, nic_stamped, cpu }) => {
                 self.setup.cpu = Some(cpu);
@@ -402,6 +450,8 @@ impl Inbound {
             missed.discarded = at_port.saturating_sub(delivered + missed.at_socket + self.count_left_in_socket(route));
             missed.is_counted = true;
         }
+        let packet_bytes = self.spec.payload_bytes + route.encapsulation(&route.ingress).ip_overhead();
+        missed.is_counted &= route.ingress.counts_every_arrival(packet_bytes);
         if let Some(queue) = &self.queue {
             missed.empty_refills = queue.empty_refills()?;
         }
@@ -418,14 +468,20 @@ impl Inbound {
     /// Packets that came after the worker had finished, or that went past the XDP program to the socket: by another
     /// interface, or in fragments.
     fn count_left_in_socket(&self, route: &Route) -> u64 {
-        let Some(socket) = &route.socket else { return 0 };
+        self.found_in_socket + route.socket.as_ref().map_or(0, |socket| self.read_socket(socket))
+    }
+
+    /// Answers any challenge that waits in the socket, and returns how many of the flow's packets did.
+    fn read_socket(&self, socket: &Socket) -> u64 {
         let (probe_at, ours) = (self.spec.probe_at(), (self.token, self.spec.kind()));
-        let mut inbox = udp::Inbox::new(64, probe_at + PROBE_BYTES);
+        let mut inbox = udp::Inbox::new(64, (probe_at + PROBE_BYTES).max(HANDSHAKE_BYTES));
         let mut packets = 0;
         let mut count = |datagram: &udp::Datagram<'_>| {
             let probe = datagram.bytes.get(probe_at..).and_then(Probe::parse);
             if probe.is_some_and(|probe| (probe.token, probe.kind) == ours) {
                 packets += datagram.packets();
+            } else if let Some(keepalive) = &self.keepalive {
+                keepalive.answer(datagram.bytes);
             }
         };
         for _ in 0..1024 {

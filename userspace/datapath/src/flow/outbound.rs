@@ -1,7 +1,7 @@
 //! A flow that this host sends.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
-use wirepace_sys::nic_clock::NicClock;
 
 use rtrb::Consumer;
 use wirepace_core::findings::{Error, Notice, Warning};
@@ -13,12 +13,14 @@ use wirepace_core::results::result::EndSetup;
 use wirepace_core::time::{ClockMap, Mono, Stamp};
 use wirepace_core::trial::{CatchUpPeriod, Engine, FlowSpec, Mode};
 use wirepace_core::{Context, Failure, Result};
-use wirepace_sys::route::depends_on_marks;
+use wirepace_sys::nic_clock::NicClock;
 
 use super::port_count::PortCount;
-use super::port_set::{Notify, PortSet, Role};
-use super::route::Route;
+use super::port_set::{Notify, PortSet};
+use super::role::Role;
+use super::route::{Route, TooBig};
 use crate::clock::now;
+use crate::nic::Nic;
 use crate::send::{Backlog, BacklogGauge, Handle, Order, Report, Sender, StampedBacklog, Trigger, sending_failure};
 use crate::socket::{Probes, SendTask, SocketOutput};
 use crate::support::lock;
@@ -89,6 +91,8 @@ impl PortSet {
     ) -> Result<Outbound> {
         spec.validate_subflow()?;
         route.mark(&spec.settings)?;
+        let is_routed_by_mark = self.follow_firewall_marks(route, token, notify)?;
+        route.keep_icmp()?;
         let route = &*route;
         check_fits(route, spec.payload_bytes)?;
         if spec.vdif.is_some() {
@@ -98,7 +102,12 @@ impl PortSet {
         // A socket has one port, and a GSO batch one size.
         modes.retain(|mode| spec.ports_in_turn().is_none() || mode.engine() == Engine::Xdp);
         modes.retain(|mode| spec.settings.mix.is_none() || *mode != Mode::Offload);
-        let open = |ports: &mut Self, mode| ports.open_output(route, spec, token, mode, options.flows, notify);
+        let open = |ports: &mut Self, mode: Mode| {
+            if mode.engine() == Engine::Xdp && is_routed_by_mark && spec.settings.sender.allows_kernel() {
+                return Err(Failure::of(Error::RouteByMark {}));
+            }
+            ports.open_output(route, spec, token, mode, options.flows, notify)
+        };
         let (output, mut setup) = self.in_first_mode(Some(&route.egress), Role::Sending, modes, open)?;
 
         let (mut sender, handle) = Sender::new(spec.clone(), options.clock, options.trigger);
@@ -125,8 +134,8 @@ impl PortSet {
                 (worker, None)
             }
         };
-        if queue.is_some() && route.socket.is_some() && depends_on_marks(route.peer.ip()).unwrap_or(false) {
-            notify(Warning::RouteByMark { interface: route.egress.link.name.clone() }.into());
+        if queue.is_some() && route.socket.is_some() {
+            self.warn_of_host_rules(&route.egress, Role::Sending, route.peer.is_ipv6(), notify);
         }
         setup.address = route.socket.is_some().then(|| route.local.ip());
         setup.cpu = Some(worker.cpu);
@@ -150,6 +159,23 @@ impl PortSet {
         })
     }
 
+    /// Returns whether a firewall's marks can choose the route. If so, takes the one that a socket's probes leave by.
+    fn follow_firewall_marks(&mut self, route: &mut Route, token: u32, notify: Notify<'_>) -> Result<bool> {
+        let routes = route.by_marks();
+        let Some(socket) = route.socket.as_ref().filter(|_| routes.len() > 1) else { return Ok(false) };
+        let mut is_seen = |index| Nic::with_index(index).is_ok_and(|nic| self.is_seen_to_leave(socket, &nic, token));
+        let seen = routes.iter().find(|(_, candidate)| is_seen(candidate.interface));
+        if let Some((mark, _)) = seen {
+            route.take_firewall_mark(*mark)?;
+        }
+        // A count at a port doesn't tell its next hops apart.
+        let alike = routes.iter().filter(|(_, other)| seen.is_some_and(|(_, seen)| seen.interface == other.interface));
+        if alike.count() != 1 {
+            notify(Warning::RouteByMark { interface: route.egress.link.name.clone() }.into());
+        }
+        Ok(true)
+    }
+
     fn open_output(
         &mut self,
         route: &Route,
@@ -170,7 +196,7 @@ impl PortSet {
         let (interface, need) = (self.interface(&route.egress), self.need(&route.egress, mode, &cpus, demand));
         let mut port = lock(&interface.port);
         self.enable(&mut port, &need, true, notify)?;
-        let frames = FlowFrames::of_flow(spec, &route.addressing(spec.settings.dscp)?, &route.ports, token)?;
+        let frames = route.frames(spec, token)?;
         let queue = port.take_send_queue(&need, spec.payload_bytes - spec.probe_at() as u32)?;
         Ok(Output::Queue(queue, frames, need.transmit_clock()))
     }
@@ -217,11 +243,38 @@ impl Outbound {
 
     /// Follows the kernel's routes and neighbours, and says what has changed. Call it when they may have.
     pub fn follow(&mut self, route: &mut Route) -> Option<Warning> {
+        route.discard_input();
         let change = route.follow(self.queue.is_some())?;
-        if let Ok(mac) = route.next_hop_mac() {
-            self.order(Order::NextHop(mac));
+        if matches!(change, Warning::RouteMoved { .. }) {
+            // What leaves by the other port would read as never sent.
+            self.at_port = None;
         }
+        // While the next hop's address is unknown, the last one stands.
+        let _ = self.readdress(route);
         Some(change)
+    }
+
+    /// Sends the rest of the flow to a new address, at which the peer must have proved itself.
+    pub fn move_peer(&mut self, route: &mut Route, peer: SocketAddr) -> Result<()> {
+        route.move_peer(peer)?;
+        self.readdress(route)
+    }
+
+    fn readdress(&mut self, route: &Route) -> Result<()> {
+        if self.queue.is_some() {
+            self.order(Order::Readdress(route.frames(&self.spec, self.token)?.into_templates()));
+        }
+        Ok(())
+    }
+
+    /// Fails if AF_XDP sends by a port that the route has left, since that is no longer the host's path to the peer.
+    pub fn check_route(&self, route: &mut Route) -> Result<()> {
+        if self.queue.is_some() { route.check_egress() } else { Ok(()) }
+    }
+
+    /// A router's word since the last call that the flow's packets are too big for it.
+    pub fn take_too_big(&self, route: &Route) -> Option<TooBig> {
+        route.take_too_big(self.spec.payload_bytes)
     }
 
     /// A paused flow sends nothing, and gives that time up.

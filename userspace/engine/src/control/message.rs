@@ -2,13 +2,11 @@
 //! `PrepareReceivers`, `PrepareSenders`, `Check`, `Arm`, `StartLoad`, `Drain` and `Finish`; a TCP trial is
 //! `OpenStreams`, `Start` and `Cancel`. After a break under a load, a new connection begins with `Resume`.
 
-use std::net::SocketAddr;
-
 use serde::{Deserialize, Serialize};
 use wirepace_core::Failure;
 use wirepace_core::findings::Notice;
 use wirepace_core::host::HostRecord;
-use wirepace_core::measure::clock::Exchange;
+use wirepace_core::measure::probe_log::ProbeLog;
 use wirepace_core::measure::tally::Tally;
 use wirepace_core::results::journal::Entry;
 use wirepace_core::results::outcome::{Drained, Sent};
@@ -19,6 +17,7 @@ use wirepace_core::trial::{Capture, ClockChoice, FlowSpec, LocalEnd, TcpSpec, Ti
 use wirepace_core::trial::{Hops, Reach, RouteQuery};
 
 pub use super::load::{ClockStep, HostTotals, LONGEST_OUTAGE_NS, Persistence, Position, RoleTotals, Start, Ticket};
+use crate::source::ServerAddress;
 
 /// From `Start` to the first packet: time for the last path checks to clear and for the workers to wake.
 pub(crate) const START_LEAD_NS: i64 = 10 * MILLISECOND;
@@ -36,7 +35,7 @@ pub struct Leg {
 #[serde(rename_all = "snake_case")]
 pub enum Approach {
     /// Each flow gets a port of its own and calls the listener's.
-    Call(SocketAddr),
+    Call(ServerAddress),
     Listen,
     /// Two ports of one host, with no addresses.
     Direct {
@@ -124,7 +123,7 @@ pub enum Request {
     MarkProbes {
         dscp: u8,
     },
-    /// Give the side channel's exchanges since the last such request. With a period, probe that often and keep them.
+    /// Give the side channel's log since the last such request. With a period, probe that often and keep a new one.
     TimeProbes {
         period_ns: Option<i64>,
     },
@@ -201,7 +200,7 @@ pub enum Event {
         stream: usize,
         sample: Sample,
     },
-    Probes(Vec<Exchange>),
+    Probes(ProbeLog),
     /// The listener's word on each of the ports of `TraceRoutes`.
     Reached(Vec<Reach>),
     /// The caller's ports, once it has been told to stop calling.

@@ -6,5 +6,6 @@ pub mod key;
 mod link;
 mod load;
 pub mod message;
+pub(crate) mod nonce;
 
 pub use link::{AgentLink, CoordinatorLink, Link, Patience};

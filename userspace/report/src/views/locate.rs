@@ -27,7 +27,9 @@ impl View for Summary {
                 let most = self.paths.iter().filter_map(|path| Some(path.loss_interval?[1])).fold(0.0, f64::max);
                 format!("No packet was lost on {all}. A loss under {} could have gone unseen.", percent(most))
             }
-            Finding::Hosts => "Some loss may be the path's or a host's, so no hop can be cleared. See the warnings.".into(),
+            Finding::Hosts => {
+                "Some loss may be the path's or a host's, so no hop can be cleared. See the warnings.".into()
+            }
             Finding::TooFewPackets if !worst.is_bad() => "Too few packets were sent to judge every path.".into(),
             Finding::Hops => format!("{lead}. Look at {}, and at the links on either side.", list(&self.suspects)),
             Finding::Member => format!(

@@ -141,7 +141,9 @@ fn search_sentence(found: &Found) -> String {
     };
     match (capacity(found).map(|(rate, limit)| (bps(rate), limit)), found.limited_by) {
         (None, LimitedBy::RandomLoss) => format!("{lead} no capacity for {size} was found."),
-        (None, LimitedBy::Unknown) => format!("No rate of {size} passed, down to a thousandth of the top; the loss may be the path's or a host's."),
+        (None, LimitedBy::Unknown) => format!(
+            "No rate of {size} passed, down to a thousandth of the top; the loss may be the path's or a host's."
+        ),
         (None, limit) => {
             format!("No rate of {size} passed, down to a thousandth of the top; the {limit} was the limit.")
         }
@@ -151,7 +153,9 @@ fn search_sentence(found: &Found) -> String {
         (Some((rate, LimitedBy::Request)), _) => {
             format!("{lead} carries at least {rate} of {size} {condition}, which was the top of the search.")
         }
-        (Some((rate, LimitedBy::Unknown)), _) => format!("{lead} carries at least {rate} of {size} {condition}; the loss above that may be the path's or a host's."),
+        (Some((rate, LimitedBy::Unknown)), _) => format!(
+            "{lead} carries at least {rate} of {size} {condition}; the loss above that may be the path's or a host's."
+        ),
         (Some((rate, host)), _) => {
             format!("{lead} carries at least {rate} of {size} {condition}; the {host} can test no higher.")
         }

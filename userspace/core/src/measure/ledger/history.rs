@@ -20,6 +20,7 @@ const ROUTE_MARGIN_NS: i64 = 100 * MILLISECOND;
 pub enum Evidence {
     /// The sender ran over its rate, to make up a pause.
     CaughtUp(CatchUpPeriod),
+    /// The route, the receiver's address or the path's MTU changed.
     Rerouted(RouteChange),
     /// The sender held its load back, because the path had stopped answering.
     Paused([Stamp; 2]),

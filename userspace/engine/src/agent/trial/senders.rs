@@ -13,7 +13,7 @@ use wirepace_core::trial::Pattern;
 use wirepace_core::units::exceeds_speed;
 use wirepace_core::{Context as _, Result};
 use wirepace_datapath::Worker;
-use wirepace_datapath::{Nic, Outbound, Route, SendOptions};
+use wirepace_datapath::{Nic, Outbound, Route, SendOptions, TooBig};
 use wirepace_sys::route::Changes;
 
 use super::watch::Watch;
@@ -28,10 +28,17 @@ const LONGEST_UNANSWERED_NS: i64 = 8 * SECOND;
 /// The period of the probes that wait for the path to come back.
 const OUTAGE_PROBE_PERIOD_NS: i64 = 100 * MILLISECOND;
 
+/// How often routers' messages are read.
+const ICMP_PERIOD_NS: i64 = 50 * MILLISECOND;
+
 pub struct SendingLeg {
     pub leg: Leg,
     pub route: Route,
     pub outbound: Outbound,
+    /// The last that was reported.
+    too_big: Option<TooBig>,
+    /// AF_XDP can't follow the route, so the leg has been stopped.
+    has_lost_route: bool,
 }
 
 impl SendingLeg {
@@ -51,6 +58,8 @@ pub struct Senders {
     /// `None` until there is a leg.
     route_changes: Option<Changes>,
     routes_checked: Mono,
+    /// `None` until the load has started.
+    icmp_read: Option<Mono>,
     is_paused: bool,
 }
 
@@ -68,7 +77,7 @@ impl Senders {
         }
         let outbound = context.ports.send(&mut route, &leg.spec, token, options, &notifier(context.link, &leg))?;
         let setup = outbound.setup().clone();
-        self.legs.insert(number, SendingLeg { leg, route, outbound });
+        self.legs.insert(number, SendingLeg { leg, route, outbound, too_big: None, has_lost_route: false });
         Ok(setup)
     }
 
@@ -126,7 +135,7 @@ impl Senders {
         self.legs.values_mut().filter(|sending| !sending.is_reply()).for_each(|sending| sending.outbound.stop());
     }
 
-    /// `clock` is the one that the packets are stamped with.
+    /// Follows and reports the changes of each leg's path. `clock` is the one that the packets are stamped with.
     pub fn follow_routes(
         &mut self,
         context: &Context<'_>,
@@ -134,16 +143,59 @@ impl Senders {
         clock: ClockMap,
         now: Mono,
     ) -> Result<()> {
+        self.read_icmp(context, watch, clock, now)?;
+        let has_moved = self.follow_peer(context, watch, clock, now)?;
         // A neighbour that goes stale makes no news.
-        if !self.route_changes.as_ref().is_some_and(Changes::any) && now - self.routes_checked < SECOND {
+        let has_news = self.route_changes.as_ref().is_some_and(Changes::any);
+        if !has_moved && !has_news && now - self.routes_checked < SECOND {
             return Ok(());
         }
         self.routes_checked = now;
-        for SendingLeg { leg, route, outbound } in self.legs.values_mut() {
-            let Some(change) = outbound.follow(route) else { continue };
-            let is_followed = !matches!(change, Warning::RouteMoved { is_followed: false, .. });
-            watch.add(leg.flow, Evidence::Rerouted(RouteChange { at: clock.stamp(now), is_followed }));
-            context.warn_of_flow(leg, change)?;
+        for sending in self.legs.values_mut().filter(|sending| !sending.has_lost_route) {
+            let SendingLeg { leg, route, outbound, has_lost_route, .. } = sending;
+            if let Some(change) = outbound.follow(route) {
+                let is_followed = !matches!(change, Warning::RouteMoved { is_followed: false, .. });
+                watch.add(leg.flow, Evidence::Rerouted(RouteChange { at: clock.stamp(now), is_followed }));
+                context.warn_of_flow(leg, change)?;
+            }
+            if let Err(failure) = outbound.check_route(route) {
+                *has_lost_route = true;
+                outbound.stop();
+                context.link.send(Event::Error(failure))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Follows each leg's receiver to a new address that it has proved. Returns whether any had one.
+    fn follow_peer(&mut self, context: &Context<'_>, watch: &mut Watch, clock: ClockMap, now: Mono) -> Result<bool> {
+        let mut has_moved = false;
+        for SendingLeg { leg, route, outbound, .. } in self.legs.values_mut() {
+            let Some(peer) = context.path.take_new_address(leg).filter(|peer| *peer != route.peer) else { continue };
+            outbound.move_peer(route, peer)?;
+            has_moved = true;
+            watch.add(leg.flow, Evidence::Rerouted(RouteChange { at: clock.stamp(now), is_followed: true }));
+            context.warn_of_flow(leg, Warning::NatRebinding {})?;
+        }
+        Ok(has_moved)
+    }
+
+    fn read_icmp(&mut self, context: &Context<'_>, watch: &mut Watch, clock: ClockMap, now: Mono) -> Result<()> {
+        let last_read = *self.icmp_read.get_or_insert(now);
+        if now - last_read < ICMP_PERIOD_NS {
+            return Ok(());
+        }
+        self.icmp_read = Some(now);
+        for SendingLeg { leg, route, outbound, too_big: reported, .. } in self.legs.values_mut() {
+            let Some(too_big) = outbound.take_too_big(route) else { continue };
+            if reported.replace(too_big) == Some(too_big) {
+                continue;
+            }
+            // The earliest that the refused packet can have been sent.
+            let at = clock.stamp(last_read + -context.path.side_channel.round_trip_ns());
+            watch.add(leg.flow, Evidence::Rerouted(RouteChange { at, is_followed: false }));
+            context
+                .warn_of_flow(leg, Warning::PathMtuShrank { router: too_big.router.to_string(), mtu: too_big.mtu })?;
         }
         Ok(())
     }
