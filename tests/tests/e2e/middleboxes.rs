@@ -33,8 +33,8 @@ fn with_new_ports_in_mid_run(options: &str) -> Value {
 #[test]
 fn a_flow_from_new_ports_loses_nothing() {
     for engine in ENGINES {
-        let trial = with_new_ports_in_mid_run(&format!("--engine {engine} --count 1000 --verify"));
-        expect(&trial["flows"][0], json!({"receiver.packets": 1000, "reordered": 0}));
+        let trial = with_new_ports_in_mid_run(&format!("--engine {engine} --count 1500 --verify"));
+        expect(&trial["flows"][0], json!({"receiver.packets": 1500, "reordered": 0}));
     }
 }
 
@@ -62,10 +62,10 @@ fn every_port_that_only_receives_is_kept_open() {
 fn a_router_that_begins_to_refuse_the_size_is_named() {
     for engine in ENGINES {
         let rig = Rig::routed();
-        let client = rig.start_load(&format!("--engine {engine} --count 1000"));
+        let client = rig.start_load(&format!("--engine {engine} --count 1500"));
         rig.middle.sh(&format!("ip route add {B} dev mb mtu lock 900"));
         let trial = client.finish().trial();
-        expect(&trial["flows"][0], json!({"sender.packets": 1000, "lost.path": 0, "lost.sender": 0}));
+        expect(&trial["flows"][0], json!({"sender.packets": 1500, "lost.path": 0, "lost.sender": 0}));
         assert!(number(&trial, "flows.0.lost.unattributed") > 0.0, "{trial}");
         let notice = trial["notices"].as_array().unwrap().iter().find(|notice| notice["code"] == "path-mtu-shrank");
         expect(notice.unwrap(), json!({"figures.mtu": 900, "figures.router": ROUTER}));

@@ -13,7 +13,7 @@ use wirepace_core::trial::Pattern;
 use wirepace_core::units::exceeds_speed;
 use wirepace_core::{Context as _, Result};
 use wirepace_datapath::Worker;
-use wirepace_datapath::{Nic, Outbound, Route, SendOptions, TooBig};
+use wirepace_datapath::{Nic, Outbound, Route, SendOptions, TooBig, now};
 use wirepace_sys::route::Changes;
 
 use super::watch::Watch;
@@ -58,8 +58,8 @@ pub struct Senders {
     /// `None` until there is a leg.
     route_changes: Option<Changes>,
     routes_checked: Mono,
-    /// `None` until the load has started.
-    icmp_read: Option<Mono>,
+    /// When routers' messages were last read, and the packets' clock. `None` until the load has started.
+    icmp_read: Option<(Mono, ClockMap)>,
     is_paused: bool,
 }
 
@@ -136,14 +136,8 @@ impl Senders {
     }
 
     /// Follows and reports the changes of each leg's path. `clock` is the one that the packets are stamped with.
-    pub fn follow_routes(
-        &mut self,
-        context: &Context<'_>,
-        watch: &mut Watch,
-        clock: ClockMap,
-        now: Mono,
-    ) -> Result<()> {
-        self.read_icmp(context, watch, clock, now)?;
+    pub fn follow_routes(&mut self, context: &Context<'_>, watch: &mut Watch, clock: ClockMap, now: Mono) -> Result<()> {
+        self.icmp_read.get_or_insert((now, clock));
         let has_moved = self.follow_peer(context, watch, clock, now)?;
         // A neighbour that goes stale makes no news.
         let has_news = self.route_changes.as_ref().is_some_and(Changes::any);
@@ -180,12 +174,12 @@ impl Senders {
         Ok(has_moved)
     }
 
-    fn read_icmp(&mut self, context: &Context<'_>, watch: &mut Watch, clock: ClockMap, now: Mono) -> Result<()> {
-        let last_read = *self.icmp_read.get_or_insert(now);
-        if now - last_read < ICMP_PERIOD_NS {
+    /// It goes on after the load, since word of the last packets comes later.
+    fn read_icmp(&mut self, context: &Context<'_>, watch: &mut Watch, now: Mono) -> Result<()> {
+        let Some((last_read, clock)) = self.icmp_read.filter(|(at, _)| now - *at >= ICMP_PERIOD_NS) else {
             return Ok(());
-        }
-        self.icmp_read = Some(now);
+        };
+        self.icmp_read = Some((now, clock));
         for SendingLeg { leg, route, outbound, too_big: reported, .. } in self.legs.values_mut() {
             let Some(too_big) = outbound.take_too_big(route) else { continue };
             if reported.replace(too_big) == Some(too_big) {
@@ -246,6 +240,7 @@ impl Senders {
 
     /// Passes on what the workers have reported. Returns how many senders have just finished.
     pub fn poll(&mut self, context: &Context<'_>, watch: &mut Watch, progress_is_due: bool) -> Result<usize> {
+        self.read_icmp(context, watch, now())?;
         let mut finished = 0;
         for (&leg, SendingLeg { outbound, leg: own, .. }) in &mut self.legs {
             if outbound.is_finished() {
