@@ -55,6 +55,10 @@ pub(super) fn review(flow: &FlowAccumulator, counters: &DirectionCounters, resul
     warn(lost_to_dead_port(flow, port).min(lost.receiver), |packets| Warning::LostAtDeadPort { packets });
     warn(lost.unattributed, |packets| Warning::SharedDrops { packets });
 
+    // The sender has given the warning, which names the router.
+    let too_big = flow.losses.iter().filter(|loss| flow.history.is_after_mtu_shrank(loss));
+    lost.doubt(too_big.map(|loss| loss.packets).fold(0, u64::saturating_add));
+
     let mut doubt = |packets: u64, warning: fn(u64) -> Warning| {
         let moved = lost.doubt(packets);
         warn(moved, warning);
@@ -63,10 +67,8 @@ pub(super) fn review(flow: &FlowAccumulator, counters: &DirectionCounters, resul
     let catch_up = CatchUpLoss::find(&flow.history, &flow.losses, flow.sent.packets);
     let catch_up_loss = doubt(catch_up.packets, |packets| Warning::CatchUpLoss { packets });
     result.sender.catch_up_loss = (catch_up_loss > 0).then_some(catch_up_loss);
-    let at_route_changes = flow.losses.iter().filter(|loss| flow.history.is_at_route_change(loss));
-    doubt(at_route_changes.map(|loss| loss.packets).fold(0, u64::saturating_add), |packets| {
-        Warning::LostAtRouteChange { packets }
-    });
+    let misdirected = flow.losses.iter().map(|loss| flow.history.misdirected(loss));
+    doubt(misdirected.fold(0, u64::saturating_add), |packets| Warning::LostAtRouteChange { packets });
     let near_link_change = if counters.lost_link {
         u64::MAX
     } else {

@@ -20,8 +20,11 @@ const ROUTE_MARGIN_NS: i64 = 100 * MILLISECOND;
 pub enum Evidence {
     /// The sender ran over its rate, to make up a pause.
     CaughtUp(CatchUpPeriod),
-    /// The route, the receiver's address or the path's MTU changed.
     Rerouted(RouteChange),
+    /// A NAT gave the receiver a new port within this time, and the sender followed at its end.
+    PeerMoved([Stamp; 2]),
+    /// From then on, a router refused the flow's packets as too big.
+    MtuShrank(Stamp),
     /// The sender held its load back, because the path had stopped answering.
     Paused([Stamp; 2]),
     /// The process of the sender or the receiver did not run.
@@ -51,6 +54,8 @@ pub struct History {
     /// The packets over the rate in the periods that there was no room for.
     pub(super) untimed_extra_packets: u64,
     route_changes: Vec<RouteChange>,
+    peer_moves: Vec<[Stamp; 2]>,
+    mtu_shrank_at: Option<Stamp>,
     pub(super) pauses: Vec<[Stamp; 2]>,
     pub(super) freezes: Vec<(Place, [Stamp; 2])>,
     pub(super) drops: Vec<DropPeriod>,
@@ -73,6 +78,11 @@ impl History {
                 Some(last) => last.is_followed = false,
                 None => self.route_changes.push(change),
             },
+            Evidence::PeerMoved(times) => match self.peer_moves.get_mut(MOST_KEPT - 1) {
+                Some([_, until]) => *until = times[1],
+                None => self.peer_moves.push(times),
+            },
+            Evidence::MtuShrank(at) => self.mtu_shrank_at = Some(self.mtu_shrank_at.unwrap_or(at).min(at)),
             Evidence::Paused(times) => keep(&mut self.pauses, times),
             Evidence::Frozen(host, times) => keep(&mut self.freezes, (host, times)),
             Evidence::Dropped(period) => self.add_drops(period),
@@ -81,7 +91,9 @@ impl History {
 
     /// Takes in the other host's.
     pub fn merge(&mut self, other: Self) {
-        let Self { catch_ups, untimed_extra_packets, route_changes, pauses, freezes, drops } = other;
+        let Self { catch_ups, untimed_extra_packets, route_changes, peer_moves, mtu_shrank_at, pauses, freezes, drops } = other;
+        self.peer_moves.extend(peer_moves);
+        self.mtu_shrank_at = self.mtu_shrank_at.into_iter().chain(mtu_shrank_at).min();
         self.catch_ups.extend(catch_ups);
         self.untimed_extra_packets = self.untimed_extra_packets.saturating_add(untimed_extra_packets);
         self.route_changes.extend(route_changes);
@@ -110,8 +122,31 @@ impl History {
         }
     }
 
-    /// Whether the sender may have caused the loss, by still using a route that had changed.
-    pub fn is_at_route_change(&self, loss: &Incident) -> bool {
+    /// How many of a loss's packets the sender may have sent by a route, or to a port, that had changed.
+    pub fn misdirected(&self, loss: &Incident) -> u64 {
+        if self.is_at_route_change(loss) {
+            return loss.packets;
+        }
+        let times = [loss.sent_from(), loss.sent_from() + loss.length_ns()];
+        let moves = self.peer_moves.iter().map(|[from, until]| [*from, *until + ROUTE_MARGIN_NS]);
+        let sending_ns = |times: [Stamp; 2]| (times[1] - times[0] - self.paused_ns(times)).max(0);
+        let mut share = 0.0;
+        for [from, until] in moves.filter(|[from, until]| *from <= times[1] && times[0] <= *until) {
+            // Only one unbroken run of losses was sent evenly over its time.
+            if loss.count > 1 || sending_ns(times) == 0 {
+                return loss.packets;
+            }
+            share += sending_ns([from.max(times[0]), until.min(times[1])]) as f64 / sending_ns(times) as f64;
+        }
+        ((share * loss.packets as f64).ceil() as u64).min(loss.packets)
+    }
+
+    /// Whether a router may have refused the lost packets for their size, and said so.
+    pub fn is_after_mtu_shrank(&self, loss: &Incident) -> bool {
+        self.mtu_shrank_at.is_some_and(|at| at - loss.sent_from() <= loss.length_ns().saturating_add(ROUTE_MARGIN_NS))
+    }
+
+    fn is_at_route_change(&self, loss: &Incident) -> bool {
         self.route_changes.iter().any(|change| {
             let since_start_ns = change.at - loss.sent_from();
             let has_reached = since_start_ns <= loss.length_ns().saturating_add(ROUTE_MARGIN_NS);
@@ -152,5 +187,15 @@ mod tests {
             history.add(Evidence::Rerouted(RouteChange { at: Stamp(5 * SECOND), is_followed }));
             assert_eq!([1, 4, 8].map(|second| history.is_at_route_change(&loss(second))), in_doubt);
         }
+    }
+
+    #[test]
+    fn a_new_port_at_the_end_of_an_outage_leaves_the_rest_of_the_outage_on_the_path() {
+        let mut history = History::default();
+        history.add(Evidence::PeerMoved([Stamp(10 * SECOND), Stamp(12 * SECOND)]));
+        let loss = |seconds: [i64; 2], packets| Incident::loss(seconds.map(|second| Stamp(second * SECOND)), packets);
+        assert_eq!(history.misdirected(&loss([4, 12], 800)), 200);
+        assert_eq!(history.misdirected(&loss([11, 12], 100)), 100);
+        assert_eq!(history.misdirected(&loss([1, 2], 100)), 0);
     }
 }

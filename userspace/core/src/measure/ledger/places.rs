@@ -35,8 +35,10 @@ pub struct Places<'a> {
 impl<'a> Places<'a> {
     pub fn find(history: &'a History, ledger: Lost, losses: &[Incident], sent: u64) -> Self {
         let catch_up = CatchUpLoss::find(history, losses, sent);
-        let (doubted, others): (Vec<Incident>, Vec<Incident>) =
-            losses.iter().partition(|loss| history.is_at_route_change(loss) || catch_up.may_explain(loss));
+        let is_in_doubt = |loss: &&Incident| {
+            history.misdirected(loss) > 0 || history.is_after_mtu_shrank(loss) || catch_up.may_explain(loss)
+        };
+        let (doubted, others): (Vec<Incident>, Vec<Incident>) = losses.iter().partition(is_in_doubt);
         let rest = ledger.without(doubted.iter().map(|loss| loss.packets).fold(0, u64::saturating_add));
         let places = by_drop_times(&history.drops, rest, &others);
         let doubted = doubted.into_iter().map(|loss| (loss, Place::Unattributed));

@@ -30,6 +30,8 @@ const OUTAGE_PROBE_PERIOD_NS: i64 = 100 * MILLISECOND;
 
 /// How often routers' messages are read.
 const ICMP_PERIOD_NS: i64 = 50 * MILLISECOND;
+/// A port that only receives greets its sender every second. One greeting may be lost.
+const LONGEST_UNGREETED_NS: i64 = 2 * SECOND;
 
 pub struct SendingLeg {
     pub leg: Leg,
@@ -168,7 +170,9 @@ impl Senders {
             let Some(peer) = context.path.take_new_address(leg).filter(|peer| *peer != route.peer) else { continue };
             outbound.move_peer(route, peer)?;
             has_moved = true;
-            watch.add(leg.flow, Evidence::Rerouted(RouteChange { at: clock.stamp(now), is_followed: true }));
+            // The new port shows in the receiver's next greeting, and is proved in two round trips.
+            let earliest = now + -(LONGEST_UNGREETED_NS + 2 * context.path.side_channel.round_trip_ns());
+            watch.add(leg.flow, Evidence::PeerMoved([earliest, now].map(|time| clock.stamp(time))));
             context.warn_of_flow(leg, Warning::NatRebinding {})?;
         }
         Ok(has_moved)
@@ -187,7 +191,7 @@ impl Senders {
             }
             // The earliest that the refused packet can have been sent.
             let at = clock.stamp(last_read + -context.path.side_channel.round_trip_ns());
-            watch.add(leg.flow, Evidence::Rerouted(RouteChange { at, is_followed: false }));
+            watch.add(leg.flow, Evidence::MtuShrank(at));
             context
                 .warn_of_flow(leg, Warning::PathMtuShrank { router: too_big.router.to_string(), mtu: too_big.mtu })?;
         }
