@@ -113,3 +113,34 @@ fn loss_in_the_testers_own_host_is_repeated_and_never_fails_the_circuit() {
     expect(&finished.document(1), json!({"summary.outcome": "inconclusive", "summary.services.0.steps.0.attempts": 3}));
     run(&rig, &format!("{TOP}{VOICE}max_los = '1%'"), "").assert_refused(2, &["line 10", "max_loss"]);
 }
+
+#[test]
+fn a_circuit_that_fails_before_any_load_replaces_the_old_certificate() {
+    let rig = Rig::faulty(Faults { mtu: Some(1400), ..Faults::default() });
+    let scratch = Scratch::default();
+    let (page, file) = (scratch.path("page.html"), scratch.path("result"));
+    std::fs::write(&page, "an earlier pass").unwrap();
+    let finished = run(&rig, &format!("{TOP}{DATA_SERVICE}"), &format!("--html {page} --output {file} --force"));
+    let untested = json!({"summary.services.0.not_tested": ["committed", "hold"]});
+    expect(&finished.document(1), untested.clone());
+    let certificate = std::fs::read_to_string(&page).unwrap();
+    assert!(["FAIL", "LAB-1", "1,400", "not tested"].iter().all(|part| certificate.contains(part)), "{certificate}");
+    expect(&rig.a.run(&format!("report {file}")).document(0), untested);
+}
+
+#[test]
+fn a_file_that_was_cut_in_the_hold_gives_an_incomplete_certificate() {
+    let rig = Rig::direct();
+    let scratch = Scratch::default();
+    let (page, file) = (scratch.path("page.html"), scratch.path("result"));
+    run(&rig, &format!("{TOP}{DATA_SERVICE}"), &format!("--output {file}"));
+    let whole = std::fs::read_to_string(&file).unwrap();
+    let hold = whole.rfind(r#""not_tested":["hold"]"#).unwrap();
+    let its_end = hold + whole[hold..].find(r#"{"record":"histograms""#).unwrap();
+    std::fs::write(&file, &whole[..its_end]).unwrap();
+    assert_eq!(rig.a.run(&format!("report {file} --output {page}")).status, Some(0));
+    let certificate = std::fs::read_to_string(&page).unwrap();
+    for part in ["Service activation test of LAB-1", "INCONCLUSIVE, incomplete", "Steps not tested: hold", "not\u{a0}judged"] {
+        assert!(certificate.contains(part), "no {part} in {certificate}");
+    }
+}

@@ -58,9 +58,19 @@ pub struct ServiceResult {
     pub outcome: ThresholdOutcome,
     pub limits: Vec<LimitResult>,
     pub steps: Vec<StepResult>,
-    /// The steps that were still to run when the test was cut short.
+    /// The steps that never ran, since the test was cut short or the service's frames don't pass.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_tested: Vec<StepKind>,
+    /// The limits that only those steps would have applied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits_not_tested: Vec<Check>,
+}
+
+impl ServiceResult {
+    /// Whether each of its steps ran to its end.
+    pub fn is_complete(&self) -> bool {
+        self.not_tested.is_empty() && self.steps.iter().all(|step| !step.is_partial)
+    }
 }
 
 /// Its `checks` are the limits that were not met.
@@ -213,11 +223,26 @@ impl Accept {
         let of_remarks = progress.remarks.iter().map(|(outcome, _)| *outcome);
         let least = if self.is_finished() { ThresholdOutcome::Pass } else { ThresholdOutcome::Inconclusive };
         let outcome = limits.iter().map(|limit| limit.check.outcome).chain(of_remarks).fold(least, Ord::max);
-        // A step that awaits a repeat has its figures already.
-        let to_do = self.to_do.iter().skip((self.attempts > 0).into());
-        let not_tested =
-            to_do.filter(|planned| planned.services.contains(&number)).map(|planned| planned.kind).collect();
-        ServiceResult { name: service.name.clone(), outcome, limits, steps: progress.steps.clone(), not_tested }
+        let (not_tested, limits_not_tested) = self.untested(number, &limits);
+        let (name, steps) = (service.name.clone(), progress.steps.clone());
+        ServiceResult { name, outcome, limits, steps, not_tested, limits_not_tested }
+    }
+
+    /// A service's steps that have not run, and those of their limits that are not among `tested`.
+    fn untested(&self, number: usize, tested: &[LimitResult]) -> (Vec<StepKind>, Vec<Check>) {
+        let Some(way) = self.ways.first() else { return (Vec::new(), Vec::new()) };
+        let done = self.progress[number].steps.iter().filter(|step| step.direction == way.direction).count();
+        let (mut kinds, mut checks) = (Vec::new(), Vec::<Check>::new());
+        for planned in steps::plan(&self.circuit, &[number]).iter().skip(done) {
+            kinds.push(planned.kind);
+            for check in limits::untested(&self.circuit, &self.circuit.services[number], way, planned) {
+                // Of the steps up to the committed rate, the last has the limit that was ordered.
+                checks.retain(|earlier| earlier.figure != check.figure);
+                checks.push(check);
+            }
+        }
+        checks.retain(|check| !tested.iter().any(|it| it.check.figure == check.figure && it.check.limit == check.limit));
+        (kinds, checks)
     }
 
     fn is_finished(&self) -> bool {
@@ -227,6 +252,7 @@ impl Accept {
 
 impl Experiment for Accept {
     type Summary = Summary;
+    const STORES_PROGRESS: bool = true;
 
     fn next(&mut self) -> Option<Step> {
         let planned = self.to_do.front()?;
@@ -287,7 +313,7 @@ impl Experiment for Accept {
         for (number, (service, progress)) in self.circuit.services.iter().zip(&self.progress).enumerate() {
             let result = self.service_result(number);
             for limit in result.limits.iter().filter(|limit| limit.check.outcome != ThresholdOutcome::Pass) {
-                assessment.add_explained(limit.check.clone().of(format!("{} {}", service.name, limit.direction)));
+                assessment.add_explained(limit.check.clone().of(service.flow_name(limit.direction)));
             }
             progress.remarks.iter().for_each(|(outcome, remark)| assessment.add(*outcome, remark.clone()));
             services.push(result);

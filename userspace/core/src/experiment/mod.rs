@@ -48,6 +48,8 @@ pub enum Step {
 
 pub trait Experiment {
     type Summary: Serialize;
+    /// Whether the summary is stored before each trial, so that a file that is cut short has one.
+    const STORES_PROGRESS: bool = false;
 
     fn next(&mut self) -> Option<Step>;
     /// Takes the result of the last step's trial. It ran to its end.

@@ -1,7 +1,5 @@
 //! Holds what `search`, `tcp` and `latency` found to the user's thresholds.
 
-use serde::Serialize;
-
 use super::{LimitedBy, search, tcp};
 use crate::findings::Shortfall;
 use crate::judge::{Assessment, Bound, Check, Measured, ThresholdOutcome};
@@ -10,15 +8,6 @@ use crate::results::result::TrialResult;
 use crate::results::tcp_stream::TcpLimit;
 use crate::show::Unit;
 use crate::trial::Thresholds;
-
-/// A summary with its outcome's keys beside its own.
-#[derive(Serialize)]
-pub struct Judged<'a, S> {
-    #[serde(flatten)]
-    pub summary: &'a S,
-    #[serde(flatten)]
-    pub assessment: Option<Assessment>,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Requirements {

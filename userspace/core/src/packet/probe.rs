@@ -86,7 +86,7 @@ pub fn extend(low: u64, bits: u32, near: u64) -> u64 {
 
 /// What each payload byte holds, by its offset from the probe's start. The probe covers the first 18.
 ///
-/// No stretch repeats, so a shifted or swapped piece of a frame shows, and a link can't compress it.
+/// No part repeats, so a shifted or swapped piece of a frame shows, and a link can't compress it.
 pub fn pattern() -> &'static [u8] {
     static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let mut state: u32 = 1;

@@ -30,6 +30,7 @@ impl Document {
             Record::Header(header) => self.header = header.clone(),
             Record::Notice(notice) => self.add_note(Notice::clone(notice)),
             Record::Result { result, .. } => self.add_trial(result.clone()),
+            Record::Progress { summary } => self.summary = summary.clone(),
             Record::End { summary, error } => {
                 self.summary = summary.clone();
                 self.error = error.clone();

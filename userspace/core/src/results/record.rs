@@ -59,6 +59,10 @@ pub enum Record {
         trial: usize,
         result: TrialResult,
     },
+    /// The summary so far, which stands in for `End`'s in a file that is cut short.
+    Progress {
+        summary: Map<String, Value>,
+    },
     /// The last record.
     End {
         summary: Map<String, Value>,
@@ -82,6 +86,7 @@ impl Record {
         "tcp_interval",
         "histograms",
         "result",
+        "progress",
         "end",
     ];
 

@@ -201,6 +201,7 @@ impl FlowLog {
             | Record::TcpInterval(_)
             | Record::Histograms { .. }
             | Record::Result { .. }
+            | Record::Progress { .. }
             | Record::End { .. } => {}
         }
         None

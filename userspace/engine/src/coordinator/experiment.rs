@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
+use serde_json::Value;
 use wirepace_core::Result;
 use wirepace_core::experiment::{Experiment, Step};
 use wirepace_core::findings::Notice;
@@ -52,9 +53,15 @@ fn rest(ns: i64, observer: &dyn Observer) {
 impl Coordinator {
     /// Runs an experiment to its end, or until the observer is interrupted. Even after an error, the experiment's
     /// summary covers the trials that were finished.
-    pub fn run_experiment(&mut self, experiment: &mut impl Experiment, observer: &mut dyn Observer) -> Result<()> {
+    pub fn run_experiment<E: Experiment>(&mut self, experiment: &mut E, observer: &mut dyn Observer) -> Result<()> {
         while let Some(step) = experiment.next().filter(|_| !observer.is_interrupted()) {
             observer.expect_time_left(duration(experiment.time_left_ns()));
+            if E::STORES_PROGRESS
+                && !matches!(step, Step::Rest { .. })
+                && let Ok(Value::Object(summary)) = serde_json::to_value(experiment.summary())
+            {
+                observer.record(Record::Progress { summary });
+            }
             let trace = matches!(step, Step::Traced(_));
             let outcome = match step {
                 Step::Udp(flow) | Step::Traced(flow) => {

@@ -78,6 +78,7 @@ pub fn render(runs: &[Run]) -> Result<String> {
                 link rel="icon" href="data:,";
                 title { (title) }
                 style { (PreEscaped(STYLE)) }
+                @if let Some(found) = &accepted { (certificate::margins(found)) }
             }
             body {
                 h1 { (title) }

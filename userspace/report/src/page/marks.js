@@ -63,8 +63,8 @@ function printedMarkers(group, look, spots) {
 
 // A few along a line, at other places for each series.
 function sparseMarkers(group, look, spots) {
-  const stretch = (spot) => Math.floor((spot.x + look.index * 23) / 140);
-  printedMarkers(group, look, spots.filter((spot, index) => index > 0 && stretch(spot) !== stretch(spots[index - 1])));
+  const band = (spot) => Math.floor((spot.x + look.index * 23) / 140);
+  printedMarkers(group, look, spots.filter((spot, index) => index > 0 && band(spot) !== band(spots[index - 1])));
 }
 
 const joined = (spots) => spots.map((spot, index) => (index ? "L" : "M") + place(spot.x, spot.y));

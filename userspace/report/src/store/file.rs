@@ -6,11 +6,13 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use wirepace_core::findings::Note;
+use wirepace_core::judge::{Assessment, ThresholdOutcome};
 use wirepace_core::results::record::Record;
 use wirepace_core::{Context, Failure, Result};
 
 use super::read::Extent;
 use super::reserved::{Reserved, is_full};
+use crate::views::from_keys;
 
 /// A result file that is to be read, and then appended to.
 pub struct Resumed(Reserved);
@@ -34,6 +36,17 @@ impl Resumed {
         };
         file.set_len(skipped + extent.complete_bytes).and_then(|()| file.seek(SeekFrom::End(0))).cannot(action)?;
         Ok(ResultFile { lines: if extent.lacks_newline { vec![b'\n'] } else { Vec::new() }, ..ResultFile::new(self.0) })
+    }
+}
+
+/// Whether a record is worth replacing an older file for. A circuit can fail before any trial, by its MTU.
+pub fn is_finding(record: &Record) -> bool {
+    match record {
+        Record::Header(_) | Record::Notice(_) | Record::Progress { .. } => false,
+        Record::End { summary, .. } => {
+            from_keys(summary).is_ok_and(|found: Assessment| found.outcome == Some(ThresholdOutcome::Fail))
+        }
+        _ => true,
     }
 }
 
@@ -64,10 +77,7 @@ impl ResultFile {
     pub fn append(&mut self, record: &Record) -> Result<Option<Note>> {
         serde_json::to_writer(&mut self.lines, record).cannot("encode a record")?;
         self.lines.push(b'\n');
-        if !self.file.has_begun()
-            && !self.is_behind
-            && matches!(record, Record::Header(_) | Record::Notice(_) | Record::End { .. })
-        {
+        if !self.file.has_begun() && !self.is_behind && !is_finding(record) {
             return Ok(None);
         }
         let can_wait = self.lines.len() < Self::MOST_HELD_BYTES && !matches!(record, Record::End { .. });

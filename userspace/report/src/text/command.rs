@@ -5,9 +5,12 @@ use wirepace_core::show;
 
 /// When the run began, to the second.
 pub(crate) fn started(header: &Header) -> String {
-    let utc = &header.started_utc;
-    let to_the_second = utc.strip_suffix('Z').and_then(|time| time.get(..19));
-    to_the_second.map_or_else(|| utc.clone(), |time| format!("{} UTC", time.replace('T', " ")))
+    to_the_second(&header.started_utc)
+}
+
+pub(crate) fn to_the_second(utc: &str) -> String {
+    let time = utc.strip_suffix('Z').and_then(|time| time.get(..19));
+    time.map_or_else(|| utc.into(), |time| format!("{} UTC", time.replace('T', " ")))
 }
 
 /// The command without the files that it wrote, which a repeat must not overwrite.

@@ -69,7 +69,8 @@ pub(crate) fn subflows(all: &[SubflowResult]) -> Option<String> {
 
 pub(crate) fn outages(all: &[Outage]) -> Option<String> {
     let longest = all.iter().max_by_key(|outage| outage.duration_ns)?;
-    let longest = format!("{}, from {} into the flow", ns(longest.duration_ns), ns(longest.start_ns));
+    let place = longest.place.map(|place| format!(" ({place})")).unwrap_or_default();
+    let longest = format!("{}, from {} into the flow{place}", ns(longest.duration_ns), ns(longest.start_ns));
     let total_ns = all.iter().map(|outage| outage.duration_ns).fold(0, i64::saturating_add);
     Some(match all.len() {
         1 => format!("1, of {longest}"),
@@ -209,7 +210,8 @@ fn delay_name(flow: &FlowResult) -> &'static str {
 pub fn results(flow: &FlowResult) -> Vec<String> {
     let mut rows = counts(flow);
     rows.extend(flow.jitter_rfc3550_ns.map(|jitter| ("jitter", format!("{} (RFC 3550)", show::ns(jitter)))));
-    rows.extend(flow.delay_ns.as_ref().map(|delay| ("clock", clock(delay))));
+    let pdv_error = flow.pdv_error_bound_ns.filter(|bound| *bound > 0).map(|bound| format!(", and PDV to within ±{}", ns(bound)));
+    rows.extend(flow.delay_ns.as_ref().map(|delay| ("clock", clock(delay) + &pdv_error.unwrap_or_default())));
     let mut lines: Vec<_> = rows.into_iter().map(|(name, text)| format!("{name:<12}{text}")).collect();
 
     let row = |(name, stats): (&str, Option<Stats>)| {

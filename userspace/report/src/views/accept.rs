@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use wirepace_core::experiment::accept::{LimitResult, ServiceResult, StepResult, Summary};
-use wirepace_core::judge::ThresholdOutcome;
+use wirepace_core::experiment::accept::{LimitResult, ServiceResult, Summary};
+use wirepace_core::judge::{Check, ThresholdOutcome};
 use wirepace_core::plan::circuit::Service;
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::show::{self, bps, count};
@@ -36,9 +36,9 @@ impl View for Summary {
             let rows: Vec<_> = limit_rows(self, service).into_iter().map(|(_, cells)| cells).collect();
             let headings = headings(self);
             lines.extend(indented(table(&headings, headings.len(), rows)));
+            lines.extend(indented(Vec::from_iter(unfinished(service))));
             lines.push(String::new());
         }
-
         lines
     }
 
@@ -46,6 +46,14 @@ impl View for Summary {
         for service in &self.services {
             add(&format!("service {}", service.name), Some(service.outcome.to_string()));
         }
+    }
+
+    fn checks(&self) -> Option<Vec<Check>> {
+        let mut checks = Vec::new();
+        for (ordered, service) in self.circuit.services.iter().zip(&self.services) {
+            checks.extend(service.limits.iter().map(|limit| limit.check.clone().of(ordered.flow_name(limit.direction))));
+        }
+        Some(checks)
     }
 
     fn rows(&self) -> Vec<Value> {
@@ -70,6 +78,16 @@ pub fn sentence(summary: &Summary) -> String {
         }
         _ => format!("The test could not decide circuit {circuit} for {}.", named(ThresholdOutcome::Inconclusive)),
     }
+}
+
+/// Which of a service's steps were cut short, and which never ran.
+pub fn unfinished(service: &ServiceResult) -> Option<String> {
+    let partial = service.steps.iter().find(|step| step.is_partial);
+    let mut sentences = Vec::from_iter(partial.map(|step| format!("The {} step was cut short.", step.step)));
+    let mut kinds: Vec<_> = service.not_tested.iter().map(|kind| kind.name()).collect();
+    kinds.dedup();
+    sentences.extend((!kinds.is_empty()).then(|| format!("Steps not tested: {}.", kinds.join(", "))));
+    (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
 /// What was ordered, in a phrase.
@@ -97,8 +115,12 @@ pub fn limit_rows(summary: &Summary, service: &ServiceResult) -> Vec<(ThresholdO
     }
     let row = |figure: &str| {
         let results = || service.limits.iter().filter(move |limit| limit.check.figure == figure);
-        let worst = &results().max_by_key(|limit| limit.check.outcome)?.check;
-        let [_, _, limit, outcome] = cells(worst);
+        let worst = results().max_by_key(|limit| limit.check.outcome)?;
+        let [_, _, limit, word] = cells(&worst.check);
+        // The steps that are missing could still have broken it.
+        let is_open = worst.check.outcome == ThresholdOutcome::Pass && worst.step.is_some() && !service.is_complete();
+        let (outcome, word) =
+            if is_open { (ThresholdOutcome::Inconclusive, "met so far".into()) } else { (worst.check.outcome, word) };
         let value = |result: &LimitResult| {
             let [_, value, own_limit, _] = cells(&result.check);
             if own_limit == limit { value } else { format!("{value} ({own_limit})") }
@@ -109,14 +131,12 @@ pub fn limit_rows(summary: &Summary, service: &ServiceResult) -> Vec<(ThresholdO
             .iter()
             .map(|way| or_dash(results().find(|limit| limit.direction == *way), value));
         let values: Vec<_> = values.collect();
-        Some((worst.outcome, [vec![figure.into(), limit], values, vec![outcome]].concat()))
+        Some((outcome, [vec![figure.into(), limit], values, vec![word]].concat()))
     };
-    figures.into_iter().filter_map(row).collect()
-}
-
-pub const STEP_HEADINGS: [&str; 5] = ["step", "direction", "offered", "attempts", "outcome"];
-
-pub fn step_row(step: &StepResult) -> Vec<String> {
-    let (kind, direction) = (step.step.to_string(), step.direction.to_string());
-    vec![kind, direction, or_dash(step.offered_bps, bps), step.attempts.to_string(), step.outcome.to_string()]
+    let untested = |check: &Check| {
+        let [figure, _, limit, _] = cells(check);
+        let values = vec!["-".into(); summary.circuit.directions.len()];
+        (ThresholdOutcome::Inconclusive, [vec![figure, limit], values, vec!["not tested".into()]].concat())
+    };
+    figures.into_iter().filter_map(row).chain(service.limits_not_tested.iter().map(untested)).collect()
 }

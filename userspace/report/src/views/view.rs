@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use serde::Serialize;
 use serde_json::{Value, json};
+use wirepace_core::judge::Check;
 use wirepace_core::results::result::TrialResult;
 
 use crate::plots::chart::Chart;
@@ -26,6 +27,11 @@ pub trait View {
 
     /// Passes on the name and value of each figure by which runs are compared.
     fn figures(&self, _add: &mut dyn FnMut(&str, Option<String>)) {}
+
+    /// All its limits, where its assessment lists only those that were not met.
+    fn checks(&self) -> Option<Vec<Check>> {
+        None
+    }
 
     /// The rows of `--table summary`. Without any, those are the limits, or else the summary as a whole.
     fn rows(&self) -> Vec<Value> {

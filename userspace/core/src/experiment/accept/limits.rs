@@ -2,11 +2,13 @@
 
 use super::steps::{Planned, StepKind, Way, bursts, peak_bps};
 use crate::findings::{Notice, Shortfall};
-use crate::judge::{Bound, Check, Measured, ThresholdOutcome};
-use crate::packet::frame::PREAMBLE_AND_GAP;
-use crate::plan::circuit::{Circuit, RateBasis, Service};
+use crate::judge::{Bound, Check, Measured, MissedTimes, ThresholdOutcome};
+use crate::plan::circuit::{Circuit, Service};
 use crate::results::record::Interval;
+use crate::results::result::{Dscp, FlowResult};
+use crate::results::verdict::Verdict;
 use crate::show::Unit;
+use crate::trial::Pattern;
 
 /// A rate may be this far from its limit: a valid sender can be 1% slow, and the last packet can be late.
 const RATE_TOLERANCE: f64 = 0.02;
@@ -30,6 +32,19 @@ pub(super) fn mtu(service: &Service, way: &Way) -> Check {
         .between(Some(found.into()), (found < way.hosts_mtu).then_some(found.into()))
 }
 
+/// The limits of a step that has not run.
+pub(super) fn untested(circuit: &Circuit, service: &Service, way: &Way, planned: &Planned) -> Vec<Check> {
+    let flow = FlowResult {
+        pattern: (planned.kind == StepKind::RoundTrip).then_some(Pattern::Request),
+        dscp: Some(Dscp { sent: None, received: Vec::new() }),
+        ..FlowResult::default()
+    };
+    let missed = MissedTimes::default();
+    let measured = Measured { flow: &flow, verdict: Verdict::Interrupted, is_whole: false, measured_ns: 0, missed };
+    let checks = Limits { circuit, service, way, planned, measured }.checks(&[]);
+    checks.into_iter().map(|check| Check::new(&check.figure, check.unit, None, check.bound, check.limit)).collect()
+}
+
 /// Of two steps' checks of one figure. Where limits differ, as rates' do, the later and higher one is shown.
 pub(super) fn is_worse(check: &Check, than: &Check) -> bool {
     if check.outcome != than.outcome || check.limit != than.limit {
@@ -44,16 +59,8 @@ fn rounded(bps: f64) -> f64 {
 }
 
 impl Limits<'_> {
-    /// On the circuit's basis.
-    fn counted_bps(&self, wire_bps: f64, packets_per_second: f64) -> f64 {
-        let uncounted_bits = if self.circuit.rates == RateBasis::Frame { 8 * PREAMBLE_AND_GAP } else { 0 };
-        wire_bps - packets_per_second * f64::from(uncounted_bits)
-    }
-
     fn received_bps(&self) -> Option<f64> {
-        let receiver = &self.measured.flow.receiver;
-        let rate = receiver.wire_bps.zip(receiver.packets_per_second).map(|(bps, pps)| self.counted_bps(bps, pps));
-        rate.or((receiver.packets == 0).then_some(0.0))
+        self.circuit.received_bps(&self.measured.flow.receiver)
     }
 
     /// In the step's second half, by when a policer's bucket has emptied.
@@ -71,7 +78,7 @@ impl Limits<'_> {
             packets += interval.received as f64;
             seconds += length;
         }
-        (seconds > 0.0).then(|| self.counted_bps(bits / seconds, packets / seconds))
+        (seconds > 0.0).then(|| self.circuit.counted_bps(bits / seconds, packets / seconds))
     }
 
     fn offered_bps(&self) -> f64 {

@@ -183,6 +183,6 @@ impl Planned {
             settings.spread = None;
         }
         let flow = FlowSpec::new(way.direction, payload_bytes, pattern, limit, settings);
-        FlowSpec { name: format!("{} {}", service.name, way.direction), ..flow }
+        FlowSpec { name: service.flow_name(way.direction), ..flow }
     }
 }
