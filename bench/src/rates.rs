@@ -42,8 +42,16 @@ impl Field {
         let case =
             |(mode, capture)| Case { setup: Setup { mode, capture }, ours: Rounds::default(), bare: Rounds::default() };
         let cases = zero_copy.into_iter().chain(copying).map(case).collect();
-        let (kernel, iperf3, iperf2, testpmd, baseline) = Default::default();
-        Self { frame_bytes, cores, cases, kernel, iperf3, iperf2, testpmd, baseline }
+        Self {
+            frame_bytes,
+            cores,
+            cases,
+            kernel: Rounds::default(),
+            iperf3: Rounds::default(),
+            iperf2: Rounds::default(),
+            testpmd: Rounds::default(),
+            baseline: Rounds::default(),
+        }
     }
 
     fn round(&mut self, link: &Link, baseline: Option<&str>) -> Result<()> {

@@ -36,6 +36,8 @@ pub struct Analysis {
     pub result: TrialResult,
     /// One for each of the result's flows.
     pub tallies: Vec<Tally>,
+    /// The most by which the file's rounding of its times can have changed a delay.
+    pub rounding_ns: i64,
 }
 
 /// The second reading of a flow.
@@ -292,11 +294,16 @@ fn measure(files: &mut Files<'_>, mut flows: Vec<Measuring>, places: &Places) ->
         return Err(Failure::input(format!("the packets of {} are too far out of order to sort", flow.survey.name()))
             .hint("sort a trace by receive_ns, or a capture with `reordercap`"));
     }
+    let step_ns = |warning: &Warning| match warning {
+        Warning::TimesRounded { step_ns } | Warning::CoarseCaptureTimes { step_ns } => *step_ns,
+        _ => 0,
+    };
+    let rounding_ns = warnings.iter().map(step_ns).max().unwrap_or(0);
     let mut notices = warnings.into_iter().map(Notice::from).collect();
     let (flows, tallies) = group_by_flow(flows).into_iter().map(|flow| finish(flow, &mut notices)).unzip();
     let mut result = TrialResult::new(Judgement::new(Verdict::Valid, Reason::FileRead {}), flows);
     for notice in notices {
         result.add_labelled_notice(notice);
     }
-    Ok(Analysis { result, tallies })
+    Ok(Analysis { result, tallies, rounding_ns })
 }

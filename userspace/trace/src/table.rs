@@ -219,7 +219,7 @@ pub fn read(input: impl Read, is_cut: impl Fn() -> bool, go_on: GoOn<'_>, visit:
     let (layout, lines_above, input) = read_header(input)?;
     // The last row gets a line end if it has none, so that lines can be counted back from each row's end.
     let mut rows = reader(layout.delimiter, input.chain(&b"\n"[..]));
-    let (mut cells, mut long_times, mut all_rounded) = (ByteRecord::new(), 0, true);
+    let (mut cells, mut step_ns, mut all_rounded) = (ByteRecord::new(), 1, true);
     let (mut warnings, mut time_digits) = (Vec::new(), 0);
     loop {
         go_on()?;
@@ -248,7 +248,7 @@ pub fn read(input: impl Read, is_cut: impl Fn() -> bool, go_on: GoOn<'_>, visit:
                 for time in entry.times.iter().flat_map(|(sent, arrived)| [sent.0, arrived.0]) {
                     let lost_digits =
                         (time.unsigned_abs().checked_ilog10().unwrap_or(0) + 1).saturating_sub(SPREADSHEET_DIGITS);
-                    long_times += u64::from(lost_digits > 0);
+                    step_ns = step_ns.max(10_i64.pow(lost_digits));
                     all_rounded &= time % 10_i64.pow(lost_digits) == 0;
                 }
                 visit(entry)?;
@@ -259,7 +259,7 @@ pub fn read(input: impl Read, is_cut: impl Fn() -> bool, go_on: GoOn<'_>, visit:
         }
     }
 
-    warnings.extend((long_times > 0 && all_rounded).then_some(Warning::TimesRounded {}));
+    warnings.extend((step_ns > 1 && all_rounded).then_some(Warning::TimesRounded { step_ns }));
     Ok(warnings)
 }
 

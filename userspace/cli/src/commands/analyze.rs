@@ -46,7 +46,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     console.files_in_use.clone_from(&arguments.files);
     console.open_files(&arguments.output)?;
     let options = Options { wait_ns: arguments.wait, remove_drift: arguments.remove_drift, port: arguments.port };
-    let Analysis { mut result, tallies } = analyze_files(&files, &options, || console.is_interrupted())?;
+    let Analysis { mut result, tallies, rounding_ns } = analyze_files(&files, &options, || console.is_interrupted())?;
     for (flow, tally) in result.flows.iter().zip(tallies) {
         console.record(Record::Histograms {
             trial: 0,
@@ -55,8 +55,10 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         });
     }
     console.record(Record::Result { trial: 0, result: result.clone() });
-    // A threshold is for the file's times as they stand.
-    result.flows.iter_mut().flat_map(|flow| &mut flow.delay_ns).for_each(|delay| delay.basis.error_bound = Some(0));
+    // A threshold is for the file's own clocks, whose relation can't be known here.
+    for delay in result.flows.iter_mut().flat_map(|flow| &mut flow.delay_ns) {
+        delay.basis.error_bound = Some(rounding_ns);
+    }
     console.assessment = arguments.thresholds.thresholds().assess(&result);
     Ok(())
 }

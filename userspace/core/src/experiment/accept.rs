@@ -241,7 +241,8 @@ impl Accept {
                 checks.push(check);
             }
         }
-        checks.retain(|check| !tested.iter().any(|it| it.check.figure == check.figure && it.check.limit == check.limit));
+        checks
+            .retain(|check| !tested.iter().any(|it| it.check.figure == check.figure && it.check.limit == check.limit));
         (kinds, checks)
     }
 

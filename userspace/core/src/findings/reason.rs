@@ -167,6 +167,8 @@ catalog! {
         /// The loss is not proven to be the path's.
         LossInDoubt { packets: u64 } = "loss-uncertain" => (
             "the loss is over the limit only with {} that a host may have dropped", in_packets(packets));
+        ArrivalsInDoubt { packets: u64 } = "loss-uncertain" => (
+            "the loss is within the limit only with {} that may be corrupt or duplicated", in_packets(packets));
         BreakUnexplained { missed_ns: i64 } = "loss-uncertain" => (
             "the flow did not run for {}, and the path may have been down in that time", ns(missed_ns));
         /// Under half of a flow's time was measured.

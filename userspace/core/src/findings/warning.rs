@@ -273,8 +273,8 @@ catalog! {
         SendTimesAssumed { packets: u64 } = "send-times-assumed" => (
             "The rate takes {} lost at the start or end to have had the others' mean spacing.", in_packets(packets));
         /// A spreadsheet may have rounded the times.
-        TimesRounded {} = "times-rounded" => (
-            "Every time has only 15 significant digits; if a spreadsheet rounded them, so are the delays.");
+        TimesRounded { step_ns: i64 } = "times-rounded" => (
+            "Every time has only 15 significant digits, as after a spreadsheet, so delays are in steps of {}.", ns(step_ns));
         /// A capture can't show all loss, or where it was.
         CaptureLimits {} = "capture-limits" => (
             "A capture can't show packets lost before its first or after its last, nor tell its own drops from loss.");

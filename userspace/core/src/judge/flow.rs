@@ -110,7 +110,8 @@ impl<'a> Measured<'a> {
 
     pub fn loss(&self, figure: &str, limit: f64) -> Check {
         let (down_ns, unknown_ns) = (self.missed.at(Place::Path), self.missed.at(Place::Unattributed));
-        let most = self.share_lost(self.harmed(), down_ns.saturating_add(unknown_ns)).filter(|_| self.may_pass());
+        let most_harmed = self.harmed().saturating_add(self.flow.received_in_doubt.unwrap_or(0));
+        let most = self.share_lost(most_harmed, down_ns.saturating_add(unknown_ns)).filter(|_| self.may_pass());
         Check::new(figure, Unit::Ratio, self.share_lost(self.harmed(), down_ns), Bound::AtMost, limit)
             .between(self.proven_loss(), most)
     }

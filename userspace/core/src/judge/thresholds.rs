@@ -72,6 +72,8 @@ fn loss_shortfall(measured: &Measured<'_>, check: &Check) -> Shortfall {
         Shortfall::NotMeasured { figure: check.figure.clone() }
     } else if check.outcome != ThresholdOutcome::Fail && show::compare(loss_ratio, max_loss_ratio).is_gt() {
         Shortfall::LossInDoubt { packets: measured.harmed_in_doubt() }
+    } else if let Some(packets) = measured.flow.received_in_doubt.filter(|_| check.outcome != ThresholdOutcome::Fail) {
+        Shortfall::ArrivalsInDoubt { packets }
     } else if check.outcome != ThresholdOutcome::Fail {
         Shortfall::BreakUnexplained { missed_ns: measured.missed.at(Place::Unattributed) }
     } else if let Some(silent_ns) = silent_ns(measured) {

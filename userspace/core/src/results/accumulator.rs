@@ -245,7 +245,10 @@ impl FlowAccumulator {
         result.pattern = Some(spec.pattern);
         result.vdif = spec.vdif;
         result.subflows = self.subflows();
-        result.corrupt = spec.settings.verify.then_some(tally.counts.corrupt).or(result.corrupt);
+        result.received_in_doubt =
+            self.drained.as_ref().map(|drained| drained.unverified).filter(|packets| *packets > 0);
+        let has_verified_all = spec.settings.verify && result.received_in_doubt.is_none();
+        result.corrupt = has_verified_all.then_some(tally.counts.corrupt).or(result.corrupt);
         result.past_deadline = spec.settings.deadline_ns.map(|_| tally.counts.past_deadline);
         result.responder = self.responder.clone();
         result.dscp.iter_mut().for_each(|dscp| dscp.sent = Some(spec.settings.dscp));

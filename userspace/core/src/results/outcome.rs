@@ -66,6 +66,9 @@ pub struct Drained {
     /// What became of each sub-flow's packets.
     pub subflows: Vec<PacketCounts>,
     pub port: PortEvidence,
+    /// Packets that were to be verified, and of which only the heads were seen.
+    #[serde(default)]
+    pub unverified: u64,
     /// When the receiver stopped waiting, if it never had the sender's totals.
     pub gave_up: Option<Stamp>,
 }
@@ -73,7 +76,7 @@ pub struct Drained {
 impl Drained {
     pub fn new(dropped: u64, basis: ClockBasis) -> Self {
         let port = PortEvidence::default();
-        Self { dropped, queues: None, basis, busy_ns: 0, subflows: Vec::new(), port, gave_up: None }
+        Self { dropped, queues: None, basis, busy_ns: 0, subflows: Vec::new(), port, unverified: 0, gave_up: None }
     }
 }
 

@@ -411,6 +411,9 @@ pub struct FlowResult {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub past_deadline: Option<u64>,
     pub corrupt: Option<u64>,
+    /// Packets that count as received, but may be corrupt or copies of others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub received_in_doubt: Option<u64>,
     pub duplicates: u64,
     pub duplication_fraction: Option<f64>,
     pub replicated_rate: Option<f64>,

@@ -74,6 +74,7 @@ pub fn merge_drained(parts: impl IntoIterator<Item = Drained>) -> Option<Drained
     parts.into_iter().reduce(|mut sum, part| {
         sum.port = sum.port.merge(part.port);
         sum.dropped = sum.dropped.saturating_add(part.dropped);
+        sum.unverified = sum.unverified.saturating_add(part.unverified);
         sum.busy_ns = sum.busy_ns.max(part.busy_ns);
         sum.subflows.extend(part.subflows);
         sum.gave_up = sum.gave_up.or(part.gave_up);

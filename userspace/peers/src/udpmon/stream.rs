@@ -103,6 +103,7 @@ impl Peer<Client> {
         }
         for flow in &mut result.flows {
             (flow.loss_periods, flow.replicated_rate) = (loss_periods, None);
+            flow.received_in_doubt = (reordered > 0).then_some(reordered);
             (interval.loss_periods, interval.wire_bps) = (flow.loss_periods, flow.receiver.wire_bps);
         }
         observer.record(Record::Interval(Box::new(interval)));

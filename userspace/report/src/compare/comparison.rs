@@ -68,7 +68,8 @@ fn results(stored: &Stored, by_name: bool) -> Rows {
     let Stored { document, assessment, .. } = stored;
     let mut rows = vec![(OUTCOME.into(), assessment.as_ref().map(|assessment| outcome::words(assessment).0.into()))];
     let own_checks = stored.summary.as_ref().and_then(|summary| summary.view().checks());
-    for check in own_checks.as_ref().or(assessment.as_ref().map(|assessment| &assessment.checks)).into_iter().flatten() {
+    for check in own_checks.as_ref().or(assessment.as_ref().map(|assessment| &assessment.checks)).into_iter().flatten()
+    {
         let [name, value, limit, outcome] = outcome::cells(check);
         rows.push((format!("{name}, against its limit"), Some(format!("{value} ({limit}): {outcome}"))));
     }

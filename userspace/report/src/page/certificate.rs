@@ -95,7 +95,8 @@ pub fn render(stored: &Stored, summary: &Summary) -> Markup {
     let remarks = summary.assessment.shortfalls.iter().filter(|shortfall| shortfall.code != beyond_limit);
     let remarks: Vec<_> = remarks.map(|shortfall| shortfall.sentence()).collect();
     let unfinished = Shortfall::Unfinished {}.code();
-    let is_incomplete = stored.is_cut || summary.assessment.shortfalls.iter().any(|shortfall| shortfall.code == unfinished);
+    let is_incomplete =
+        stored.is_cut || summary.assessment.shortfalls.iter().any(|shortfall| shortfall.code == unfinished);
     html! { div.certificate {
         div.outcome.(outcome::of(&summary.assessment).map_or("fail", |outcome| outcome.name())) {
             p {

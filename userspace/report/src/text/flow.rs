@@ -210,7 +210,8 @@ fn delay_name(flow: &FlowResult) -> &'static str {
 pub fn results(flow: &FlowResult) -> Vec<String> {
     let mut rows = counts(flow);
     rows.extend(flow.jitter_rfc3550_ns.map(|jitter| ("jitter", format!("{} (RFC 3550)", show::ns(jitter)))));
-    let pdv_error = flow.pdv_error_bound_ns.filter(|bound| *bound > 0).map(|bound| format!(", and PDV to within ±{}", ns(bound)));
+    let pdv_error =
+        flow.pdv_error_bound_ns.filter(|bound| *bound > 0).map(|bound| format!(", and PDV to within ±{}", ns(bound)));
     rows.extend(flow.delay_ns.as_ref().map(|delay| ("clock", clock(delay) + &pdv_error.unwrap_or_default())));
     let mut lines: Vec<_> = rows.into_iter().map(|(name, text)| format!("{name:<12}{text}")).collect();
 

@@ -51,7 +51,8 @@ impl View for Summary {
     fn checks(&self) -> Option<Vec<Check>> {
         let mut checks = Vec::new();
         for (ordered, service) in self.circuit.services.iter().zip(&self.services) {
-            checks.extend(service.limits.iter().map(|limit| limit.check.clone().of(ordered.flow_name(limit.direction))));
+            checks
+                .extend(service.limits.iter().map(|limit| limit.check.clone().of(ordered.flow_name(limit.direction))));
         }
         Some(checks)
     }

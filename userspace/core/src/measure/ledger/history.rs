@@ -91,7 +91,8 @@ impl History {
 
     /// Takes in the other host's.
     pub fn merge(&mut self, other: Self) {
-        let Self { catch_ups, untimed_extra_packets, route_changes, peer_moves, mtu_shrank_at, pauses, freezes, drops } = other;
+        let Self { catch_ups, untimed_extra_packets, route_changes, peer_moves, mtu_shrank_at, pauses, freezes, drops } =
+            other;
         self.peer_moves.extend(peer_moves);
         self.mtu_shrank_at = self.mtu_shrank_at.into_iter().chain(mtu_shrank_at).min();
         self.catch_ups.extend(catch_ups);

@@ -123,15 +123,25 @@ impl ReceivingLeg {
         if let Some(rows) = totals.trace_cut_at {
             warn(Warning::TraceTruncated { rows })?;
         }
-        if let packets @ 1.. = self.inbound.heads_from_other_queues(&missed) {
-            warn(Warning::OtherQueue { packets, verify: self.leg.spec.settings.verify })?;
+        let (heads, verify) = (self.inbound.heads_from_other_queues(&missed), self.leg.spec.settings.verify);
+        if heads > 0 {
+            warn(Warning::OtherQueue { packets: heads, verify })?;
         }
+        let unverified = if verify { heads } else { 0 };
         let dropped = drops.add_received(totals.delivered, &missed);
         let Missed { is_counted, discarded, has_other_xdp_program, queues, .. } = missed;
         let port = PortEvidence { is_counted, discarded, link: self.link_loss, has_other_xdp_program };
         let subflows = self.inbound.counts_by_port(self.counts);
-        let drained =
-            Drained { dropped, queues, basis, busy_ns: totals.busy_ns, subflows, port, gave_up: self.gave_up };
+        let drained = Drained {
+            dropped,
+            queues,
+            basis,
+            busy_ns: totals.busy_ns,
+            subflows,
+            port,
+            unverified,
+            gave_up: self.gave_up,
+        };
         context.link.send(Event::Drained { leg, drained })
     }
 }

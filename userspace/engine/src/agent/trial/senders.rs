@@ -138,7 +138,13 @@ impl Senders {
     }
 
     /// Follows and reports the changes of each leg's path. `clock` is the one that the packets are stamped with.
-    pub fn follow_routes(&mut self, context: &Context<'_>, watch: &mut Watch, clock: ClockMap, now: Mono) -> Result<()> {
+    pub fn follow_routes(
+        &mut self,
+        context: &Context<'_>,
+        watch: &mut Watch,
+        clock: ClockMap,
+        now: Mono,
+    ) -> Result<()> {
         self.icmp_read.get_or_insert((now, clock));
         let has_moved = self.follow_peer(context, watch, clock, now)?;
         // A neighbour that goes stale makes no news.

@@ -33,7 +33,12 @@ struct Attempt<'a> {
     outcome: String,
 }
 
-fn attempts<'a>(summary: &Summary, ordered: &Service, service: &ServiceResult, trials: &'a [TrialResult]) -> Vec<Attempt<'a>> {
+fn attempts<'a>(
+    summary: &Summary,
+    ordered: &Service,
+    service: &ServiceResult,
+    trials: &'a [TrialResult],
+) -> Vec<Attempt<'a>> {
     let flow = |trial: usize, direction| {
         trials.get(trial)?.flows.iter().find(|flow| flow.name == ordered.flow_name(direction))
     };
@@ -54,7 +59,8 @@ fn attempts<'a>(summary: &Summary, ordered: &Service, service: &ServiceResult, t
     let last_judged = summary.services.iter().flat_map(|service| &service.steps).map(|step| step.trial).max();
     let unjudged = last_judged.map_or(0, |trial| trial.saturating_add(1));
     for (&kind, &direction) in service.not_tested.iter().take(1).cycle().zip(&summary.circuit.directions) {
-        let attempt = |flow| Attempt { kind, direction, offered_bps: None, flow: Some(flow), outcome: "not judged".into() };
+        let attempt =
+            |flow| Attempt { kind, direction, offered_bps: None, flow: Some(flow), outcome: "not judged".into() };
         all.extend(flow(unjudged, direction).map(attempt));
     }
     all
@@ -93,7 +99,9 @@ pub fn render(summary: &Summary, ordered: &Service, service: &ServiceResult, tri
             outcome.clone(),
         ];
         // A figure stays on one line with its unit.
-        cells.map(|cell| cell.split(" / ").map(|figure| figure.replace(' ', "\u{a0}")).collect::<Vec<_>>().join(" / ")).to_vec()
+        cells
+            .map(|cell| cell.split(" / ").map(|figure| figure.replace(' ', "\u{a0}")).collect::<Vec<_>>().join(" / "))
+            .to_vec()
     };
     html! {
         @if !attempts.is_empty() { div.steps { (grid(&HEADINGS, &attempts.iter().map(row).collect::<Vec<_>>())) } }
