@@ -140,7 +140,9 @@ fn a_file_that_was_cut_in_the_hold_gives_an_incomplete_certificate() {
     std::fs::write(&file, &whole[..its_end]).unwrap();
     assert_eq!(rig.a.run(&format!("report {file} --output {page}")).status, Some(0));
     let certificate = std::fs::read_to_string(&page).unwrap();
-    for part in ["Service activation test of LAB-1", "INCONCLUSIVE, incomplete", "Steps not tested: hold", "not\u{a0}judged"] {
+    for part in
+        ["Service activation test of LAB-1", "INCONCLUSIVE, incomplete", "Steps not tested: hold", "not\u{a0}judged"]
+    {
         assert!(certificate.contains(part), "no {part} in {certificate}");
     }
 }

@@ -54,7 +54,7 @@ pub fn lay_out(binary: &Path, layout: &Layout, folder: &Path) -> Result<()> {
 
     let docs = folder.join("share/doc/wirepace");
     fs::create_dir_all(&docs)?;
-    let sources = ["docs/.", "LICENSE-MIT", "LICENSE-APACHE", "packaging/copyright"];
+    let sources = ["docs/.", "CHANGELOG.md", "LICENSE-MIT", "LICENSE-APACHE", "packaging/copyright"];
     run(Command::new("cp").current_dir(workspace()).arg("--recursive").args(sources).arg(&docs))
 }
 
