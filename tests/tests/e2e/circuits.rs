@@ -124,7 +124,7 @@ fn a_circuit_that_fails_before_any_load_replaces_the_old_certificate() {
     let untested = json!({"summary.services.0.not_tested": ["committed", "hold"]});
     expect(&finished.document(1), untested.clone());
     let certificate = std::fs::read_to_string(&page).unwrap();
-    assert!(["FAIL", "LAB-1", "1,400", "not tested"].iter().all(|part| certificate.contains(part)), "{certificate}");
+    assert!(["FAIL", "LAB-1", "1400", "not tested"].iter().all(|part| certificate.contains(part)), "{certificate}");
     expect(&rig.a.run(&format!("report {file}")).document(0), untested);
 }
 
@@ -140,8 +140,7 @@ fn a_file_that_was_cut_in_the_hold_gives_an_incomplete_certificate() {
     std::fs::write(&file, &whole[..its_end]).unwrap();
     assert_eq!(rig.a.run(&format!("report {file} --output {page}")).status, Some(0));
     let certificate = std::fs::read_to_string(&page).unwrap();
-    for part in
-        ["Service activation test of LAB-1", "INCONCLUSIVE, incomplete", "Steps not tested: hold", "not\u{a0}judged"]
+    for part in ["Service activation test of LAB-1", "INCONCLUSIVE, incomplete", "Steps not tested: hold", "not judged"]
     {
         assert!(certificate.contains(part), "no {part} in {certificate}");
     }

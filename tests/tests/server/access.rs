@@ -116,7 +116,7 @@ fn a_client_of_a_later_protocol_is_told_this_one() {
     let rig = Rig::direct();
     let (mut stream, mut greeting) = (rig.a.inside(|| TcpStream::connect((B, 7230)).unwrap()), [0; 10]);
     stream.write_all(b"WIREPACE\x09\x00").and_then(|()| stream.read_exact(&mut greeting)).unwrap();
-    assert_eq!(&greeting, b"WIREPACE\x01\x01");
+    assert_eq!(&greeting, b"WIREPACE\x02\x01");
 
     let door = rig.a.inside(|| TcpListener::bind("127.0.0.1:7230").unwrap());
     let client = rig.a.start("run 127.0.0.1");
@@ -145,11 +145,11 @@ fn strays_get_no_answer_and_change_no_count() {
 }
 
 #[test]
-fn a_stamp_sender_gets_no_answers_beyond_the_time_limit() {
+fn a_udpmon_client_gets_no_answers_beyond_the_time_limit() {
     let mut rig = Rig::direct();
-    rig.restart_server("", &format!("--protocol stamp --allow {A} --max-time 1s"));
+    rig.restart_server("", &format!("--protocol udpmon --allow {A} --max-time 1s"));
     let latency =
-        |time: &str| rig.a.run(&format!("latency {B} --protocol stamp --size 64 --wait 200ms --time {time}")).flow();
+        |time: &str| rig.a.run(&format!("latency {B} --protocol udpmon --size 64 --wait 200ms --time {time}")).flow();
     assert_eq!(latency("200ms")["lost"]["total"], 0);
     assert_ne!(latency("8s")["lost"]["total"], 0);
     assert!(rig.server().printed().contains("--max-time"), "{}", rig.server().printed());

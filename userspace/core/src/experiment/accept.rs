@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use limits::received_bps;
 pub use steps::{StepKind, Way};
 
 use self::limits::{Limits, Remark};

@@ -8,7 +8,6 @@ use super::source::{Key, Read, Source, name, table, truth};
 use crate::findings::{Failure, Result};
 use crate::named::named;
 use crate::packet::frame::PREAMBLE_AND_GAP;
-use crate::results::result::ReceiverResult;
 use crate::time::{MILLISECOND, SECOND};
 use crate::trial::{Direction, Mix, parse_dscp};
 use crate::units::{parse_bps, parse_bytes, parse_positive_duration, parse_share};
@@ -179,12 +178,7 @@ fn services(source: &Source, tables: &[Spanned<ServiceKeys>]) -> Result<Vec<Serv
 }
 
 impl Circuit {
-    /// The rate at which a flow arrived, on the circuit's basis.
-    pub fn received_bps(&self, receiver: &ReceiverResult) -> Option<f64> {
-        let rate = receiver.wire_bps.zip(receiver.packets_per_second).map(|(bps, pps)| self.counted_bps(bps, pps));
-        rate.or((receiver.packets == 0).then_some(0.0))
-    }
-
+    /// A wire rate, on the circuit's basis.
     pub fn counted_bps(&self, wire_bps: f64, packets_per_second: f64) -> f64 {
         let uncounted_bits = if self.rates == RateBasis::Frame { 8 * PREAMBLE_AND_GAP } else { 0 };
         wire_bps - packets_per_second * f64::from(uncounted_bits)

@@ -124,7 +124,7 @@ pub fn render(stored: &Stored, summary: &Summary) -> Markup {
         }
         p.note {
             "Beside each limit is the worst value of all steps. Forward is from the near end to the far one. "
-            "Variation is a packet's delay above the step's least. The excess and policing steps are meant to lose packets."
+            "PDV, or delay variation, is a packet's delay above the step's least. The excess and policing steps are meant to lose packets."
         }
         (sentences("warning", &progress::warnings(&stored.document.trials), 2))
         div.signatures { @for party in ["For the customer", "For the provider"] { p { (party) ": name, date and signature" } } }

@@ -60,7 +60,7 @@ pub fn rows(items: impl IntoIterator<Item: Serialize>) -> Vec<Value> {
 pub fn grid(headings: &[&str], rows: &[Vec<String>]) -> Markup {
     html! {
         div.wide { table.grid {
-            tr { @for heading in headings { th { (heading) } } }
+            thead { tr { @for heading in headings { th { (heading) } } } }
             @for row in rows { tr { @for (cell, heading) in row.iter().zip(headings) { td data-heading=(heading) { (cell) } } } }
         } }
     }

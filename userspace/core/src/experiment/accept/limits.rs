@@ -5,7 +5,7 @@ use crate::findings::{Notice, Shortfall};
 use crate::judge::{Bound, Check, Measured, MissedTimes, ThresholdOutcome};
 use crate::plan::circuit::{Circuit, Service};
 use crate::results::record::Interval;
-use crate::results::result::{Dscp, FlowResult};
+use crate::results::result::{Dscp, FlowResult, ReceiverResult};
 use crate::results::verdict::Verdict;
 use crate::show::Unit;
 use crate::trial::Pattern;
@@ -53,16 +53,18 @@ pub(super) fn is_worse(check: &Check, than: &Check) -> bool {
     if check.bound == Bound::AtMost { check.value >= than.value } else { check.value <= than.value }
 }
 
+/// The rate at which a flow arrived, on the circuit's basis.
+pub fn received_bps(circuit: &Circuit, receiver: &ReceiverResult) -> Option<f64> {
+    let rate = receiver.wire_bps.zip(receiver.packets_per_second).map(|(bps, pps)| circuit.counted_bps(bps, pps));
+    rate.or((receiver.packets == 0).then_some(0.0))
+}
+
 /// To four digits, so that the certificate shows the very limit that was applied.
 fn rounded(bps: f64) -> f64 {
     format!("{bps:.3e}").parse().unwrap_or(bps)
 }
 
 impl Limits<'_> {
-    fn received_bps(&self) -> Option<f64> {
-        self.circuit.received_bps(&self.measured.flow.receiver)
-    }
-
     /// In the step's second half, by when a policer's bucket has emptied.
     fn settled_bps(&self, intervals: &[Interval]) -> Option<f64> {
         let time_ns = self.planned.time_ns;
@@ -108,7 +110,15 @@ impl Limits<'_> {
             }
             None => (1.0, measured.loss("loss", service.max_loss)),
         };
-        let mut checks = vec![self.least_rate("rate", self.received_bps(), share, self.offered_bps()), loss];
+        let mut checks = vec![
+            self.least_rate(
+                "rate",
+                received_bps(self.circuit, &self.measured.flow.receiver),
+                share,
+                self.offered_bps(),
+            ),
+            loss,
+        ];
         checks.extend(service.max_delay_ns.map(|limit_ns| measured.delay(service.delay_percentile, limit_ns)));
         checks.extend(service.max_delay_variation_ns.map(|ns| measured.delay_variation(service.delay_percentile, ns)));
         checks.extend(self.other_dscps().map(|others| {
@@ -124,7 +134,12 @@ impl Limits<'_> {
         let Self { service, measured, .. } = self;
         match self.planned.kind {
             StepKind::Committed | StepKind::Hold => self.at_committed_rate(),
-            StepKind::Excess => vec![self.least_rate("rate with excess", self.received_bps(), 1.0, service.cir_bps)],
+            StepKind::Excess => vec![self.least_rate(
+                "rate with excess",
+                received_bps(self.circuit, &self.measured.flow.receiver),
+                1.0,
+                service.cir_bps,
+            )],
             StepKind::Policing => {
                 let (bps, most) = (self.settled_bps(intervals), rounded(peak_bps(service) * (1.0 + RATE_TOLERANCE)));
                 vec![

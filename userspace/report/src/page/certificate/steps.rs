@@ -1,7 +1,7 @@
 //! The certificate's table of one service's steps, with the figures that a Y.1564 tester gives for each.
 
 use maud::{Markup, html};
-use wirepace_core::experiment::accept::{ServiceResult, StepKind, Summary};
+use wirepace_core::experiment::accept::{self, ServiceResult, StepKind, Summary};
 use wirepace_core::measure::distribution::Stats;
 use wirepace_core::plan::circuit::Service;
 use wirepace_core::results::result::{FlowResult, TrialResult};
@@ -12,15 +12,19 @@ use crate::text::flow::{self, ns};
 use crate::text::table::or_dash;
 use crate::views::view::grid;
 
-const HEADINGS: [&str; 9] = [
+const HEADINGS: [&str; 13] = [
     "step",
     "direction",
     "time",
     "offered",
     "received",
     "loss",
-    "delay: least / mean / greatest",
-    "variation: least / mean / greatest",
+    "least delay",
+    "mean delay",
+    "greatest delay",
+    "least PDV",
+    "mean PDV",
+    "greatest PDV",
     "outcome",
 ];
 
@@ -66,8 +70,9 @@ fn attempts<'a>(
     all
 }
 
-fn spread(stats: Stats) -> String {
-    format!("{} / {} / {}", ns(stats.min), show::ns(stats.mean), ns(stats.max))
+fn least_mean_greatest(stats: Option<Stats>) -> [String; 3] {
+    [stats.map(|it| it.min as f64), stats.map(|it| it.mean), stats.map(|it| it.max as f64)]
+        .map(|ns| or_dash(ns, show::ns))
 }
 
 /// The outages and errored seconds of an attempt that had any.
@@ -86,25 +91,22 @@ pub fn render(summary: &Summary, ordered: &Service, service: &ServiceResult, tri
     let attempts = attempts(summary, ordered, service, trials);
     let row = |Attempt { kind, direction, offered_bps, flow, outcome }: &Attempt| {
         let is_steady = !matches!(kind, StepKind::Burst | StepKind::RoundTrip);
-        let received_bps = flow.filter(|_| is_steady).and_then(|flow| summary.circuit.received_bps(&flow.receiver));
-        let cells = [
+        let received_bps =
+            flow.filter(|_| is_steady).and_then(|flow| accept::received_bps(&summary.circuit, &flow.receiver));
+        let counts = [
             kind.to_string(),
             direction.to_string(),
             or_dash(flow.and_then(|flow| flow.sender.span_ns.or(flow.receiver.span_ns)), ns),
             or_dash(*offered_bps, bps),
             or_dash(received_bps, bps),
             or_dash(flow.and_then(|flow| flow.loss_ratio), percent),
-            or_dash(flow.and_then(|flow| flow.delay_ns), |delay| spread(delay.stats)),
-            or_dash(flow.and_then(|flow| flow.pdv_ns), spread),
-            outcome.clone(),
         ];
-        // A figure stays on one line with its unit.
-        cells
-            .map(|cell| cell.split(" / ").map(|figure| figure.replace(' ', "\u{a0}")).collect::<Vec<_>>().join(" / "))
-            .to_vec()
+        let delay = least_mean_greatest(flow.and_then(|flow| flow.delay_ns).map(|delay| delay.stats));
+        let variation = least_mean_greatest(flow.and_then(|flow| flow.pdv_ns));
+        counts.into_iter().chain(delay).chain(variation).chain([outcome.clone()]).collect()
     };
     html! {
-        @if !attempts.is_empty() { div.steps { (grid(&HEADINGS, &attempts.iter().map(row).collect::<Vec<_>>())) } }
+        @if !attempts.is_empty() { div.steps { (grid(&HEADINGS, &attempts.iter().map(row).collect::<Vec<Vec<_>>>())) } }
         @for text in attempts.iter().filter_map(breaks) { p.warning { (text) } }
     }
 }
