@@ -59,7 +59,10 @@ fn faulty(first: u64) -> impl Iterator<Item = u64> {
 
 #[track_caller]
 fn expect_faults(flow: &Value) {
-    expect(flow, json!({"sender.packets": 300, "receiver.packets": 296, "lost.path": 4, "loss_periods": 2}));
+    expect(
+        flow,
+        json!({"sender.packets": 300, "receiver.packets": 296, "lost_upstream": 4, "lost.path": 0, "loss_periods": 2}),
+    );
     expect(flow, json!({"reordered": 1, "reorder_extent_max": 3, "duplicates": 1, "source.restarts": 0}));
     expect(flow, json!({"delay_ns": null, "ipdv_ns": null, "jitter_rfc3550_ns": null, "spacing_ns.count": 295}));
     assert!((100e3..5e6).contains(&number(flow, "spacing_ns.p50")), "{flow}");
@@ -163,7 +166,7 @@ fn threads_with_no_prefix_and_two_sources_are_kept_apart() {
         expect(&flows[0], json!({"receiver.packets": 300, "lost.total": 0, "receiver.capture": "head"}));
         expect(
             &flows[1],
-            json!({"receiver.packets": 890, "lost.path": 10, "reordered": 0, "receiver.interface": "vb"}),
+            json!({"receiver.packets": 890, "lost_upstream": 10, "reordered": 0, "receiver.interface": "vb"}),
         );
         expect(&flows[1], json!({"source.threads": [1, 2, 7], "source.frames_per_second": 100}));
         assert_eq!(document["summary"]["unmet"].as_array().unwrap().len(), 1);

@@ -143,7 +143,8 @@ fn a_flow_that_moves_to_another_queue_is_still_measured() {
     let trial = &client.finish().document(130)["trials"][0];
     let flow = &trial["flows"][0];
     // Changing its queues takes the sender's link down for a moment.
-    expect(flow, json!({"lost.receiver": 0, "lost.path": 0, "corrupt": 0, "reordered": 0}));
+    expect(flow, json!({"lost.receiver": 0, "lost.path": 0, "corrupt": null, "reordered": 0}));
+    assert!(number(flow, "received_in_doubt") > 0.0, "heads are not verified: {flow}");
     assert!(trial["warnings"].to_string().contains("arrived on another queue"), "{trial}");
 }
 
