@@ -6,7 +6,7 @@ use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::results::trial::TrialAccumulator;
 use wirepace_core::results::verdict::Verdict;
-use wirepace_core::spread::{Choice, Decision, Options, Search, is_light, warm_up_flow, worker_load};
+use wirepace_core::spread::{Choice, Decision, Options, Reading, Search, is_light, warm_up_flow};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, MOST_SUBFLOWS, MOST_SUBFLOWS_IN_TRIAL, Mode, TrialSpec};
 
 use super::agents::interrupted;
@@ -16,8 +16,8 @@ use super::observer::Observer;
 use super::trials::Coordinator;
 use crate::control::message::Persistence;
 
-/// Passes on only the notes, since a warm-up is no measurement.
-struct NotesOnly<'a>(&'a mut dyn Observer);
+/// Passes on only the notes, for trials that are no measurement.
+pub(super) struct NotesOnly<'a>(pub &'a mut dyn Observer);
 
 impl Observer for NotesOnly<'_> {
     fn record(&mut self, _: Record) {}
@@ -51,17 +51,6 @@ fn apply(choice: Choice, flow: &FlowSpec) -> FlowSpec {
     flow
 }
 
-/// The share of its time that the busiest worker needs. Sub-flows beyond the number of workers double up.
-fn busiest_load(outcome: &TrialAccumulator, result: &TrialResult, workers: u32) -> f64 {
-    let load = |(flow, result)| {
-        let load = worker_load(flow, result)?;
-        let same_way = outcome.flows.iter().filter(|other| other.spec.direction == flow.spec.direction);
-        let subflows: u32 = same_way.map(|other| other.spec.subflows()).sum();
-        Some(load * f64::from(subflows.div_ceil(workers.max(1))))
-    };
-    outcome.flows.iter().zip(&result.flows).filter_map(load).fold(0.0, f64::max)
-}
-
 impl Coordinator {
     /// The trial with each `auto` that needed a warm-up replaced by what that showed.
     pub(super) fn settle_auto(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialSpec> {
@@ -78,25 +67,23 @@ impl Coordinator {
     }
 
     fn choose(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<Choice> {
-        let (mut search, mut subflows, mut first_load) = (Search::default(), 1, None);
-        let choice = loop {
-            let (outcome, result) = self.warm_up(spec, subflows, observer)?;
-            let load = busiest_load(&outcome, &result, self.workers(Some(&outcome)));
-            first_load.get_or_insert(load);
+        let (mut search, mut trying) = (Search::default(), Choice::PLAIN);
+        let (choice, reading) = loop {
+            let (outcome, result) = self.warm_up(spec, trying, observer)?;
+            let reading = Reading::of_trial(&outcome.flows, &result.flows, self.workers(Some(&outcome)));
             let copies_frames = |setup: &EndSetup| setup.mode != Mode::ZeroCopy && setup.engine == Engine::Xdp;
             let options = Options {
                 most_subflows: self.most_subflows(spec, Some(&outcome)),
                 may_capture_heads: spec.flows.iter().any(may_capture_heads)
                     && outcome.flows.iter().filter_map(|flow| flow.receiver.as_ref()).any(copies_frames),
             };
-            match search.step(subflows, load, options) {
-                Decision::Try(more) => subflows = more,
-                Decision::Take(choice) => break choice,
+            match search.step(trying, reading, options) {
+                Decision::Try(next) => trying = next,
+                Decision::Take(choice, best) => break (choice, best),
             }
         };
-        self.warm_ups.add(&spec.flows, choice);
-        if choice.subflows > 1 {
-            let load_with_one = first_load.unwrap_or_default();
+        self.warm_ups.add(&spec.flows, choice, reading);
+        if let Some(load_with_one) = search.load_with_one(choice).filter(|_| choice.subflows > 1) {
             observer.note(Note::AutoSpread { subflows: choice.subflows, load_with_one }.into());
         }
         if choice.heads {
@@ -108,10 +95,10 @@ impl Coordinator {
     fn warm_up(
         &mut self,
         spec: &TrialSpec,
-        subflows: u32,
+        choice: Choice,
         observer: &mut dyn Observer,
     ) -> Result<(TrialAccumulator, TrialResult)> {
-        let (choice, round_trip_ns) = (Choice { subflows, heads: false }, self.round_trip_ns());
+        let round_trip_ns = self.round_trip_ns();
         let flows = spec.flows.iter().map(|flow| warm_up_flow(&apply(choice, flow), round_trip_ns)).collect();
         let ready = self.prepare(&TrialSpec { flows, trace: false, ..*spec }, observer)?;
         let (outcome, result) =
