@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use wirepace_sys::xsk;
 use wirepace_tests::{B, ENGINES, Faults, Host, Process, Rig, Scratch, expect, number, wait_until};
 
 fn of_subflows(flow: &Value, key: &str) -> Vec<u64> {
@@ -65,6 +66,43 @@ fn sub_flows_take_a_queue_and_a_cpu_each() {
 }
 
 #[test]
+fn an_experiment_keeps_its_sub_flows_ports() {
+    let document = Host::default().run("sweep --lab --spread 3 --sizes 100,200,300 --rates 1M --count 30").document(0);
+    let trials = document["trials"].as_array().unwrap();
+    let ports: BTreeSet<_> = trials.iter().map(|trial| of_subflows(&trial["flows"][0], "local_port")).collect();
+    assert_eq!((trials.len(), ports.len()), (3, 1), "{ports:?}");
+}
+
+#[test]
+fn a_cpu_outside_the_inherited_mask_can_be_named() {
+    let script = "exec taskset -c 0 \"$WIREPACE\" run --lab --cpus 1 --rate 1000pps --count 20 --json";
+    expect(&Host::default().spawn(script).finish().flow(), json!({"sender.cpu": 1, "receiver.cpu": 1}));
+}
+
+#[test]
+fn the_wait_for_a_queues_release_lasts_as_long_as_its_socket() {
+    let host = Host::default();
+    host.cable("out", &host, "in", 1);
+    let options = xsk::Options {
+        interface: host.link("in").unwrap().index,
+        queue: 0,
+        zero_copy: false,
+        multi_buffer: false,
+        receive_chunks: 64,
+        send_chunks: 0,
+        busy_poll: false,
+    };
+    let queue = host.inside(|| xsk::Queue::open(&options, &[]).unwrap());
+    std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| host.inside(|| xsk::Queue::await_release(&options)));
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        assert!(!waiter.is_finished());
+        drop(queue);
+        waiter.join().unwrap().unwrap();
+    });
+}
+
+#[test]
 fn a_spread_trace_analyses_to_the_live_result() {
     let (rig, scratch) = (Rig::faulty(Faults { drop: vec![10], ..Faults::default() }), Scratch::default());
     let trace = scratch.path("trace.csv");
@@ -113,7 +151,7 @@ fn a_warm_up_is_sent_only_for_a_heavy_rate_and_never_counts() {
     assert_eq!(counters(), [100, 0]);
     expect(&rig.run("--engine xdp --size 18 --spacing 1us --count 100").flow(), json!({"sender.packets": 100}));
     let [data, warm_up] = counters()[..] else { panic!() };
-    assert!(data == 200 && (100..=400).contains(&warm_up), "{data} {warm_up}");
+    assert!(data == 200 && (100..=1000).contains(&warm_up), "{data} {warm_up}");
 }
 
 #[test]

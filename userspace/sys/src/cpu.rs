@@ -9,7 +9,17 @@ use nix::unistd::Pid;
 
 /// The CPUs that this process may use.
 pub fn allowed() -> io::Result<Vec<usize>> {
-    let set = sched_getaffinity(Pid::this())?;
+    affinity(Pid::this())
+}
+
+/// The CPUs that its cpuset lets this process move to. Those that `isolcpus` keeps aside are among them.
+pub fn permitted() -> io::Result<Vec<usize>> {
+    let widen = || confine(&Vec::from_iter(0..CpuSet::count())).and_then(|()| affinity(Pid::from_raw(0)));
+    std::thread::Builder::new().spawn(widen)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn affinity(thread: Pid) -> io::Result<Vec<usize>> {
+    let set = sched_getaffinity(thread)?;
     Ok((0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).collect())
 }
 
@@ -64,6 +74,16 @@ pub fn interrupt_cpus(interrupt: u32) -> Option<String> {
 /// The name that its driver gave an interrupt.
 pub fn interrupt_name(interrupt: u32) -> Option<String> {
     fs::read_to_string(format!("/sys/kernel/irq/{interrupt}/actions")).ok()
+}
+
+/// The CPUs that `isolcpus` keeps aside, in the kernel's list format.
+pub fn isolated() -> Option<String> {
+    fs::read_to_string("/sys/devices/system/cpu/isolated").ok()
+}
+
+pub fn page_bytes() -> io::Result<usize> {
+    // SAFETY: it has no preconditions.
+    crate::checked(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).map(|bytes| bytes as usize)
 }
 
 /// The CPUs that the host could have, and those that are online, in the kernel's list format.

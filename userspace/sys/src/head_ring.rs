@@ -11,7 +11,7 @@ use libbpf_rs::libbpf_sys::{self, BPF_RINGBUF_BUSY_BIT, BPF_RINGBUF_DISCARD_BIT,
 use libbpf_rs::{MapHandle, MapType};
 use wirepace_ebpf::HEAD_BYTES;
 
-use crate::checked;
+use crate::cpu;
 use crate::mapping::Mapping;
 
 const HEADER_BYTES: usize = BPF_RINGBUF_HDR_SZ as usize;
@@ -30,8 +30,7 @@ pub struct HeadRing {
 
 impl HeadRing {
     pub(crate) fn new(heads: u32) -> io::Result<Self> {
-        // SAFETY: it has no preconditions.
-        let page_bytes = checked(unsafe { libc::sysconf(libc::_SC_PAGESIZE) })? as usize;
+        let page_bytes = cpu::page_bytes()?;
         let data_bytes = (heads as usize * RECORD_BYTES).next_power_of_two().max(page_bytes);
         let options = libbpf_sys::bpf_map_create_opts {
             sz: size_of::<libbpf_sys::bpf_map_create_opts>() as _,

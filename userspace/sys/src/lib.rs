@@ -23,6 +23,7 @@ pub mod privileges;
 pub mod program;
 pub mod qdisc;
 pub mod route;
+pub mod rss;
 mod sockopt;
 pub mod sysctl;
 pub mod tap;

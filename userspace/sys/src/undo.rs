@@ -19,6 +19,7 @@ use crate::ethtool::{self, InterfaceCall};
 use crate::link::{Link, addressed, brought_up, inside};
 use crate::namespace::Namespace;
 use crate::netlink::serialise;
+use crate::rss::UdpHash;
 use crate::sysctl::{self, Sysctl};
 
 const LINK_LOCAL_PREFIX_LENGTH: u8 = 64;
@@ -36,6 +37,8 @@ pub enum Change<'a> {
     OffloadSwitchedOff { interface: &'a str, feature: &'a str },
     /// Hardware timestamping is set to something other than `earlier`.
     StampingChanged { interface: &'a str, earlier: libc::hwtstamp_config },
+    /// The NIC hashes other fields of UDP than `earlier`.
+    UdpHashChanged { interface: &'a str, earlier: UdpHash },
 }
 
 /// A socket acts on the namespace that it was opened in, whoever holds it.
@@ -150,6 +153,7 @@ impl Change<'_> {
                 Step::netlink(home, remove, 0, libc::EADDRNOTAVAIL)?
             }
             Self::OffloadSwitchedOff { interface, feature } => Step::Ioctl(ethtool::switching_on(interface, feature)?),
+            Self::UdpHashChanged { interface, earlier } => Step::Ioctl(earlier.setting(interface)?),
             Self::StampingChanged { interface, earlier } => {
                 // SAFETY: this request takes a `hwtstamp_config`.
                 Step::Ioctl(unsafe { InterfaceCall::new(interface, libc::SIOCSHWTSTAMP, earlier) }?)

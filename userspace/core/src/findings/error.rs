@@ -220,6 +220,12 @@ catalog! {
         OffloadWouldChange { interface: String, offload: String } = LinkWouldReset => (
             "generic XDP would switch {offload} off and may reset the link of {interface}, which was not named")
             hint("allow it with --interface {interface} on that host");
+        GroWouldStop { interface: String } = LinkWouldReset => (
+            "generic XDP would suspend GRO for all traffic on {interface}, which was not named")
+            hint("allow it with --interface {interface} on that host");
+        ModerationHoldsFrames { driver: String, interface: String } = XdpUnsupported => (
+            "in zero-copy mode, {driver} would hold paced frames until its next moderated interrupt")
+            hint("switch moderation off with `ethtool -C {interface} rx-usecs 0`");
         FillRingTooSmall { interface: String, least_buffers: u32 } = HostLimit => (
             "--ring is too small to keep the NIC's ring of {interface} full in zero-copy mode")
             hint("give --ring at least {least_buffers}");

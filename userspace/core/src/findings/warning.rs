@@ -149,6 +149,13 @@ catalog! {
             "Interrupt moderation on {interface} ({}) is coarser than the packets' spacing, so jitter includes it; \
              `ethtool -C {interface} {}rx-usecs 0` removes it.",
             held_ns.map_or("adaptive".into(), ns), if adaptive_rx { "adaptive-rx off " } else { "" });
+        /// Frames that have their send time wait for the sending NIC's interrupt.
+        SenderModeration { interface: String } = "sender-moderation" => (
+            "Zero-copy frames leave {interface} in bursts, at its moderated interrupts, and their delay includes that \
+             wait; `ethtool -C {interface} rx-usecs 0` removes it.");
+        /// Generic XDP slows the other traffic of a port that was not named.
+        GroSuspended { interface: String } = "gro-suspended" => (
+            "Generic XDP suspends GRO for all traffic on {interface} while the test runs.");
         /// `--busy-poll` has no effect in this mode.
         BusyPollUnused {} = "busy-poll-unused" => (
             "--busy-poll has no driver to poll in this mode, so packets are received by interrupt.");
@@ -157,9 +164,9 @@ catalog! {
             "{} arrived on another queue, so only their heads were measured{}.",
             in_packets(packets), if verify { " and not verified" } else { "" });
         /// Spreading gave the receiver no more CPUs.
-        SubflowsOnOneQueue { interface: String, queues: u32 } = "subflows-on-one-queue" => (
+        SubflowsOnOneQueue { interface: String, queues: u32, flow_type: String } = "subflows-on-one-queue" => (
             "All sub-flows arrive on one of the {queues} queues of {interface}. If it doesn't hash UDP ports, \
-             `ethtool -N {interface} rx-flow-hash udp4 sdfn` makes it.");
+             `ethtool -N {interface} rx-flow-hash {flow_type} sdfn` makes it.");
         /// The trace lacks the trial's later packets.
         TraceTruncated { rows: u64 } = "trace-truncated" => (
             "The trace could not keep up, and ends after {}.", counted(rows, "row"));

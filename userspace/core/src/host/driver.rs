@@ -13,9 +13,13 @@ pub fn native_attach_resets(driver: &str) -> bool {
     !["veth", "virtio_net", "sfc", "tun"].contains(&driver)
 }
 
-/// The largest MTU for native XDP without multi-buffer.
-pub fn single_buffer_mtu(driver: &str) -> Option<u32> {
+/// The largest MTU for native XDP without multi-buffer. With pages of over 4 KiB, Intel's buffers are smaller, and the
+/// others' grow with the page.
+pub fn single_buffer_mtu(driver: &str, has_large_pages: bool) -> Option<u32> {
     match driver {
+        "ixgbe" if has_large_pages => Some(2026), // ixgbe_max_xdp_frame_size
+        "igb" if has_large_pages => Some(2022),   // igb_rx_bufsz
+        _ if has_large_pages => None,
         "ixgbe" => Some(3050),      // ixgbe_xdp_setup
         "igb" => Some(3046),        // igb_xdp_setup
         "ena" => Some(3498),        // ena_xdp_allowed
@@ -61,6 +65,17 @@ pub fn may_ask_for_transmit_stamps(driver: &str, kernel: KernelVersion) -> bool 
 /// ring k on vector k - 1, and `ixgbe_xsk_wakeup` wakes the ring's.
 pub fn wakes_wrong_vector(driver: &str, possible_cpus: u32, online_cpus: u32) -> bool {
     driver == "ixgbe" && possible_cpus.min(64) > online_cpus.min(63)
+}
+
+/// Whether a zero-copy wake-up only raises an interrupt, which moderation holds back: `ixgbe_xsk_wakeup`,
+/// `igc_xsk_wakeup`.
+pub fn sends_by_interrupt(driver: &str) -> bool {
+    ["ixgbe", "igc"].contains(&driver)
+}
+
+/// Whether the driver's Toeplitz hash is symmetric without its saying so: `mlx5e_tir_builder_build_rss`, before 6.15.
+pub fn hashes_symmetrically(driver: &str, kernel: Option<KernelVersion>) -> bool {
+    driver == "mlx5_core" && kernel.is_some_and(|kernel| kernel < KernelVersion(6, 15, 0))
 }
 
 /// The queue that an interrupt serves, from its name: `ice-eth2-TxRx-3`, `eth2-rx-3`, `mlx5_comp3@pci:0000:3b:00.0`.

@@ -104,7 +104,8 @@ pub fn of_nic(nic: &Nic) -> Vec<Finding> {
         );
     }
     if nic.pause.is_some_and(|pause| pause.rx || pause.tx) {
-        let cost = "A slow receiver or switch port then slows the sender without loss, which hides where the limit is.";
+        let cost = "A slow receiver or switch port then slows the sender without loss, which hides where the limit is. \
+                    Switch them off only for measuring: a data transfer host may need them.";
         add(Note, "pause", "Pause frames are enabled.".into(), cost, format!("sudo ethtool -A {name} rx off tx off"));
     }
     // The X550 and bnxt stamp every packet, but give XDP none of the stamps.
@@ -120,7 +121,8 @@ pub fn of_nic(nic: &Nic) -> Vec<Finding> {
             Note,
             "moderation",
             evidence,
-            "It shows as jitter, since AF_XDP gets no timestamps from the NIC.",
+            "It shows as jitter, since AF_XDP gets no timestamps from the NIC. Switch it off only for measuring: it \
+             saves a data transfer host's CPU.",
             format!("sudo ethtool -C {name} {switch}rx-usecs 0"),
         );
     }

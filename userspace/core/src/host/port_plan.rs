@@ -19,6 +19,10 @@ const QUEUE_CHUNKS: (u32, u32) = (256, 8192);
 const SEND_CHUNKS: u32 = 1024;
 /// `auto` passes zero-copy over where it would lock more than this.
 const MOST_LOCKED_BYTES: u64 = 256 << 20;
+/// With many workers, it allows this much for each: a queue behind a NIC ring of 4096.
+const MOST_LOCKED_BYTES_EACH: u64 = 36 << 20;
+/// A flow whose packets are closer than this may be beyond copy mode.
+const LEAST_COPY_GAP_NS: f64 = 1000.0;
 
 /// All that the plan depends on. What the kernel doesn't tell is `None`.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +41,12 @@ pub struct PortFacts {
     pub xdp: Option<XdpAbilities>,
     /// Those of LRO and hardware GRO that are on.
     pub coalescing_offloads: Vec<String>,
+    /// Whether GRO is on, which generic XDP suspends for all of the port's traffic (`netif_elide_gro`).
+    pub has_gro: bool,
+    /// Whether the NIC holds its interrupts back.
+    pub is_moderated: bool,
+    /// Whether the kernel's pages are larger than 4 KiB.
+    pub has_large_pages: bool,
     /// The CPUs that the host could have, and those online.
     pub cpus: Option<(u32, u32)>,
 }
@@ -49,6 +59,8 @@ pub struct Demand {
     pub is_named: bool,
     /// The user chose the mode, so a known fault is a warning.
     pub insists: bool,
+    /// Kernel sockets would not do.
+    pub needs_xdp: bool,
     pub verifies: bool,
     /// The user's choice of receive buffers for each queue.
     pub ring: Option<u32>,
@@ -111,7 +123,7 @@ impl PortFacts {
         let warning = match mode {
             Mode::ZeroCopy => self.check_zero_copy(demand)?,
             Mode::Native => self.check_native(demand).map(|()| None)?,
-            Mode::Generic => self.check_generic(demand).map(|()| None)?,
+            Mode::Generic => self.check_generic(demand)?,
             _ => None,
         };
         match self.unmended(known_faults::of_mode(&self.driver, mode, self.mtu)) {
@@ -125,6 +137,19 @@ impl PortFacts {
     pub fn check_whole_frames(&self, mode: Mode, packet_bytes: u32) -> Result<(), Error> {
         let fault = self.unmended(known_faults::of_whole_frames(&self.driver, mode, packet_bytes));
         fault.map_or(Ok(()), |fault| Err(Error::UnmendedDriver { driver: self.driver.clone(), fault }))
+    }
+
+    /// Why a flow that must leave on time shouldn't be sent in the mode, or else the warning that goes with it, if any.
+    /// `gap_ns` is between the packets of all its sub-flows, and `has_choice` is whether copy mode may be used.
+    pub fn check_pacing(&self, mode: Mode, gap_ns: Option<f64>, has_choice: bool) -> Result<Option<Warning>, Error> {
+        if mode != Mode::ZeroCopy || !self.is_moderated || !driver::sends_by_interrupt(&self.driver) {
+            return Ok(None);
+        }
+        let (driver, interface) = (self.driver.clone(), self.name.clone());
+        if has_choice && gap_ns.is_none_or(|gap_ns| gap_ns >= LEAST_COPY_GAP_NS) {
+            return Err(Error::ModerationHoldsFrames { driver, interface });
+        }
+        Ok(Some(Warning::SenderModeration { interface }))
     }
 
     /// What the fault does, unless this kernel is known to have its fix.
@@ -144,10 +169,14 @@ impl PortFacts {
         }
     }
 
-    fn check_generic(&self, demand: &Demand) -> Result<(), Error> {
-        match self.coalescing_offloads.first().filter(|_| !demand.is_named) {
-            Some(offload) => Err(Error::OffloadWouldChange { interface: self.name.clone(), offload: offload.clone() }),
-            None => Ok(()),
+    fn check_generic(&self, demand: &Demand) -> Result<Option<Warning>, Error> {
+        let interface = self.name.clone();
+        match self.coalescing_offloads.first() {
+            _ if demand.is_named => Ok(None),
+            Some(offload) => Err(Error::OffloadWouldChange { interface, offload: offload.clone() }),
+            None if !self.has_gro => Ok(None),
+            None if demand.needs_xdp => Ok(Some(Warning::GroSuspended { interface })),
+            None => Err(Error::GroWouldStop { interface }),
         }
     }
 
@@ -166,7 +195,7 @@ impl PortFacts {
         if resets && self.xdp.is_some_and(|xdp| !xdp.native) {
             return Err(Error::NativeNotOffered { driver, interface });
         }
-        if let Some(most_mtu) = driver::single_buffer_mtu(&driver).filter(|most| mtu > *most)
+        if let Some(most_mtu) = driver::single_buffer_mtu(&driver, self.has_large_pages).filter(|most| mtu > *most)
             && !self.xdp.is_some_and(|xdp| xdp.multi_buffer)
         {
             return Err(Error::MtuStopsNative { driver, interface, mtu, most_mtu });
@@ -212,7 +241,8 @@ impl PortFacts {
             return Ok(Some(Warning::WakeUpFault { driver, interface }));
         }
         let locked_bytes = self.locked_bytes(true, demand);
-        if locked_bytes > MOST_LOCKED_BYTES && !demand.insists && demand.ring.is_none() {
+        let most_bytes = MOST_LOCKED_BYTES.max(MOST_LOCKED_BYTES_EACH * demand.senders.min(demand.flows) as u64);
+        if locked_bytes > most_bytes && !demand.insists && demand.ring.is_none() {
             return Err(Error::ZeroCopyLocksTooMuch { interface, needed_kib: locked_bytes >> 10 });
         }
         Ok(None)

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use wirepace_core::findings::{Error, Notice};
+use wirepace_core::host::placement::USUAL_WORKERS;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::nic_clock::Stamping;
 use wirepace_sys::tap::Tap;
+use wirepace_sys::undo::Undo;
 use wirepace_sys::{cpu, privileges};
 
 use crate::clock::now;
@@ -36,6 +38,8 @@ pub(super) struct Interface {
     pub stamping: Mutex<Option<Stamping>>,
     /// It goes with the last flow that it counts, since it sees all of the port's traffic.
     pub tap: Mutex<Weak<Tap>>,
+    /// What puts the NIC's hash of UDP back, for IPv4 and for IPv6.
+    pub hash_changes: Mutex<[Option<Undo>; 2]>,
     pub is_named: bool,
 }
 
@@ -51,7 +55,7 @@ impl Datapath {
     /// Fails if the options name a CPU or an interface that isn't there.
     pub fn new(options: HostOptions) -> Result<Arc<Self>> {
         privileges::raise_limits();
-        let allowed = cpu::allowed().cannot("list this process's CPUs")?;
+        let allowed = cpu::permitted().cannot("list this process's CPUs")?;
         if let Some(cpu) = options.cpus.iter().flatten().find(|cpu| !allowed.contains(cpu)) {
             return Err(Failure::of(Error::CpuUnavailable { cpu: *cpu, allowed }));
         }
@@ -65,7 +69,12 @@ impl Datapath {
 
     /// Where the interface's workers may run, best first.
     pub fn cpus_for(&self, nic: &Nic) -> Result<Vec<usize>> {
-        self.options.cpus.clone().map_or_else(|| nic.usual_cpus(), Ok)
+        self.cpus_for_many(nic, USUAL_WORKERS)
+    }
+
+    /// The same for so many workers.
+    pub fn cpus_for_many(&self, nic: &Nic, workers: usize) -> Result<Vec<usize>> {
+        self.options.cpus.clone().map_or_else(|| nic.cpus_for(workers), Ok)
     }
 
     pub fn is_named(&self, nic: &Nic) -> bool {
@@ -108,7 +117,8 @@ impl Datapath {
         let new = || {
             let port = Mutex::new(Port::new(self.pool.clone()));
             let is_named = self.is_named(nic);
-            (Arc::new(Interface { port, stamping: Mutex::default(), tap: Mutex::default(), is_named }), now())
+            let (stamping, tap, hash_changes) = Default::default();
+            (Arc::new(Interface { port, stamping, tap, hash_changes, is_named }), now())
         };
         lock(&self.interfaces).entry(nic.port.index).or_insert_with(new).0.clone()
     }

@@ -151,6 +151,9 @@ impl PortSet {
         spec.validate_subflow()?;
         let (nic, choice) = (&route.ingress, spec.settings.receiver);
         self.use_nic_clock(nic, spec.settings.timestamp, notify)?;
+        if spec.settings.spread.is_some_and(|subflows| subflows > 1) {
+            self.hash_udp_ports(nic, route.peer.is_ipv6());
+        }
         let socket_drops_before = socket_drops(route)?;
         let mut modes = choice.ladder(false);
         // A connected socket hears only one of the sender's ports.
@@ -162,7 +165,7 @@ impl PortSet {
         }
         let open = |ports: &mut Self, mode: Mode| match mode.engine() {
             Engine::Xdp => ports.open_xdp(route, spec, mode, options.flows, notify),
-            Engine::Kernel => ports.open_socket(route, spec, mode, notify),
+            Engine::Kernel => ports.open_socket(route, spec, mode, options.flows, notify),
         };
         let (Opening { mut opened, capture, capacity }, mut setup) =
             self.in_first_mode(Some(nic), Role::Receiving, modes, open)?;
@@ -229,9 +232,10 @@ impl PortSet {
         notify: Notify<'_>,
     ) -> Result<Opening> {
         let nic = &route.ingress;
-        let cpus = self.cpus(nic, spec.pattern.is_echo())?;
+        let cpus = self.cpus(nic, spec, flows)?;
         let (insists, verifies) = (spec.settings.receiver.xdp_mode.is_some(), spec.settings.verify);
-        let demand = Demand { insists, verifies, flows, ..Demand::default() };
+        let needs_xdp = !spec.settings.receiver.allows_kernel() || spec.ports_in_turn().is_some();
+        let demand = Demand { insists, needs_xdp, verifies, flows, ..Demand::default() };
         let (interface, need) = (self.interface(nic), self.need(nic, mode, &cpus, demand));
         let packet_bytes = spec.payload_bytes + route.encapsulation(nic).ip_overhead();
         let whole_frames_are_safe = need.facts.check_whole_frames(mode, packet_bytes).map_err(Failure::of);
@@ -269,7 +273,14 @@ impl PortSet {
         Ok(Opening { opened, capture: Capture::Head, capacity })
     }
 
-    fn open_socket(&mut self, route: &Route, spec: &FlowSpec, mode: Mode, notify: Notify<'_>) -> Result<Opening> {
+    fn open_socket(
+        &mut self,
+        route: &Route,
+        spec: &FlowSpec,
+        mode: Mode,
+        flows: usize,
+        notify: Notify<'_>,
+    ) -> Result<Opening> {
         let (nic, socket, capture) = (&route.ingress, route.copy_socket()?, spec.capture_in(mode));
         let interface = self.interface(nic);
         lock(&interface.port).stand_aside(nic, notify);
@@ -284,7 +295,7 @@ impl PortSet {
             notify(Warning::SmallSocketBuffer { buffer_bytes, lasts_ns: buffered_ns as i64, wanted_bytes }.into());
         }
         let input = SocketInput::for_flow(socket, mode, capture, spec).cannot("set up a socket")?;
-        let worker = self.datapath.pool.lease(&self.cpus(nic, spec.pattern.is_echo())?)?;
+        let worker = self.datapath.pool.lease(&self.cpus(nic, spec, flows)?)?;
         Ok(Opening { opened: Opened::Socket(worker, Box::new(input), jumbo_socket), capture, capacity })
     }
 }
@@ -343,6 +354,11 @@ impl Inbound {
     /// The queue whose socket the flow has, if it has one.
     pub fn queue(&self) -> Option<u32> {
         self.queue.as_ref().map(|queue| queue.number)
+    }
+
+    /// The queue that the flow's path check came on. A socket's is not known.
+    pub fn arrival_queue(&self) -> Option<u32> {
+        self.queue().or_else(|| self.rule.as_ref()?.checked_queue().ok()?)
     }
 
     pub fn can_busy_poll(&self) -> bool {

@@ -246,7 +246,8 @@ impl PortSet {
         })?;
         let cpus: Vec<_> = workers.iter().map(|worker| worker.cpu).collect();
         let queues = nic.queues().0;
-        let demand = Demand { insists: spec.receiver.xdp_mode.is_some(), flows: queues as usize, ..Demand::default() };
+        let (insists, needs_xdp) = (spec.receiver.xdp_mode.is_some(), !spec.receiver.allows_kernel());
+        let demand = Demand { insists, needs_xdp, flows: queues as usize, ..Demand::default() };
         let mut need = self.need(nic, mode, &cpus, demand);
         need.demand.senders = 0;
         let takes_heads = fits_head(spec) && !need.binds_for_heads();

@@ -120,7 +120,7 @@ impl PortSet {
         let backlog = route.egress.real_speed_bps().map_or_else(BacklogGauge::default, |speed_bps| {
             let mut backlog = Backlog::new(spec.pattern, wire_bits, speed_bps, options.port_bps);
             backlog.sampler = sampler;
-            sender.watch_backlog(backlog)
+            sender.watch_backlog(if setup.mode == Mode::Copy { backlog.making_way() } else { backlog })
         });
         let catch_ups = sender.watch_catch_ups();
         let (worker, queue) = match output {
@@ -185,17 +185,24 @@ impl PortSet {
         flows: usize,
         notify: Notify<'_>,
     ) -> Result<Output> {
-        let cpus = self.cpus(&route.egress, spec.pattern.is_echo())?;
+        let cpus = self.cpus(&route.egress, spec, flows)?;
         if mode.engine() == Engine::Kernel {
             let output =
                 SocketOutput::new(route.copy_socket()?, mode, Probes, token, spec).cannot("set up a socket")?;
             return Ok(Output::Socket(self.datapath.pool.lease(&cpus)?, output));
         }
-        let demand =
-            Demand { sends: true, insists: spec.settings.sender.xdp_mode.is_some(), flows, ..Demand::default() };
+        let insists = spec.settings.sender.xdp_mode.is_some();
+        let demand = Demand { sends: true, insists, flows, ..Demand::default() };
         let (interface, need) = (self.interface(&route.egress), self.need(&route.egress, mode, &cpus, demand));
         let mut port = lock(&interface.port);
+        // A port's flows share one mode.
+        let has_choice = !insists && !port.has_zero_copy_flows();
+        let gap_ns = spec.pattern.peak_gap_ns().map(|gap_ns| gap_ns / f64::from(spec.subflows()));
+        let is_timed = gap_ns.is_some() || spec.pattern.is_echo();
+        let pacing = need.facts.check_pacing(mode, gap_ns, has_choice);
+        let warning = if is_timed { pacing.map_err(Failure::of)? } else { None };
         self.enable(&mut port, &need, true, notify)?;
+        warning.into_iter().for_each(|warning| notify(warning.into()));
         let frames = route.frames(spec, token)?;
         let queue = port.take_send_queue(&need, spec.payload_bytes - spec.probe_at() as u32)?;
         Ok(Output::Queue(queue, frames, need.transmit_clock()))

@@ -8,7 +8,7 @@ use wirepace_core::host::placement::USUAL_WORKERS;
 use wirepace_core::host::port_plan::Demand;
 use wirepace_core::results::result::{EndSetup, PassedOver};
 use wirepace_core::time::ClockMap;
-use wirepace_core::trial::{Mode, TimestampChoice};
+use wirepace_core::trial::{FlowSpec, Mode, TimestampChoice};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::ethtool;
 use wirepace_sys::nic_clock::Stamping;
@@ -94,19 +94,31 @@ impl PortSet {
         self.interfaces.entry(nic.port.index).or_insert_with(|| self.datapath.interface(nic)).clone()
     }
 
+    /// Has a named port hash UDP ports, for as long as this process holds it.
+    pub(super) fn hash_udp_ports(&mut self, nic: &Nic, is_ipv6: bool) {
+        let interface = self.interface(nic);
+        let change = &mut lock(&interface.hash_changes)[usize::from(is_ipv6)];
+        if interface.is_named && change.is_none() && nic.hashes_udp_ports(is_ipv6) == Some(false) {
+            // If the NIC refuses, the sub-flows share a queue, and that has its warning.
+            *change = nic.hash_udp_ports(is_ipv6).ok();
+        }
+    }
+
     /// For an end that uses AF_XDP.
     pub(super) fn warn_of_host_rules(&mut self, nic: &Nic, role: Role, is_ipv6: bool, notify: Notify<'_>) {
         self.host_rules.bypassed(nic, role, is_ipv6).into_iter().for_each(|warning| notify(warning.into()));
     }
 
-    /// Where a flow's worker may run, best first.
-    pub(super) fn cpus(&self, nic: &Nic, is_echo: bool) -> Result<Vec<usize>> {
-        let mut cpus = self.datapath.cpus_for(nic)?;
+    /// Where a flow's worker may run, best first. `flows` are set up together.
+    pub(super) fn cpus(&self, nic: &Nic, spec: &FlowSpec, flows: usize) -> Result<Vec<usize>> {
+        // Twice as many, since the other end may be on this host too.
+        let workers = if spec.subflows() > 1 { 2 * flows } else { USUAL_WORKERS };
+        let mut cpus = self.datapath.cpus_for_many(nic, workers)?;
         if self.from_last_cpu {
             cpus.reverse();
         }
         // Both legs of a round trip spin, so they share one worker.
-        if is_echo {
+        if spec.pattern.is_echo() {
             cpus.truncate(1);
         }
         Ok(cpus)
@@ -115,7 +127,7 @@ impl PortSet {
     /// `demand` is the flow's part. What the user chose for the host is added to it.
     pub(super) fn need(&self, nic: &Nic, mode: Mode, cpus: &[usize], demand: Demand) -> Need {
         let options = self.datapath.options();
-        let senders = options.cpus.as_ref().map_or(USUAL_WORKERS, Vec::len);
+        let senders = options.cpus.as_ref().map_or(USUAL_WORKERS.max(cpus.len()), Vec::len);
         let demand = Demand { is_named: self.datapath.is_named(nic), ring: options.ring, senders, ..demand };
         Need { nic: nic.clone(), mode, facts: nic.facts(), demand, busy_poll: options.busy_poll, cpus: cpus.into() }
     }

@@ -133,6 +133,10 @@ impl Attribution {
         let mut dropped = of_link(|link| link.receive_dropped).saturating_sub(after_xdp);
         // Not every kernel repeats these, and one that does can't have counted fewer.
         dropped = dropped.checked_sub(of_nic(|nic| nic.repeated)).unwrap_or(dropped);
+        // Older mlx5 counts packets that found no buffer as dropped, and has none as missed: `mlx5e_get_stats`.
+        if self.driver == "mlx5_core" && of_link(|link| link.receive_missed) == 0 {
+            dropped = dropped.checked_sub(no_buffer).unwrap_or(dropped);
+        }
         // The rest of ena's `rx_dropped` is the device's own count: `ena_get_stats64`.
         if self.driver == "ena" && after.nic.xdp_drops.is_some() {
             nic += std::mem::take(&mut dropped);

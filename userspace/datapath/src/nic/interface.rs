@@ -98,12 +98,13 @@ impl Nic {
     /// Reads all that the port's plan depends on.
     pub fn facts(&self) -> PortFacts {
         let mut offloads = ethtool::active_features(&self.port.name).unwrap_or_default();
+        let has_gro = offloads.iter().any(|offload| offload == "rx-gro");
         offloads.retain(|offload| COALESCING_OFFLOADS.contains(&offload.as_str()));
         let count = |list: String| parse_cpus(&list).ok().map(|cpus| cpus.len() as u32);
         PortFacts {
             name: self.port.name.clone(),
             driver: self.driver_name().into(),
-            kernel: kernel::release_and_build().and_then(|(release, build)| KernelVersion::parse(&release, &build)),
+            kernel: kernel_version(),
             is_ethernet: self.port.mac.is_some(),
             kind: self.port.kind.clone(),
             mtu: self.port.mtu,
@@ -112,6 +113,9 @@ impl Nic {
             rx_ring: ethtool::rings(&self.port.name).map(|[(size, _), _]| size).filter(|size| *size > 0),
             xdp: self.xdp_abilities(),
             coalescing_offloads: offloads,
+            has_gro,
+            is_moderated: ethtool::moderation(&self.port.name).is_some_and(|it| it.adaptive || it.microseconds > 0),
+            has_large_pages: cpu::page_bytes().is_ok_and(|bytes| bytes > 4096),
             cpus: cpu::possible_and_online().and_then(|(possible, online)| count(possible).zip(count(online))),
         }
     }
@@ -165,9 +169,19 @@ impl Nic {
 
     /// Where its workers run unless the user says.
     pub fn usual_cpus(&self) -> Result<Vec<usize>> {
-        let allowed = cpu::allowed().cannot("list this process's CPUs")?;
-        Ok(placement::choose_cpus(allowed, &cpu_list(self.locality().near_cpus), &self.interrupts()))
+        self.cpus_for(placement::USUAL_WORKERS)
     }
+
+    /// The same for so many workers, as far as its node has CPUs.
+    pub fn cpus_for(&self, workers: usize) -> Result<Vec<usize>> {
+        let allowed = cpu::allowed().cannot("list this process's CPUs")?;
+        let (isolated, near) = (cpu_list(cpu::isolated()), cpu_list(self.locality().near_cpus));
+        Ok(placement::choose_many_cpus(workers, allowed, &isolated, &near, &self.interrupts()))
+    }
+}
+
+pub(super) fn kernel_version() -> Option<KernelVersion> {
+    kernel::release_and_build().and_then(|(release, build)| KernelVersion::parse(&release, &build))
 }
 
 fn cpu_list(text: Option<String>) -> Vec<usize> {

@@ -319,7 +319,7 @@ impl Sender {
         if self.owed > 0 {
             let taken = match &mut self.framer {
                 _ if self.is_stuck && self.pending || now < self.rests_until => 0,
-                _ if self.backlog.as_mut().is_some_and(|backlog| !backlog.has_room(now)) => 0,
+                _ if self.backlog.as_mut().is_some_and(|backlog| !backlog.has_room(now, || link.in_flight())) => 0,
                 None => link.send(self.kind, first, self.owed, stamp)?,
                 Some(framer) => {
                     framer.skip_stalls(pacer.lateness().stalled_ns + self.sent.paused_ns);

@@ -127,6 +127,11 @@ impl Port {
         frames_in_queue(&self.bind_any(need)?, frame_bytes)
     }
 
+    pub fn has_zero_copy_flows(&self) -> bool {
+        let is_in_use = |queue: &BoundQueue| queue.flows.count() > 0 || self.unplaced.count() > 0;
+        self.queues.values().any(|queue| queue.options.zero_copy && is_in_use(queue))
+    }
+
     pub fn is_attached(&self) -> bool {
         self.attached.is_some()
     }
@@ -310,9 +315,20 @@ impl Port {
         });
     }
 
-    fn close_queues(&mut self, mut is_unwanted: impl FnMut(&BoundQueue) -> bool) {
-        for (number, queue) in self.queues.extract_if(.., |_, queue| is_unwanted(queue)) {
+    /// Returns the options of the sockets that it closed.
+    fn unbind(&mut self, mut is_unwanted: impl FnMut(&BoundQueue) -> bool) -> Vec<Options> {
+        let close = |(number, queue): (u32, BoundQueue)| {
             drop(self.lanes.get(&queue.cpu).and_then(|lane| lane.take_queue(number)));
+            queue.options
+        };
+        self.queues.extract_if(.., |_, queue| is_unwanted(queue)).map(close).collect()
+    }
+
+    /// Returns when the driver has done with them, so that it can't drop the link after a later path check.
+    fn close_queues(&mut self, is_unwanted: impl FnMut(&BoundQueue) -> bool) {
+        for options in self.unbind(is_unwanted).iter().filter(|options| options.zero_copy) {
+            // If this fails and the link does drop, the trial's own watch on the link says so.
+            let _ = xsk::Queue::await_release(options);
         }
     }
 
@@ -323,8 +339,10 @@ impl Port {
 }
 
 impl Drop for Port {
+    /// This thread may be in another namespace than the port, so it mustn't bind anything.
     fn drop(&mut self) {
-        self.close_all();
+        self.unbind(|_| true);
+        self.lanes.clear();
     }
 }
 

@@ -35,6 +35,9 @@ pub struct Faults {
     pub nic_drops: Range<u64>,
     /// The sender isn't told its wire's speed.
     pub is_unbounded: bool,
+    pub is_flat_out: bool,
+    /// The sender takes no heed of the host's own packets.
+    pub is_selfish: bool,
 }
 
 pub struct Outcome {
@@ -74,11 +77,13 @@ impl Cable {
 
     /// Sends at 10 Gbit/s.
     pub fn trial(&mut self, packets: u64, faults: &Faults) -> Outcome {
-        let (start, pattern) = (self.now, Pattern::Paced { gap_ns: self.frame_ns() });
+        let start = self.now;
+        let pattern = if faults.is_flat_out { Pattern::Max } else { Pattern::Paced { gap_ns: self.frame_ns() } };
         let (payload_bytes, limit) = (self.payload_bytes as u32, Limit::Count(packets));
         let spec = FlowSpec::new(Direction::Forward, payload_bytes, pattern, limit, FlowSettings::default());
         let (mut sender, mut sending) = Sender::new(spec.clone(), ClockMap::default(), Trigger::Schedule);
         let backlog = Backlog::new(pattern, self.wire_bits(), 1e10, None);
+        let backlog = if self.near.zero_copy || faults.is_selfish { backlog } else { backlog.making_way() };
         let gauge = (!faults.is_unbounded).then(|| sender.watch_backlog(backlog));
         assert!(sending.orders.push(send::Order::Start(Mono(start))).is_ok());
         let (source, destination) = ("198.18.0.1:40000".parse().unwrap(), "198.18.0.2:7230".parse().unwrap());

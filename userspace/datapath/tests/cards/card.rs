@@ -17,12 +17,14 @@ use crate::profiles::Profile;
 pub const WIRE_OVERHEAD: usize = 24;
 /// `xsk_pool_get_rx_frame_size`, with multi-buffer.
 const BUFFER_BYTES: usize = 3456;
+/// A byte queue limit, in jumbo frames. It shrinks to about nothing on a queue that is never starved.
+const LIMIT_FRAMES: usize = 1;
 
 pub struct Card {
     pub shared: SharedQueue<Model>,
     pub profile: Profile,
     pub speed_bps: f64,
-    zero_copy: bool,
+    pub zero_copy: bool,
     /// For each frame in the NIC's TX ring, when it will have left, and its descriptors.
     tx_ring: VecDeque<(f64, usize)>,
     /// Frames that have yet to leave, each with when it will have.
@@ -35,6 +37,11 @@ pub struct Card {
     pub xdp_drops: u64,
     /// How often the worker has woken the receiving side.
     pub wake_ups: u64,
+    /// How often the host's own packets could have left: the queue had come back under its byte limit for 10 µs.
+    pub turns_of_the_stack: u64,
+    /// Since when it has been under that limit, after being over it.
+    under_limit_since: Option<i64>,
+    is_over_limit: bool,
 }
 
 impl Card {
@@ -54,6 +61,9 @@ impl Card {
             failed_refills: 0,
             xdp_drops: 0,
             wake_ups: 0,
+            turns_of_the_stack: 0,
+            under_limit_since: None,
+            is_over_limit: false,
         };
         card.refill();
         card
@@ -86,6 +96,10 @@ impl Card {
             self.wire.push_back((left, frame));
         }
         kernel.need_send_wakeup(!(self.zero_copy && self.profile.clears_need_wakeup) || self.tx_ring.is_empty());
+        let was_over_limit = std::mem::replace(&mut self.is_over_limit, self.tx_ring.len() > LIMIT_FRAMES);
+        self.under_limit_since =
+            self.under_limit_since.or(was_over_limit.then_some(now)).filter(|_| !self.is_over_limit);
+        self.turns_of_the_stack += u64::from(self.under_limit_since.take_if(|since| now - *since >= 10_000).is_some());
         let gone = self.wire.iter().take_while(|(left, _)| *left <= now as f64).count();
         self.wire.drain(..gone).map(|(left, frame)| (left as i64, frame)).collect()
     }
@@ -147,7 +161,7 @@ impl Card {
             received: self.received,
             receive_missed: u64::from(link_counts.0) * dropped(lag_ns.1),
             receive_dropped: u64::from(link_counts.1) * dropped(lag_ns.1) + xdp_drops,
-            send_dropped: 0,
+            ..LinkCounters::default()
         };
         PortCounters { link, nic: NicDrops::among(self.profile.driver, &statistics), bad_checksums: None }
     }

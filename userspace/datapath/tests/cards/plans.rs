@@ -3,12 +3,12 @@
 use wirepace_core::findings::{Error, Warning};
 use wirepace_core::host::KernelVersion;
 use wirepace_core::host::driver::queue_of_interrupt;
-use wirepace_core::host::placement::{choose_cpus, cpus_for_queue};
+use wirepace_core::host::placement::{choose_cpus, choose_many_cpus, cpus_for_queue};
 use wirepace_core::host::port_plan::{Demand, PortFacts};
 use wirepace_core::trial::Mode::{self, Batched, Copy, Generic, Native, ZeroCopy};
 
 use crate::cable::named;
-use crate::profiles::{ALL, BNXT, ENA, I40E, ICE, IXGBE, MLX5, SFC};
+use crate::profiles::{ALL, BNXT, ENA, I40E, ICE, IXGBE, MLX5, Profile, SFC};
 
 fn modes(facts: &PortFacts, is_named: bool) -> (Mode, Mode) {
     let plan = facts.plan(is_named, vec![1, 2]);
@@ -91,7 +91,63 @@ fn a_port_that_is_not_named_is_neither_reset_nor_changed() {
         }
     }
     assert_eq!(modes(&BNXT.facts(1500), false), (Copy, Batched));
-    assert_eq!(modes(&ICE.facts(1500), false), (Copy, Generic));
+    assert_eq!(modes(&PortFacts { has_gro: false, ..ICE.facts(1500) }, false), (Copy, Generic));
+}
+
+#[test]
+fn a_port_that_is_not_named_keeps_its_gro_unless_only_xdp_will_do() {
+    let facts = ICE.facts(1500);
+    assert_eq!(modes(&facts, false), (Copy, Batched));
+    let demand = Demand { is_named: false, needs_xdp: true, ..named() };
+    assert!(matches!(facts.check(Generic, &demand), Ok(Some(Warning::GroSuspended { .. }))));
+    assert!(matches!(facts.check(Generic, &named()), Ok(None)));
+}
+
+#[test]
+fn paced_frames_are_copied_where_zero_copy_would_hold_them_for_an_interrupt() {
+    let (paced, beyond_copy_mode) = (Some(7230.0), Some(67.2));
+    for driver in ["ixgbe", "igc"] {
+        let facts = PortFacts { driver: driver.into(), ..IXGBE.facts(1500) };
+        assert!(matches!(facts.check_pacing(ZeroCopy, paced, true), Err(Error::ModerationHoldsFrames { .. })));
+        for (gap_ns, has_choice) in [(paced, false), (beyond_copy_mode, true)] {
+            let checked = facts.check_pacing(ZeroCopy, gap_ns, has_choice);
+            assert!(matches!(checked, Ok(Some(Warning::SenderModeration { .. }))));
+        }
+        assert!(matches!(facts.check_pacing(Copy, paced, true), Ok(None)));
+        assert!(matches!(PortFacts { is_moderated: false, ..facts }.check_pacing(ZeroCopy, paced, true), Ok(None)));
+    }
+    assert!(matches!(MLX5.facts(1500).check_pacing(ZeroCopy, paced, true), Ok(None)));
+}
+
+#[test]
+fn large_pages_move_the_drivers_limits() {
+    let receiver = |profile: Profile, mtu| modes(&PortFacts { has_large_pages: true, ..profile.facts(mtu) }, true).1;
+    assert_eq!([2026, 2027].map(|mtu| receiver(IXGBE, mtu)), [ZeroCopy, Generic]);
+    assert_eq!(receiver(ENA, 9000), Native);
+}
+
+#[test]
+fn a_100g_card_keeps_zero_copy_with_a_worker_for_each_of_32_queues() {
+    for profile in [ICE, MLX5] {
+        let facts = PortFacts { rx_queues: 64, tx_queues: 64, rx_ring: Some(4096), ..profile.facts(1500) };
+        let demand = Demand { flows: 32, senders: 32, ..named() };
+        for end in [demand, Demand { sends: true, ..demand }].map(|demand| facts.plan_end(&demand)) {
+            assert_eq!((end.mode, end.queues), (ZeroCopy, 32));
+        }
+        assert!(facts.queue(31, true, &demand).send_chunks > 0);
+    }
+}
+
+#[test]
+fn many_workers_stay_on_the_cards_node_and_take_isolated_cpus_that_are_offered() {
+    let (all, node): (Vec<_>, Vec<_>) = ((0..128).collect(), (64..128).collect());
+    let interrupts: Vec<_> = (0..32).map(|queue| (Some(queue), queue as usize + 64)).collect();
+    let choose = |workers, isolated: &[usize]| choose_many_cpus(workers, all.clone(), isolated, &node, &interrupts);
+    assert_eq!(choose(32, &[]), Vec::from_iter(96..128));
+    assert_eq!(choose(34, &[])[32..], [95, 94]);
+    assert_eq!(choose(100, &[]).len(), 64);
+    assert_eq!(choose(4, &[2, 120, 121]), [120, 121]);
+    assert_eq!(choose(6, &[2, 120, 121]), [120, 121, 96, 97, 98, 99]);
 }
 
 #[test]

@@ -87,6 +87,9 @@ pub const MLX5: Profile = Profile {
     ..IXGBE
 };
 
+/// Before `mlx5e_get_stats` moved `rx_out_of_buffer` to the missed packets.
+pub const OLDER_MLX5: Profile = Profile { link_counts: (false, true), ..MLX5 };
+
 pub const BNXT: Profile = Profile {
     driver: "bnxt_en",
     multi_buffer: true,    // bnxt_init_one
@@ -147,6 +150,9 @@ impl Profile {
                 timestamps: false,
             }),
             coalescing_offloads: self.offloads.iter().map(|offload| offload.to_string()).collect(),
+            has_gro: true,
+            is_moderated: true,
+            has_large_pages: false,
             cpus: Some((16, 16)),
         }
     }

@@ -7,7 +7,7 @@ use wirepace_datapath::{Attribution, Missed, NicDrops, PortCounters};
 
 use crate::cable::{Cable, Faults};
 use crate::card::Card;
-use crate::profiles::{ALL, ENA, I40E, ICE, IXGBE, MLX5, Profile};
+use crate::profiles::{ALL, BNXT, ENA, I40E, ICE, IXGBE, MLX5, OLDER_MLX5, Profile};
 
 fn every_card() -> impl Iterator<Item = (Profile, u32)> {
     ALL.into_iter().flat_map(|profile| [(profile, 1500), (profile, 9000)])
@@ -66,6 +66,26 @@ fn the_backlog_behind_a_slow_wire_is_measured_and_drained() {
     let outcome = cable.trial(10_000, &Faults::default());
     assert!((100 * MICROSECOND..300 * MICROSECOND).contains(&outcome.backlog_ns), "{}", outcome.backlog_ns);
     assert!(outcome.last_delay_ns < 400 * MICROSECOND, "{}", outcome.last_delay_ns);
+}
+
+#[test]
+fn a_flood_in_copy_mode_lets_the_hosts_own_packets_through() {
+    // 116 ms of frames.
+    let flood = |is_selfish| {
+        let mut cable = Cable::new(BNXT, 9000);
+        let counts = cable.trial(16_000, &Faults { is_flat_out: true, is_selfish, ..Faults::default() }).tally.counts;
+        (cable.near.turns_of_the_stack, counts.last_arrival.unwrap() - counts.first_arrival.unwrap())
+    };
+    let ((selfish_turns, selfish_ns), (turns, ns)) = (flood(true), flood(false));
+    assert_eq!((selfish_turns, turns), (0, 1));
+    assert!(ns - selfish_ns < 100 * MICROSECOND, "{ns} for {selfish_ns}");
+}
+
+#[test]
+fn drops_that_older_mlx5_counts_twice_are_booked_once() {
+    let faults = Faults { path_drops: 100..105, nic_drops: 970..990, ..Faults::default() };
+    let lost = Cable::new(OLDER_MLX5, 1500).trial(1000, &faults).lost;
+    assert_eq!(lost, Lost { total: 25, nic: 20, path: 5, ..Lost::default() });
 }
 
 #[test]

@@ -38,17 +38,17 @@ impl Caller {
     }
 
     /// Calls with each ticket from its port, of which 0 is any, until the coordinator says that the listener has heard
-    /// every call. Without a `side_channel`, the one call is that channel's.
+    /// every call. Without a `side_channel`, the one call is that channel's. Free ports are not the user's choice.
     pub fn call(
         &self,
         ports: &[(Ticket, u16)],
+        are_ports_free: bool,
         mut waiting: Waiting<'_>,
         side_channel: Option<&SideChannel>,
     ) -> Result<Vec<Association>> {
         let open = |&(ticket, port): &(Ticket, u16)| Call::new(&self.source, port, self.credentials(ticket));
         let mut calls = ports.iter().map(open).collect::<Result<Vec<_>>>()?;
         waiting.announce(|limit_ns| Note::WaitingForUdp { listener: self.source.peer.to_string(), limit_ns });
-        let are_ports_free = ports.iter().all(|(_, port)| *port == 0);
         let mut repeater = Repeater::default();
         let (mut port_chosen, mut port_time_ns) = (now(), FIRST_PORT_TIME_NS);
         while !waiting.step(|| self.why_unanswered(&calls, are_ports_free, side_channel))? {

@@ -12,6 +12,7 @@ mod session;
 mod shared;
 mod side_channel;
 mod streams;
+mod subflow_ports;
 mod timebase;
 mod traceroute;
 mod trial;

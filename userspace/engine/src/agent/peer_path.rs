@@ -4,10 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use wirepace_core::findings::{Error, Note};
+use wirepace_core::findings::{Error, ErrorCode, Note};
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::packet::probe::SERVER_PORT;
-use wirepace_core::trial::{LocalEnd, PortRange};
+use wirepace_core::spread::QueueMap;
+use wirepace_core::trial::{LocalEnd, MOST_SUBFLOWS, PortRange};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::require_capabilities;
 use wirepace_datapath::{NatTraversal, Nic, Route};
@@ -18,6 +19,7 @@ use super::calling::Caller;
 use super::rendezvous::{Association, Expected, name_of};
 use super::shared::Agent;
 use super::side_channel::{Handshaking, ProbeSocket, SideChannel};
+use super::subflow_ports::SubflowPorts;
 use super::waiting::{Waiting, out_of_turn};
 use crate::control::CoordinatorLink;
 use crate::control::message::{Approach, Interface, Leg, Side, Ticket};
@@ -52,6 +54,8 @@ fn describe(nic: &Nic) -> Interface {
 struct LegPorts {
     ticket: Ticket,
     ports: Vec<u16>,
+    /// The first port is not the user's choice.
+    is_free: bool,
 }
 
 /// How this end reaches the other, whichever sockets it is for.
@@ -109,7 +113,8 @@ impl Access {
             }
             Ok(route)
         };
-        caller.call(&first_ports, waiting, side_channel)?.into_iter().zip(legs).map(route).collect()
+        let are_ports_free = legs.iter().all(|leg| leg.is_free);
+        caller.call(&first_ports, are_ports_free, waiting, side_channel)?.into_iter().zip(legs).map(route).collect()
     }
 
     fn listen(&self, agent: &Agent, link: &CoordinatorLink, legs: &[LegPorts]) -> Result<Vec<Route>> {
@@ -131,6 +136,10 @@ impl Access {
         Ok(routes)
     }
 
+    fn is_near(&self) -> bool {
+        matches!(self.approach, Approach::Call(_) | Approach::Direct { is_near: true, .. })
+    }
+
     fn handshaking(&self, ticket: Ticket) -> Option<Handshaking> {
         match &self.caller {
             Some(caller) => Some(Handshaking::Caller(caller.credentials(ticket))),
@@ -143,6 +152,8 @@ pub struct PeerPath {
     access: Access,
     /// A trial's set-up may have reset a link.
     has_had_trial: Cell<bool>,
+    /// `None` if the user has chosen the ports, or if they are the other end's to choose.
+    subflow_ports: RefCell<Option<SubflowPorts>>,
     pub side_channel: SideChannel,
     pub side: Side,
 }
@@ -155,7 +166,11 @@ impl PeerPath {
         ticket: Ticket,
     ) -> Result<Self> {
         let access = Access::new(agent, approach, local)?;
-        let leg = LegPorts { ticket, ports: vec![access.ports.map_or(0, |range| range.last)] };
+        let leg = LegPorts {
+            ticket,
+            ports: vec![access.ports.map_or(0, |range| range.last)],
+            is_free: access.ports.is_none(),
+        };
         let waiting = Waiting::new(link, &access.interfaces, false);
         let route = access.routes((agent, link), &[leg], waiting, None)?.pop().ok_or_else(out_of_turn)?;
         if let (Some(_), None, [named]) = (&access.caller, &local.interface, &access.interfaces[..])
@@ -169,11 +184,17 @@ impl PeerPath {
         }
         // The survey of the path's MTU sends full-size probes to the stack.
         agent.datapath.make_jumbo_frames_safe(&route.ingress)?;
+        let is_near = access.is_near();
         let side = Side {
             ipv6: route.peer.is_ipv6(),
             egress: describe(&route.egress),
             ingress: describe(&route.ingress),
-            cpus: agent.datapath.cpus_for(&route.egress)?.len() as u32,
+            cpus: agent.datapath.cpus_for_many(&route.egress, MOST_SUBFLOWS as usize)?.len() as u32,
+            queue_map: route.ingress.queue_map(
+                [route.peer, route.local],
+                is_near,
+                agent.datapath.is_named(&route.ingress),
+            ),
         };
         let probes = match route.socket {
             Some(socket) => ProbeSocket { socket, to: None, padding: 0, handshaking: access.handshaking(ticket) },
@@ -191,7 +212,17 @@ impl PeerPath {
         };
         let [a, b, c, d, ..] = name_of(&ticket);
         let token = u32::from_be_bytes([a, b, c, d]);
-        Ok(Self { access, has_had_trial: Cell::new(false), side_channel: SideChannel::start(probes, token)?, side })
+        let chooses_ports = local.ports.is_none() && !matches!(access.approach, Approach::Listen);
+        let subflow_ports = RefCell::new(chooses_ports.then(SubflowPorts::default));
+        let side_channel = SideChannel::start(probes, token)?;
+        Ok(Self { access, has_had_trial: Cell::new(false), subflow_ports, side_channel, side })
+    }
+
+    /// Takes the receivers' maps, forward and in reverse.
+    pub fn set_queue_maps(&self, maps: [Option<QueueMap>; 2]) {
+        if let Some(ports) = &mut *self.subflow_ports.borrow_mut() {
+            ports.maps = maps;
+        }
     }
 
     /// How to call, if this end is the caller.
@@ -205,7 +236,7 @@ impl PeerPath {
     }
 
     pub fn is_near(&self) -> bool {
-        matches!(self.access.approach, Approach::Call(_) | Approach::Direct { is_near: true, .. })
+        self.access.is_near()
     }
 
     fn waiting<'a>(&self, link: &'a CoordinatorLink) -> Waiting<'a> {
@@ -221,16 +252,32 @@ impl PeerPath {
         Ok(range.for_flows().take(count).collect())
     }
 
-    pub fn find_routes(&self, agent: &Agent, link: &CoordinatorLink, legs: &[Leg]) -> Result<Vec<Route>> {
+    fn ports_of(&self, legs: &[Leg]) -> Result<Vec<LegPorts>> {
         let count = |leg: &Leg| leg.spec.ports_in_turn().unwrap_or(1) as usize;
         let mut free = self.take_ports(legs.iter().map(count).sum())?.into_iter();
-        let with_ports = |leg: &Leg| {
-            let mut ports: Vec<_> = free.by_ref().take(count(leg)).collect();
-            ports[0] = leg.spec.settings.local_port.unwrap_or(ports[0]);
-            LegPorts { ticket: leg.ticket, ports }
+        let chosen = match &mut *self.subflow_ports.borrow_mut() {
+            Some(ports) => ports.choose(legs, self.caller().map(|caller| &caller.source))?,
+            None => vec![None; legs.len()],
         };
-        let legs: Vec<_> = legs.iter().map(with_ports).collect();
-        let routes = self.access.routes((agent, link), &legs, self.waiting(link), Some(&self.side_channel));
+        let with_ports = |(leg, chosen): (&Leg, Option<u16>)| {
+            let mut ports: Vec<_> = free.by_ref().take(count(leg)).collect();
+            let is_free = ports[0] == 0 && leg.spec.settings.local_port.is_none();
+            ports[0] = leg.spec.settings.local_port.or(chosen).unwrap_or(ports[0]);
+            LegPorts { ticket: leg.ticket, ports, is_free }
+        };
+        Ok(legs.iter().zip(chosen).map(with_ports).collect())
+    }
+
+    pub fn find_routes(&self, agent: &Agent, link: &CoordinatorLink, legs: &[Leg]) -> Result<Vec<Route>> {
+        let find =
+            || self.access.routes((agent, link), &self.ports_of(legs)?, self.waiting(link), Some(&self.side_channel));
+        let mut routes = find();
+        if routes.as_ref().is_err_and(|why| why.is(ErrorCode::AddressInUse))
+            && legs.iter().any(|leg| leg.spec.subflows() > 1)
+        {
+            self.subflow_ports.borrow_mut().iter_mut().for_each(SubflowPorts::forget);
+            routes = find();
+        }
         self.has_had_trial.set(true);
         routes
     }

@@ -300,6 +300,10 @@ impl Session {
                 self.ports.start_from_last_cpu(!path.is_near());
                 Some(Event::Met(path.side.clone()))
             }
+            Request::QueueMaps(maps) => {
+                self.path.as_ref().ok_or_else(out_of_turn)?.set_queue_maps(*maps);
+                None
+            }
             // A caller with nothing to wait for has no use for it.
             Request::Confirm => None,
             request => self.answer_on_path(request, now)?,

@@ -12,6 +12,7 @@ use wirepace_core::results::journal::Entry;
 use wirepace_core::results::outcome::{Drained, Sent};
 use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::results::tcp::Sample;
+use wirepace_core::spread::QueueMap;
 use wirepace_core::time::{MILLISECOND, Stamp};
 use wirepace_core::trial::{Capture, ClockChoice, FlowSpec, LocalEnd, TcpSpec, Timestamp};
 use wirepace_core::trial::{Hops, Reach, RouteQuery};
@@ -59,6 +60,8 @@ pub enum Request {
         approach: Approach,
         ticket: Ticket,
     },
+    /// How the receivers give ports to their queues, forward and in reverse. It comes after `Meet`.
+    QueueMaps(Box<[Option<QueueMap>; 2]>),
     /// Tells the caller that the listener has heard it.
     Confirm,
     /// Find the largest payload, up to this, that reaches the other agent.
@@ -226,6 +229,8 @@ pub struct Side {
     pub ingress: Interface,
     /// How many CPUs the agent's workers may use.
     pub cpus: u32,
+    /// Which queue each of the near end's ports arrives on here.
+    pub queue_map: Option<QueueMap>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

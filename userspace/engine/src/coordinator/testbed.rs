@@ -73,6 +73,11 @@ impl Testbed {
         matches!(self.target, Target::Loop { .. }) && self.separation.is_none() && self.path.router.is_none()
     }
 
+    /// Where a loop's receiving port is, once it has been given an address.
+    pub fn far_namespace(&self) -> Option<&Namespace> {
+        self.separation.as_ref().map(|separation| &separation.namespace)
+    }
+
     pub fn check_addressable(&self) -> Result<()> {
         if let Target::Loop { out, input } = &self.target { looped::check_separable(out, input) } else { Ok(()) }
     }
@@ -104,7 +109,10 @@ impl Testbed {
     }
 
     pub fn connect(&mut self, observer: &mut dyn Observer) -> Result<(Agents, [Side; 2])> {
-        let met = self.meet(observer);
+        let met = self.meet(observer).and_then(|(mut agents, sides)| {
+            let maps = [End::Far, End::Near].map(|end| sides[end as usize].queue_map.clone());
+            agents.send_both(Request::QueueMaps(maps.into())).map(|()| (agents, sides))
+        });
         let (Target::Host { name, port, data_address, .. }, Some(control)) = (&self.target, self.control) else {
             return met;
         };

@@ -74,6 +74,21 @@ impl Queue {
         Self::open_with(options, filler, true)
     }
 
+    /// Waits until the kernel has let go of the socket that was opened with `options`, and has since been closed. It
+    /// does so on a work queue, and a zero-copy driver then restarts the queue: `ice_qp_dis` drops the carrier.
+    pub fn await_release(options: &Options) -> io::Result<()> {
+        // Binding waits for the queue. In copy mode it doesn't touch the driver.
+        let least = Options {
+            zero_copy: false,
+            multi_buffer: false,
+            receive_chunks: 1,
+            send_chunks: 0,
+            busy_poll: false,
+            ..*options
+        };
+        Self::open(&least, &[]).map(drop).map_err(|(_, error)| error)
+    }
+
     fn open_with(options: &Options, filler: &[u8], stamps: bool) -> Result<Self, (Stage, io::Error)> {
         let at = |stage| move |error| (stage, error);
         let socket =

@@ -245,11 +245,14 @@ impl Receivers {
 
     fn one_queue_warning(&self, flow: usize) -> Option<Notice> {
         let subflows: Vec<_> = self.legs.values().filter(|receiving| receiving.leg.flow == flow).collect();
-        let used = subflows.iter().map(|receiving| receiving.inbound.queue()).collect::<Option<BTreeSet<_>>>()?;
-        let ReceivingLeg { leg, route, .. } = subflows.first()?;
-        let (queues, _) = route.ingress.queues();
-        let warning = Warning::SubflowsOnOneQueue { interface: route.ingress.port.name.clone(), queues };
-        (subflows.len() > 1 && used.len() == 1 && queues > 1).then(|| Notice::from(warning).of_flow(&leg.spec.name))
+        let ReceivingLeg { leg, route, .. } = subflows.first().filter(|_| subflows.len() > 1)?;
+        let (nic, is_ipv6) = (&route.ingress, route.peer.is_ipv6());
+        let used: Option<BTreeSet<_>> = subflows.iter().map(|receiving| receiving.inbound.arrival_queue()).collect();
+        let share_one = used.map_or_else(|| nic.hashes_udp_ports(is_ipv6) == Some(false), |used| used.len() == 1);
+        let (queues, _) = nic.queues();
+        let flow_type = if is_ipv6 { "udp6" } else { "udp4" }.into();
+        let warning = Warning::SubflowsOnOneQueue { interface: nic.port.name.clone(), queues, flow_type };
+        (share_one && queues > 1).then(|| Notice::from(warning).of_flow(&leg.spec.name))
     }
 
     /// The first legs of the flows whose totals so far are due.
