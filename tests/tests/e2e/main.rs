@@ -29,6 +29,7 @@ mod profile;
 mod pscheduler;
 mod refusals;
 mod reports;
+mod selftest;
 mod soaks;
 mod spreading;
 mod stamp;

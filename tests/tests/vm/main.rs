@@ -155,13 +155,49 @@ fn virtio_jumbo_frames_in_each_mode() {
 }
 
 #[test]
+fn igb_hashes_udp_ports_only_while_it_serves() {
+    with_cable(IGB, 1500, |cable| {
+        let hash = || cable.b.sh("ethtool -n eth1 rx-flow-hash udp4");
+        let before = hash();
+        let server = cable.serve();
+        let flow = cable.run("--spread 2").flow();
+        expect(&flow, json!({"receiver.queues.0.packets": 150, "receiver.queues.1.packets": 150}));
+        assert_ne!(hash(), before);
+        drop(server);
+        wait_until("the hash is back", || hash() == before);
+    });
+}
+
+#[test]
+fn selftest_passes_each_mode_that_a_card_has() {
+    for ports in [IGB, VIRTIO] {
+        let (host, scratch) = (Host::default(), Scratch::default());
+        let _lent = ports.map(|port| Lent::new(&host, port, 1500));
+        ports.iter().for_each(|port| await_carrier(&host, port));
+        let command = format!("selftest --loop {} --count 100 --output {}", ports.join(","), scratch.path("report"));
+        let report = host.run(&command).document(0)["summary"].take();
+        for case in report["cases"].as_array().unwrap() {
+            if case["mode"] == "zero-copy" && !has_zero_copy() {
+                expect(case, json!({"outcome": "unavailable"}));
+            } else if ports == IGB {
+                expect(case, json!({"outcome": "pass", "received": 100, "in_port.counter": "rx_packets"}));
+            } else {
+                expect(case, json!({"received": 100}));
+            }
+        }
+    }
+    assert_kernel_is_unharmed();
+}
+
+#[test]
 fn igb_is_not_reset_unless_named() {
     with_cable(IGB, 1500, |cable| {
         let _server = cable.b.serve("");
         let changes = || cable.b.link(IGB[1]).unwrap().carrier_changes + cable.a.link(IGB[0]).unwrap().carrier_changes;
         let before = changes();
         let flow = cable.a.run(&format!("run {B} {GENTLE}")).flow();
-        assert_clean(&flow, "copy", "generic");
+        assert_clean(&flow, "copy", "batched");
+        assert_clean(&cable.a.run(&format!("run {B} {GENTLE} --engine xdp")).flow(), "copy", "generic");
         assert!(flow["receiver"]["passed_over"].to_string().contains("--interface eth1"), "{flow}");
         cable.a.run(&format!("run {B} {GENTLE} --xdp-mode native")).assert_refused(3, &["--interface eth1"]);
         assert_eq!(changes(), before);
@@ -454,7 +490,7 @@ fn cards_igb_with_8_queues_and_4096_descriptors() {
         let (sender, receiver) = if has_zero_copy() { ("zero-copy", "zero-copy") } else { ("copy", "native") };
         flows.iter().for_each(|flow| assert_clean(flow, sender, receiver));
         expect(&plans[0], json!({"sender.mode": sender, "receiver.mode": receiver, "receiver.link_may_drop": true}));
-        expect(&plans[1], json!({"receiver.mode": "generic", "receiver.link_may_drop": false}));
+        expect(&plans[1], json!({"receiver.mode": "batched", "receiver.link_may_drop": false}));
         assert!(number(&flows[0], "receiver.buffer_packets") > 4096.0, "{}", flows[0]);
         let resident = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
         assert!(resident.unwrap().parse::<u32>().unwrap() < 256 << 10, "{status}");

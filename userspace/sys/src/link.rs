@@ -45,6 +45,7 @@ pub struct Link {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LinkCounters {
     pub received: u64,
+    pub sent: u64,
     /// By the device, for want of buffers.
     pub receive_missed: u64,
     pub receive_dropped: u64,
@@ -97,6 +98,7 @@ impl Link {
                 LinkAttribute::Stats64(stats) => {
                     link.counters = LinkCounters {
                         received: stats.rx_packets,
+                        sent: stats.tx_packets,
                         // Some drivers put one register in several of these.
                         receive_missed: stats.rx_missed_errors.max(stats.rx_fifo_errors).max(stats.rx_over_errors),
                         receive_dropped: stats.rx_dropped,

@@ -15,6 +15,7 @@ mod report;
 mod run;
 mod schema;
 mod search;
+mod selftest;
 mod serve;
 mod soak;
 mod sweep;
@@ -52,7 +53,7 @@ commands! {
     "How does this path perform?" => [Serve(serve), Run(run), Tcp(tcp), Latency(latency), Sweep(sweep)],
     "Where is its limit, and what is wrong?" => [Search(search), Burst(burst), Locate(locate), Profile(profile)],
     "Is it good enough, and does it stay so?" => [Accept(accept), Soak(soak), Listen(listen)],
-    "What can these hosts do?" => [Inspect(inspect), Compare(compare)],
+    "What can these hosts do?" => [Inspect(inspect), Compare(compare), Selftest(selftest)],
     "What do these files say?" => [Report(report), Analyze(analyze), Schema(schema)],
     "For other programs" => [Manual(manual), Pscheduler(pscheduler)],
 }

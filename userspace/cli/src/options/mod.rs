@@ -18,7 +18,7 @@ pub use engine::{
 pub use key::{KeyOptions, read_key};
 pub use lists::{List, SizesOptions, parse_rates, parse_spacings};
 pub use metrics::{MetricsOptions, SharedMetrics};
-pub use target::{STREAM_PORT, TargetOptions};
+pub use target::{STREAM_PORT, TargetOptions, parse_ports};
 pub use traffic::{LimitOptions, MixOptions, TrafficOptions, WayOptions, parse_payload};
 pub use vdif::VdifOptions;
 

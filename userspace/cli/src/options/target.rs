@@ -125,7 +125,7 @@ impl TargetOptions {
     }
 }
 
-fn parse_ports(text: &str) -> std::result::Result<(String, String), String> {
+pub fn parse_ports(text: &str) -> std::result::Result<(String, String), String> {
     match text.split(',').map(str::trim).collect::<Vec<_>>()[..] {
         [out, input] if out != input && !out.is_empty() && !input.is_empty() => Ok((out.into(), input.into())),
         _ => Err("name two different ports, like eth2,eth3".into()),

@@ -40,7 +40,7 @@ struct Candidate {
     capture: Option<Capture>,
 }
 
-fn choice(mode: Mode) -> EndChoice {
+pub(super) fn choice(mode: Mode) -> EndChoice {
     let (xdp_mode, socket_mode) = match mode {
         Mode::Plain => (None, Some(SocketMode::Plain)),
         Mode::Batched => (None, Some(SocketMode::Batched)),

@@ -4,8 +4,10 @@ mod attribution;
 mod clock;
 mod driver_drops;
 mod drops;
+mod frame_counts;
 mod interface;
 mod offloads;
+mod rss;
 
 pub use attribution::{Attribution, Missed, PortCounters};
 pub use clock::NicTime;

@@ -21,7 +21,7 @@ use crate::control::message::{Event, Persistence, Request, Side};
 pub struct Coordinator {
     // Before the testbed, which waits for the agents to let go.
     pub(super) agents: Agents,
-    testbed: Testbed,
+    pub(super) testbed: Testbed,
     pub(super) sides: [Side; 2],
     paths: [Option<PathFacts>; 2],
     clock: Option<ClockChoice>,

@@ -3,6 +3,7 @@
 use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
+use wirepace_core::experiment::selftest;
 use wirepace_core::host::inspection::Inspection;
 use wirepace_core::judge::Assessment;
 use wirepace_core::results::document::Document;
@@ -39,6 +40,7 @@ pub fn document() -> Value {
             &[generator.subschema_for::<timeline::Summary>(), generator.subschema_for::<check::CheckResult>()],
         ),
         summary_of("inspect", &[generator.subschema_for::<Inspection>()]),
+        summary_of("selftest", &[generator.subschema_for::<selftest::Report>()]),
         summary_of("report", &[generator.subschema_for::<Comparison>()]),
     ];
     let experiments = views::experiment_schemas(&mut generator).into_iter();

@@ -10,6 +10,7 @@ mod locate;
 mod profile;
 mod rfc2544;
 mod search;
+mod selftest;
 mod soak;
 mod sweep;
 mod tcp;
@@ -45,6 +46,7 @@ macro_rules! experiments {
             Soak(Box<timeline::Summary>),
             SoakCheck(CheckResult),
             Inspection(Box<Inspection>),
+            SelfTest(Box<experiment::selftest::Report>),
         }
 
         $(impl From<$summary> for Summary {
@@ -70,6 +72,7 @@ macro_rules! experiments {
                     Self::Soak(summary) => &**summary,
                     Self::SoakCheck(summary) => summary,
                     Self::Inspection(summary) => &**summary,
+                    Self::SelfTest(summary) => &**summary,
                 }
             }
         }
