@@ -10,10 +10,11 @@ use crate::figures::print_table;
 use crate::rings::COUNTED_PACKETS;
 
 /// On x86-64 with Rust 1.95. Lower them when the loops get shorter.
-const KNOWN: [(&str, f64); 2] = [("send", 75.0), ("receive", 186.4)];
+const KNOWN: [(&str, &str, f64); 3] =
+    [("send", "plain", 73.7), ("receive", "plain", 204.5), ("receive", "imix", 258.0)];
 const ALLOWED_GROWTH: f64 = 1.1;
 
-fn per_packet(name: &str) -> Result<f64> {
+fn per_packet(name: &str, traffic: &str) -> Result<f64> {
     let scratch = Scratch::default();
     let file = scratch.path("callgrind.out");
     let output = Command::new("valgrind")
@@ -23,7 +24,7 @@ fn per_packet(name: &str) -> Result<f64> {
             &format!("--callgrind-out-file={file}"),
         ])
         .arg(env::current_exe()?)
-        .args(["--counted", name])
+        .args(["--counted", name, "--counted-traffic", traffic])
         .output()
         .context("cannot run valgrind")?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -34,18 +35,20 @@ fn per_packet(name: &str) -> Result<f64> {
 }
 
 pub fn count() -> Result<()> {
-    let counts = KNOWN.iter().map(|(name, _)| per_packet(name)).collect::<Result<Vec<_>>>()?;
-    let rows = KNOWN
-        .iter()
-        .zip(&counts)
-        .map(|((name, known), count)| vec![name.to_string(), format!("{count:.1}"), known.to_string()]);
-    print_table("Instructions for each packet", &["Loop", "Now", "Known"], rows);
+    let counts = KNOWN.iter().map(|(name, traffic, _)| per_packet(name, traffic)).collect::<Result<Vec<_>>>()?;
+    let rows = KNOWN.iter().zip(&counts).map(|((name, traffic, known), count)| {
+        vec![name.to_string(), traffic.to_string(), format!("{count:.1}"), known.to_string()]
+    });
+    print_table("Instructions for each packet", &["Loop", "Traffic", "Now", "Known"], rows);
     if !cfg!(target_arch = "x86_64") {
         eprintln!("WARNING: the known counts are for x86-64, so these were NOT checked");
         return Ok(());
     }
-    for ((name, known), count) in KNOWN.into_iter().zip(counts) {
-        ensure!(count <= known * ALLOWED_GROWTH, "the loop that does the {name} has grown by more than a tenth");
+    for ((name, traffic, known), count) in KNOWN.into_iter().zip(counts) {
+        ensure!(
+            count <= known * ALLOWED_GROWTH,
+            "the {name} loop for {traffic} traffic has grown by more than a tenth"
+        );
     }
     Ok(())
 }

@@ -59,11 +59,13 @@ struct Arguments {
     /// What callgrind runs
     #[arg(long, hide = true)]
     counted: Option<rings::Loop>,
+    #[arg(long, hide = true, default_value = "plain")]
+    counted_traffic: rings::Traffic,
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
     if let Some(counted) = arguments.counted {
-        return rings::run_counted(counted);
+        return rings::run_counted(counted, arguments.counted_traffic);
     }
     let cpus = arguments.cpus[..].try_into().map_err(|_| anyhow::anyhow!("--cpus takes two, like 2,4"))?;
     let (wants, rounds) =

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
-use wirepace_core::packet::frame::{Addressing, build};
+use wirepace_core::packet::frame::{Addressing, Encapsulation, build};
 use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe, pattern};
 use wirepace_core::time::{ClockMap, Mono, SECOND, Stamp};
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
@@ -34,11 +34,12 @@ pub enum Loop {
     Receive,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Traffic {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Traffic {
     Plain,
     Imix,
     ManyPorts,
+    Jumbo,
 }
 
 impl Traffic {
@@ -47,7 +48,18 @@ impl Traffic {
             Self::Plain => "64-byte frames",
             Self::Imix => "IMIX",
             Self::ManyPorts => "4096 ports",
+            Self::Jumbo => "9018-byte frames",
         }
+    }
+
+    /// The packets a second that fill 100GbE.
+    fn at_100g(self) -> Result<f64> {
+        Ok(100e9 / self.spec()?.wire_bits(Encapsulation::default()))
+    }
+
+    /// Fewer of the frames that take long to make.
+    fn timed_packets(self) -> u64 {
+        if self == Self::Jumbo { TIMED_PACKETS / 32 } else { TIMED_PACKETS }
     }
 
     fn ports(self) -> Vec<u16> {
@@ -60,7 +72,11 @@ impl Traffic {
             spread: (self == Self::ManyPorts).then(|| self.ports().len() as u32),
             ..FlowSettings::default()
         };
-        let payload_bytes = if self == Self::Imix { 1472 } else { PROBE_BYTES as u32 };
+        let payload_bytes = match self {
+            Self::Plain | Self::ManyPorts => PROBE_BYTES as u32,
+            Self::Imix => 1472,
+            Self::Jumbo => 8972,
+        };
         let (pattern, limit) = (Pattern::Paced { gap_ns: GAP_NS }, Limit::TimeNs(60 * SECOND));
         Ok(FlowSpec::new(Direction::Forward, payload_bytes, pattern, limit, settings))
     }
@@ -150,8 +166,13 @@ fn receive(traffic: Traffic, packets: u64) -> Result<Duration> {
                 .copy_from_slice(&Probe { token: TOKEN, kind: Kind::DATA, sequence, sent }.to_bytes());
             ensure!(queue.queue.kernel.state().deliver(frame, &[]));
         }
-        let start = Instant::now();
-        received += counted_receive(&mut queue, &mut flows, Mono(arrived));
+        let (start, delivered) = (Instant::now(), received + MOST_IN_BATCH as u64);
+        // Jumbo frames have several descriptors each, and so take several calls.
+        while received < delivered {
+            let more = counted_receive(&mut queue, &mut flows, Mono(arrived));
+            ensure!(more > 0, "the receiving loop missed a frame");
+            received += more;
+        }
         spent += start.elapsed();
     }
     Ok(spent)
@@ -161,15 +182,16 @@ fn run(which: Loop, traffic: Traffic, packets: u64) -> Result<Duration> {
     if which == Loop::Send { send(traffic, packets) } else { receive(traffic, packets) }
 }
 
-pub fn run_counted(which: Loop) -> Result<()> {
-    run(which, Traffic::Plain, COUNTED_PACKETS).map(drop)
+pub fn run_counted(which: Loop, traffic: Traffic) -> Result<()> {
+    run(which, traffic, COUNTED_PACKETS).map(drop)
 }
 
 /// The sum over a worker on each of `cpus`, each with a queue of its own.
 fn packets_per_second(which: Loop, traffic: Traffic, cpus: &[usize]) -> Result<f64> {
+    let packets = traffic.timed_packets();
     let work = |cpu: usize| {
         cpu::become_worker(cpu)?;
-        anyhow::Ok(TIMED_PACKETS as f64 / run(which, traffic, TIMED_PACKETS)?.as_secs_f64())
+        anyhow::Ok(packets as f64 / run(which, traffic, packets)?.as_secs_f64())
     };
     thread::scope(|scope| {
         let workers: Vec<_> = cpus.iter().map(|cpu| scope.spawn(move || work(*cpu))).collect();
@@ -179,9 +201,11 @@ fn packets_per_second(which: Loop, traffic: Traffic, cpus: &[usize]) -> Result<f
 
 pub fn time(cpus: [usize; 2], rounds: usize) -> Result<()> {
     let row = |(which, traffic): (Loop, Traffic)| {
-        let [mut one, mut two] = <[Rounds; 2]>::default();
+        let [mut one, mut two, mut cores] = <[Rounds; 3]>::default();
         for _ in 0..rounds {
-            one.add(packets_per_second(which, traffic, &cpus[..1])?);
+            let rate = packets_per_second(which, traffic, &cpus[..1])?;
+            one.add(rate);
+            cores.add(traffic.at_100g()? / rate);
             two.add(packets_per_second(which, traffic, &cpus)?);
         }
         Ok(vec![
@@ -190,14 +214,16 @@ pub fn time(cpus: [usize; 2], rounds: usize) -> Result<()> {
             one.spread(1e-6, 1),
             two.spread(1e-6, 1),
             two.over(&one).median(1.0, 2),
+            cores.median(1.0, 2),
         ])
     };
-    let cases = [Loop::Send, Loop::Receive]
-        .map(|which| [Traffic::Plain, Traffic::Imix, Traffic::ManyPorts].map(|traffic| (which, traffic)));
+    let cases = [Loop::Send, Loop::Receive].map(|which| {
+        [Traffic::Plain, Traffic::Imix, Traffic::ManyPorts, Traffic::Jumbo].map(|traffic| (which, traffic))
+    });
     let rows = cases.into_iter().flatten().map(row).collect::<Result<Vec<_>>>()?;
     print_table(
         "In-memory rings; 10GbE carries at most 14.88 Mpps",
-        &["Loop", "Traffic", "One queue, Mpps", "Two queues", "Two ÷ one"],
+        &["Loop", "Traffic", "One queue, Mpps", "Two queues", "Two ÷ one", "Cores for 100G, projected"],
         rows,
     );
     Ok(())

@@ -40,7 +40,9 @@ pub const RINGS: usize = 256;
 pub const HEAD_BYTES: usize = 128;
 pub const NOTE_BYTES: usize = 32;
 const CHECKED_QUEUE_AT: usize = 16;
-const PACKETS_AT: usize = 24;
+const PACKETS_AT: usize = 80;
+/// Each queue's counter has a cache line to itself.
+const COUNTER_BYTES: usize = 64;
 const ANY_QUEUE: u32 = u32::MAX;
 const VDIF_LEAD_BYTES: u8 = 40;
 const NOTE_MAGIC: u32 = 0x5750_4e31;
@@ -88,7 +90,7 @@ impl Rule {
             Delivery::Socket { queue, ring } => (queue, ring),
             Delivery::Heads { ring } => (no_queue, ring),
         };
-        let mut bytes = vec![0; PACKETS_AT + QUEUES * size_of::<u64>()];
+        let mut bytes = vec![0; PACKETS_AT + QUEUES * COUNTER_BYTES];
         bytes[..4].copy_from_slice(&self.token.to_ne_bytes());
         bytes[4..6].copy_from_slice(&self.port.to_ne_bytes());
         bytes[6..8].copy_from_slice(&[self.counted_kind, u8::from(self.vdif) * VDIF_LEAD_BYTES]);
@@ -105,8 +107,8 @@ impl Rule {
 
     /// The count for each queue in one of the map's values.
     pub fn packets(value: &[u8]) -> Vec<u64> {
-        let (counters, _) = value.get(PACKETS_AT..).unwrap_or_default().as_chunks();
-        counters.iter().map(|bytes| u64::from_ne_bytes(*bytes)).collect()
+        let counters = value.get(PACKETS_AT..).unwrap_or_default().chunks(COUNTER_BYTES);
+        counters.filter_map(|counter| counter.first_chunk().copied()).map(u64::from_ne_bytes).collect()
     }
 }
 
@@ -162,11 +164,33 @@ pub struct Note {
 }
 
 impl Note {
+    /// The bits of [`Self::description`] that hold the sizes.
+    pub const SIZE_BITS: u128 = (0xffff << 96) | (0xffff_ffff << 32);
+
     /// `arrived` and `nic_arrived`, which are its first half.
     #[inline(always)]
     pub fn times(note: &[u8; NOTE_BYTES]) -> (i64, i64) {
         let (words, _) = note.as_chunks();
         (i64::from_ne_bytes(words[0]), i64::from_ne_bytes(words[1]))
+    }
+
+    /// `frame_bytes` and `payload_bytes`.
+    #[inline(always)]
+    pub fn sizes(note: &[u8; NOTE_BYTES]) -> (usize, u16) {
+        let (words, _) = note.as_chunks();
+        (u32::from_ne_bytes(words[5]) as usize, u16::from_ne_bytes([note[28], note[29]]))
+    }
+
+    #[inline(always)]
+    pub fn payload_at(note: &[u8; NOTE_BYTES]) -> usize {
+        note[24].into()
+    }
+
+    /// All but the times, which is its second half.
+    #[inline(always)]
+    pub fn description(note: &[u8; NOTE_BYTES]) -> u128 {
+        let (halves, _) = note.as_chunks();
+        u128::from_le_bytes(halves[1])
     }
 
     #[inline]

@@ -21,6 +21,13 @@
  * helper is pointed at is made of whole words, and written as such. */
 #define WORDS __attribute__((aligned(8)))
 
+/* A map's values are aligned only to 8 bytes. So a counter that each packet writes has a cache line of space after it,
+ * and the first has as much before it. */
+struct counter {
+	__u64 packets;
+	__u64 space[7];
+};
+
 /* A flow's rule lives in the slot that the low bits of its token name. */
 struct rule {
 	__u32 token;
@@ -30,7 +37,8 @@ struct rule {
 	__u32 socket_queue; /* frames on this queue go to its socket */
 	__u32 ring; /* the heads of all others go here */
 	__u64 checked_queue; /* one more than the queue of the latest packet that isn't counted */
-	__u64 packets[QUEUES];
+	__u64 space[7];
+	struct counter queues[QUEUES];
 };
 
 /* Someone else's packets, told by where they are going. */
@@ -75,7 +83,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, QUEUES);
 	__type(key, __u32);
-	__type(value, __u64);
+	__type(value, struct counter);
 } stream_packets SEC(".maps");
 
 struct {
@@ -154,7 +162,7 @@ static __always_inline int has_vdif_length(struct probe *probe, __u32 payload_by
 static __always_inline void count(struct xdp_md *ctx, struct rule *rule, __u8 kind)
 {
 	if (kind == rule->counted_kind)
-		__sync_fetch_and_add(&rule->packets[ctx->rx_queue_index % QUEUES], 1);
+		__sync_fetch_and_add(&rule->queues[ctx->rx_queue_index % QUEUES].packets, 1);
 	else
 		rule->checked_queue = (__u64)ctx->rx_queue_index + 1;
 }
@@ -254,10 +262,10 @@ static __always_inline int try_stream(struct xdp_md *ctx, struct note *note, str
 		   bpf_xdp_store_bytes(ctx, note->payload_at - 4, from, 4))
 		return XDP_PASS;
 
-	__u64 *packets = entry(&stream_packets, ctx->rx_queue_index % QUEUES);
+	struct counter *counter = entry(&stream_packets, ctx->rx_queue_index % QUEUES);
 
-	if (packets)
-		__sync_fetch_and_add(packets, 1);
+	if (counter)
+		__sync_fetch_and_add(&counter->packets, 1);
 	if (write_note(ctx, note))
 		return XDP_DROP;
 	if (!rule->rings)

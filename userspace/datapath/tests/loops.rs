@@ -361,6 +361,38 @@ fn a_damaged_sequence_number_invents_no_loss() {
 }
 
 #[test]
+fn a_mix_in_batches_has_each_packet_under_its_own_size_and_none_of_a_wrong_size() {
+    let settings = FlowSettings { mix: Some("imix".parse().unwrap()), ..FlowSettings::default() };
+    let order = settings.mix.unwrap().order();
+    let frame = |sequence: u64| {
+        let own_bytes = [18, 548, 1472][usize::from(order[sequence as usize % 12])];
+        // Two packets of the cycle's first place have the size of another.
+        let payload_bytes = if [60, 84].contains(&sequence) { 1472 } else { own_bytes };
+        let mut frame = redirected(Kind::DATA, sequence, 0);
+        frame.resize(42 + payload_bytes, 0);
+        let note = Note::parse(&frame).unwrap();
+        let (frame_bytes, payload_bytes) = (frame.len() as u32, payload_bytes as u16);
+        let note = Note { arrived: note.arrived + i64::from(payload_bytes), frame_bytes, payload_bytes, ..note };
+        frame[..NOTE_BYTES].copy_from_slice(&note.to_bytes());
+        frame
+    };
+    let measure = |batch: usize| {
+        let mut bench = Bench::of(FlowSpec { settings, payload_bytes: 1472, ..spec(Limit::Count(120)) }, None);
+        for frames in (0..120).map(frame).collect::<Vec<_>>().chunks(batch) {
+            frames.iter().for_each(|frame| assert!(bench.queue.queue.kernel.state().deliver(frame, &[])));
+            while bench.queue.receive(Mono::NEVER, &mut bench.receiver) != Mono::NEVER {}
+        }
+        bench.finish(120).1
+    };
+    let tally = measure(40);
+    let delays =
+        tally.sizes.iter().map(|size| size.delay_ns.as_ref().map(|delay| (delay.count(), delay.min, delay.max)));
+    let expected = [(68, 50_018, 50_018), (40, 50_548, 50_548), (10, 51_472, 51_472)];
+    assert_eq!((delays.collect::<Vec<_>>(), tally.counts.implausible), (expected.map(Some).into(), 2));
+    assert_eq!(tally, measure(1));
+}
+
+#[test]
 fn packets_that_come_in_batches_measure_the_same_as_one_at_a_time() {
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -164,7 +164,7 @@ impl Program {
     pub fn stream_packets(&self) -> io::Result<Vec<u64>> {
         let on_queue = |queue: u32| {
             let value = self.stream_packets.lookup(&queue.to_ne_bytes(), MapFlags::ANY).map_err(io_error)?;
-            let bytes = value.and_then(|bytes| bytes.try_into().ok());
+            let bytes = value.and_then(|bytes| bytes.first_chunk().copied());
             bytes.map(u64::from_ne_bytes).ok_or_else(incomplete)
         };
         (0..QUEUES as u32).map(on_queue).collect()

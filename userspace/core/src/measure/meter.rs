@@ -235,21 +235,36 @@ impl Meter {
         run: &[T],
         times: impl Fn(&T) -> Option<[Stamp; 2]>,
     ) -> usize {
+        self.record_mixed_run(first, marks, run, |packet| Some((times(packet)?, None)))
+    }
+
+    /// As [`Self::record_run`], where `describe` also gives each packet's index in the flow's mix.
+    #[inline(always)]
+    pub fn record_mixed_run<T>(
+        &mut self,
+        first: u64,
+        marks: Option<Marks>,
+        run: &[T],
+        mut describe: impl FnMut(&T) -> Option<([Stamp; 2], Option<usize>)>,
+    ) -> usize {
         if first != self.sequence.next() || key(marks) != self.usual {
             return 0;
         }
         let run = &run[..self.ceiling.saturating_sub(first).min(run.len() as u64) as usize];
-        let (Block { counts, recorders, .. }, mut latest, mut taken) = (&mut *self.block, self.latest, 0);
+        let (Block { counts, recorders, sizes, .. }, mut latest, mut taken) = (&mut *self.block, self.latest, 0);
         let silence_ns = self.silence_ns;
         let deadline_ns = self.deadline_ns;
         for packet in run {
-            let Some([sent, arrived]) = times(packet) else { break };
+            let Some(([sent, arrived], size)) = describe(packet) else { break };
             let delay_ns = arrived - sent;
             if arrived - latest.arrived > silence_ns || delay_ns > deadline_ns {
                 break;
             }
             recorders.ipdv_ns.record(delay_ns.wrapping_sub(latest.delay_ns));
             recorders.delay_ns.record(delay_ns);
+            if let Some(size) = size.and_then(|size| sizes.get_mut(size)) {
+                size.delay_ns.record(delay_ns);
+            }
             latest.follow(arrived, delay_ns, &mut recorders.spacing_ns);
             taken += 1;
         }

@@ -23,6 +23,17 @@ impl<T: Copy> Cycle<T> {
         self.values[place]
     }
 
+    /// Gives the values from this sequence number on, one for each call.
+    #[inline(always)]
+    pub fn starting_at(&self, sequence: u64) -> impl FnMut() -> T {
+        let (values, mut place) = (&*self.values, self.place_of(sequence));
+        move || {
+            place = if place < values.len() { place } else { 0 };
+            place += 1;
+            values[place - 1]
+        }
+    }
+
     #[cold]
     fn place_of(&self, sequence: u64) -> usize {
         (sequence % self.values.len() as u64) as usize

@@ -62,6 +62,10 @@ impl Sink for Flows {
         receiver.as_mut().is_some_and(|receiver| receiver.accept(arrival, is_intact))
     }
 
+    fn is_mixed(&self, first: &Arrival) -> bool {
+        self.by_slot[slot_of(first.probe.token)].as_ref().is_some_and(|receiver| receiver.is_mixed(first))
+    }
+
     fn accept_run(&mut self, first: &Arrival, run: &[Times]) {
         if let Some(receiver) = &mut self.by_slot[slot_of(first.probe.token)] {
             receiver.accept_run(first, run);

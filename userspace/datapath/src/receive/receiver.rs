@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rtrb::{Consumer, Producer, RingBuffer};
-use wirepace_core::measure::meter::{Meter, Packet, gaps_for};
+use wirepace_core::measure::meter::{Marks, Meter, Packet, gaps_for};
 use wirepace_core::measure::parts::PortLosses;
 use wirepace_core::measure::tally::Block;
 use wirepace_core::packet::cycle::Cycle;
@@ -398,7 +398,12 @@ impl Sink for Receiver {
             (true, false) => self.check(arrival),
             (false, _) => {}
         }
-        is_ours && counts && arrival.payload_bytes == self.payload_bytes && self.is_plain()
+        let has_usual_size = arrival.payload_bytes == self.payload_bytes || self.sizes.is_some();
+        is_ours && counts && has_usual_size && self.is_plain()
+    }
+
+    fn is_mixed(&self, _: &Arrival) -> bool {
+        self.sizes.is_some()
     }
 
     #[inline(never)]
@@ -414,6 +419,23 @@ impl Sink for Receiver {
     }
 }
 
+/// As [`Meter::record_run`]. With `sizes`, the run ends at a packet that lacks the size of its place in the mix.
+#[inline(always)]
+fn record_run(
+    meter: &mut Meter,
+    sizes: Option<&Cycle<(usize, usize)>>,
+    (first, marks): (u64, Option<Marks>),
+    run: &[Times],
+    stamps: impl Fn(&Times) -> Option<[Stamp; 2]>,
+) -> usize {
+    let Some(sizes) = sizes else { return meter.record_run(first, marks, run, stamps) };
+    let mut in_turn = sizes.starting_at(first);
+    meter.record_mixed_run(first, marks, run, |times| {
+        let (size, payload_bytes) = in_turn();
+        Some((stamps(times).filter(|_| payload_bytes == usize::from(times.payload_bytes))?, Some(size)))
+    })
+}
+
 impl Receiver {
     /// Takes the packets at the start of `run` that need nothing but timing, and returns how many.
     #[inline(always)]
@@ -421,14 +443,15 @@ impl Receiver {
         let first = extend(before.probe.sequence + 1, SEQUENCE_BITS, self.meter.next_sequence());
         let (clock, end) = (self.clock, self.intervals.end);
         let stamps = |times: &Times, at: Mono| (times.at < end).then(|| [times.sent, clock.stamp(at)]);
+        let (meter, sizes) = (&mut self.meter, self.sizes.as_ref());
         let usual = match (self.uses_nic_stamps, self.nic_clock) {
             (Some(true), None) => 0,
             (Some(true), Some(nic_clock)) => {
                 let by_nic =
                     |times: &Times| stamps(times, nic_stamps::host_time(Some(nic_clock), times.nic_at(), times.at)?);
-                self.meter.record_run(first, before.marks, run, by_nic)
+                record_run(meter, sizes, (first, before.marks), run, by_nic)
             }
-            _ => self.meter.record_run(first, before.marks, run, |times| stamps(times, times.at)),
+            _ => record_run(meter, sizes, (first, before.marks), run, |times| stamps(times, times.at)),
         };
         self.totals.delivered += usual as u64;
         self.latest = run[..usual].last().map_or(self.latest, |times| times.at);
@@ -436,7 +459,7 @@ impl Receiver {
     }
 
     fn is_plain(&self) -> bool {
-        matches!(self.echo, Echo::None) && !self.tracer.is_on() && !self.spec.settings.verify && self.sizes.is_none()
+        matches!(self.echo, Echo::None) && !self.tracer.is_on() && !self.spec.settings.verify
     }
 
     fn measure(&mut self, arrival: &Arrival, is_intact: impl FnOnce() -> bool) {

@@ -20,7 +20,11 @@ pub trait Sink {
     /// `is_intact` compares the payload with the pattern. Returns whether `accept_run` may follow.
     fn accept(&mut self, arrival: &Arrival, is_intact: impl FnOnce() -> bool) -> bool;
 
-    /// Packets that came straight after `first`, each with the next sequence number, and alike in all but their times.
+    /// Whether the flow of `first` has several sizes, so that a change of size need not end its run.
+    fn is_mixed(&self, first: &Arrival) -> bool;
+
+    /// Packets that came straight after `first`, each with the next sequence number. They are alike in all but their
+    /// times and, in a mixed flow, their sizes.
     fn accept_run(&mut self, first: &Arrival, run: &[Times]);
 }
 
@@ -30,6 +34,7 @@ pub struct Times {
     /// The arrival on the NIC's own clock, or 0.
     pub nic_at: i64,
     pub sent: Stamp,
+    pub payload_bytes: u16,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +60,7 @@ impl Arrival {
     /// The arrival of the packet that is so many later in a run.
     pub(super) fn later(&self, packets: u64, times: &Times) -> Self {
         let probe = Probe { sequence: self.probe.sequence + packets, sent: times.sent, ..self.probe };
-        Self { probe, at: times.at, nic_at: times.nic_at(), ..*self }
+        Self { probe, at: times.at, nic_at: times.nic_at(), payload_bytes: times.payload_bytes.into(), ..*self }
     }
 }
 
@@ -109,6 +114,11 @@ pub(crate) trait DatagramSink {
     /// Returns the datagram as an arrival if `take_run` may follow.
     fn take(&mut self, datagram: &Datagram<'_>, is_intact: impl FnOnce(&Probe) -> bool) -> Option<Arrival>;
 
+    /// As [`Sink::is_mixed`].
+    fn takes_any_size(&self, _first: &Arrival) -> bool {
+        false
+    }
+
     /// As [`Sink::accept_run`].
     fn take_run(&mut self, first: &Arrival, run: &[Times]);
 }
@@ -122,6 +132,11 @@ impl<S: Sink> DatagramSink for S {
         let probe = Probe::parse(head.get(probe_at..)?)?;
         let arrival = Arrival { probe, payload_bytes, at, stamped, nic_at, marks };
         self.accept(&arrival, || is_intact(&probe)).then_some(arrival)
+    }
+
+    #[inline]
+    fn takes_any_size(&self, first: &Arrival) -> bool {
+        self.is_mixed(first)
     }
 
     #[inline]

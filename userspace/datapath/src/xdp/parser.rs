@@ -78,24 +78,20 @@ pub(super) struct Run {
     length: usize,
     bytes: usize,
     /// All of the note but its times.
-    description: [u8; NOTE_BYTES / 2],
+    description: u128,
     probe_at: u16,
     token_start: [u8; 2],
     middle_word: u64,
+    /// The frames may differ in size.
+    is_mixed: bool,
 }
 
 impl Run {
     /// No frame follows on from this.
-    const NONE: Self = Self {
-        length: 0,
-        bytes: 0,
-        description: [0; NOTE_BYTES / 2],
-        probe_at: 0,
-        token_start: [0; 2],
-        middle_word: 0,
-    };
+    const NONE: Self =
+        Self { length: 0, bytes: 0, description: 0, probe_at: 0, token_start: [0; 2], middle_word: 0, is_mixed: false };
 
-    fn after<'a>(frame: impl Frame<'a>, note: &Note, probe: &Probe) -> Option<Self> {
+    fn after<'a>(frame: impl Frame<'a>, note: &Note, probe: &Probe, is_mixed: bool) -> Option<Self> {
         // Counting on from so high a sequence number could carry into the kind.
         if probe.sequence as u32 > u32::MAX - BUDGET {
             return None;
@@ -103,34 +99,52 @@ impl Run {
         Some(Self {
             length: 0,
             bytes: frame.bytes(),
-            description: *frame.pieces().next()?.first_chunk::<NOTE_BYTES>()?.last_chunk()?,
+            description: Note::description(frame.pieces().next()?.first_chunk()?),
             probe_at: u16::from(note.payload_at) + u16::from(note.probe_at),
             token_start: *probe.token.to_be_bytes().first_chunk()?,
             middle_word: probe.middle_word(),
+            is_mixed,
         })
     }
 
     /// The frame's times, if it follows on.
     #[inline(always)]
-    fn follow<'a>(&mut self, frame: impl Frame<'a>) -> Option<Times> {
+    fn follow<'a, const MIXED: bool>(&mut self, frame: impl Frame<'a>) -> Option<Times> {
         let head = frame.pieces().next()?;
         let note: &[u8; NOTE_BYTES] = head.first_chunk()?;
         let probe: &[u8; PROBE_BYTES] =
             head.get(self.probe_at.into()..usize::from(self.probe_at) + PROBE_BYTES)?.first_chunk()?;
         self.middle_word = self.middle_word.wrapping_add(1);
-        let follows = frame.bytes() == self.bytes
-            && *note.last_chunk()? == self.description
+        let is_alike = if MIXED {
+            self.differs_only_in_size(note, frame.bytes())
+        } else {
+            frame.bytes() == self.bytes && Note::description(note) == self.description
+        };
+        let follows = is_alike
             && *probe.first_chunk()? == self.token_start
             && u64::from_be_bytes(*probe[2..].first_chunk()?) == self.middle_word;
         let (at, nic_at) = Note::times(note);
-        follows.then_some(Times { at: Mono(at), nic_at, sent: Stamp(i64::from_be_bytes(*probe.last_chunk()?)) })
+        let sent = Stamp(i64::from_be_bytes(*probe.last_chunk()?));
+        follows.then_some(Times { at: Mono(at), nic_at, sent, payload_bytes: Note::sizes(note).1 })
+    }
+
+    /// Whether the note is the run's but for its sizes, and those are of a frame that `parse` takes as it is.
+    #[inline(always)]
+    fn differs_only_in_size(&self, note: &[u8; NOTE_BYTES], bytes: usize) -> bool {
+        let (frame_bytes, payload_bytes) = Note::sizes(note);
+        let payload_end = Note::payload_at(note) + usize::from(payload_bytes);
+        (Note::description(note) ^ self.description) & !Note::SIZE_BITS == 0
+            && (bytes == frame_bytes || bytes == HEAD_BYTES)
+            && payload_end <= frame_bytes
+            && payload_end >= usize::from(self.probe_at) + PROBE_BYTES
     }
 }
 
 impl Batch<'_> {
     #[inline(always)]
     pub fn add<'a>(&mut self, run: &mut Run, frame: impl Frame<'a>, sink: &mut impl DatagramSink) {
-        if let Some(times) = run.follow(frame) {
+        let times = if run.is_mixed { run.follow::<true>(frame) } else { run.follow::<false>(frame) };
+        if let Some(times) = times {
             self.parser.times[run.length % BUDGET as usize] = times;
             run.length += 1;
         } else {
@@ -161,7 +175,9 @@ impl Batch<'_> {
         let Some((note, datagram)) = parse(frame, &mut self.parser.gathered) else { return Run::NONE };
         self.latest = datagram.at;
         self.first = sink.take(&datagram, |probe| is_intact(frame, &note, probe));
-        self.first.and_then(|first| Run::after(frame, &note, &first.probe)).unwrap_or(Run::NONE)
+        // A run takes each size from its note, so the first frame must be as long as its note says.
+        let first = self.first.filter(|first| first.payload_bytes == usize::from(note.payload_bytes));
+        first.and_then(|first| Run::after(frame, &note, &first.probe, sink.takes_any_size(&first))).unwrap_or(Run::NONE)
     }
 }
 
