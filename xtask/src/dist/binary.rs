@@ -1,4 +1,4 @@
-//! A release binary that needs nothing beyond libc.
+//! A fully optimised binary that needs nothing beyond libc.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,8 +14,7 @@ fn archive(name: &str) -> Result<Option<String>> {
     Ok(Some(path.trim().to_owned()).filter(|path| path.starts_with('/')))
 }
 
-/// Linker scripts that pass for the shared libraries and name the static ones. They change only the last link, so the
-/// rest of an ordinary release build is reused.
+/// Linker scripts that pass for the shared libraries and name the static ones. They change only the last link.
 fn write_stand_ins(folder: &Path) -> Result<()> {
     let needed = |name: &str, package: &str| {
         archive(name)?.with_context(|| format!("there is no static lib{name}.a; Debian has it in {package}"))
@@ -38,7 +37,7 @@ pub fn build(work: &Path) -> Result<PathBuf> {
     let stand_ins = work.join("static");
     write_stand_ins(&stand_ins)?;
     let mut rustc = cargo();
-    rustc.args(["rustc", "--locked", "--release", "--package", "wirepace", "--bin", "wirepace"]);
+    rustc.args(["rustc", "--locked", "--profile", "dist", "--package", "wirepace", "--bin", "wirepace"]);
     rustc.args(["--message-format", "json-render-diagnostics", "--", "-L"]).arg(&stand_ins);
     let binary = work.join("wirepace");
     run(Command::new("strip").arg("-o").arg(&binary).arg(executable(&mut rustc, "wirepace")?))?;
