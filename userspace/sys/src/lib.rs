@@ -27,6 +27,7 @@ mod sockopt;
 pub mod sysctl;
 pub mod tap;
 pub mod tcp;
+pub mod throttling;
 pub mod udp;
 pub mod undo;
 pub mod xsk;

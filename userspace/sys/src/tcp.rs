@@ -2,7 +2,7 @@
 
 mod uapi;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 
 use libc::{IPPROTO_TCP, SOL_SOCKET, c_int};
@@ -24,6 +24,8 @@ pub struct Info {
     pub rtt_us: u32,
     pub min_rtt_us: u32,
     pub retransmits: u32,
+    /// The time with data to send or in flight, which includes the next two.
+    pub busy_us: u64,
     pub window_limited_us: u64,
     pub buffer_limited_us: u64,
     /// The time since the peer's kernel last acknowledged anything.
@@ -40,6 +42,7 @@ pub fn info(socket: &Socket) -> io::Result<Info> {
         cwnd_segments: info.tcpi_snd_cwnd,
         retransmits: info.tcpi_total_retrans,
         min_rtt_us: info.tcpi_min_rtt,
+        busy_us: info.tcpi_busy_time,
         window_limited_us: info.tcpi_rwnd_limited,
         buffer_limited_us: info.tcpi_sndbuf_limited,
         unacknowledged_ms: info.tcpi_last_ack_recv,
@@ -56,6 +59,18 @@ pub fn set_window(socket: &Socket, bytes: c_int) -> io::Result<usize> {
     // An accepted socket would keep the clamp that it started with, now that tuning is off.
     sockopt::set(socket, IPPROTO_TCP, libc::TCP_WINDOW_CLAMP, granted as c_int)?;
     Ok(granted / 2)
+}
+
+/// The size up to which the kernel tunes a send or a receive buffer, in the calling thread's network namespace.
+pub fn buffer_limit_bytes(sending: bool) -> Option<u64> {
+    let path = if sending { "/proc/sys/net/ipv4/tcp_wmem" } else { "/proc/sys/net/ipv4/tcp_rmem" };
+    fs::read_to_string(path).ok()?.split_whitespace().nth(2)?.parse().ok()
+}
+
+/// Set before connecting, it holds for both directions.
+pub fn set_mss(socket: &Socket, bytes: u32) -> io::Result<()> {
+    // The kernel refuses a larger one, which only loopback could carry.
+    sockopt::set(socket, IPPROTO_TCP, libc::TCP_MAXSEG, bytes.min(32_767) as c_int)
 }
 
 pub fn set_pacing(socket: &Socket, bytes_per_second: u64) -> io::Result<()> {

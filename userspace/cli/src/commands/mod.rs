@@ -4,6 +4,7 @@ mod accept;
 mod analyze;
 mod burst;
 mod compare;
+mod diagnose;
 mod inspect;
 mod latency;
 mod listen;
@@ -29,10 +30,10 @@ macro_rules! commands {
         /// Measures throughput, loss, one-way delay and jitter of every packet, over AF_XDP or kernel sockets
         #[derive(clap::Parser)]
         #[command(name = "wirepace", version, max_term_width = 100)]
-        #[command(after_help = "Start with serve at the far end and run at this one. If the result is poor, profile says why.
+        #[command(after_help = "Start with serve at the far end and run at this one. If the result is poor, diagnose says why.
   sudo wirepace serve
   sudo wirepace run far.example.org --key-file far.key --rate 1G
-  sudo wirepace profile far.example.org --key-file far.key --rate 1G
+  sudo wirepace diagnose far.example.org --key-file far.key --rate 1G
 With no second host, try `sudo wirepace run --lab`.")]
         pub enum Command {
             $($($variant(Box<$module::Arguments>),)+)+
@@ -50,7 +51,7 @@ With no second host, try `sudo wirepace run --lab`.")]
 
 commands! {
     "How does this path perform?" => [Serve(serve), Run(run), Tcp(tcp), Latency(latency), Sweep(sweep)],
-    "Where is its limit, and what is wrong?" => [Search(search), Burst(burst), Locate(locate), Profile(profile)],
+    "Where is its limit, and what is wrong?" => [Diagnose(diagnose), Search(search), Burst(burst), Locate(locate), Profile(profile)],
     "Is it good enough, and does it stay so?" => [Accept(accept), Soak(soak), Listen(listen)],
     "What can these hosts do?" => [Inspect(inspect), Compare(compare)],
     "What do these files say?" => [Report(report), Analyze(analyze), Schema(schema)],

@@ -78,6 +78,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         congestion: arguments.congestion.clone(),
         window_bytes: None,
         wire_bps: None,
+        clamps_mss: false,
         zero_copy: arguments.zero_copy,
         dscp: arguments.marks.dscp,
         largest_payload,

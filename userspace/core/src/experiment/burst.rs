@@ -8,7 +8,7 @@ mod sent;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::sent::Sent;
+pub(super) use self::sent::Sent;
 use super::loss::LossCount;
 use super::trend::{self, Intervals};
 use super::{Common, Experiment, LimitedBy, Step, median};
@@ -39,7 +39,7 @@ const CONTROL_LENGTHS: f64 = 6.0;
 const MOST_CONTROLS: usize = 4;
 const ENOUGH_BURSTS_OF_LOSS: f64 = 15.0;
 /// Hosts add this much delay to a burst by themselves.
-const HOST_DELAY_NS: f64 = 2e6;
+pub(super) const HOST_DELAY_NS: f64 = 2e6;
 /// A bottleneck that holds fewer packets than this delays them too little to tell what it is.
 const FEWEST_HELD: f64 = 4.0;
 

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(super) use paths::of_subflows;
 pub use paths::{Path, PathState};
 
 use self::paths::Port;

@@ -6,6 +6,7 @@ pub mod benchmarks;
 pub mod bottleneck;
 pub mod burst;
 pub mod compare;
+pub mod diagnose;
 pub mod latency;
 mod line;
 pub mod locate;

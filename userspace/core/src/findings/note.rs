@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::catalog::{catalog, size};
-use crate::show::{counted, percent};
+use crate::show::{bps, counted, percent};
 
 catalog! {
     /// Something that a run waited for, chose or worked round. It takes nothing from the figures.
@@ -63,6 +63,10 @@ catalog! {
         ExpectedDuration { duration_ns: i64 } = "expected-duration" => (
             "this should take about {}",
             humantime::format_duration(Duration::from_secs((duration_ns.max(0) / crate::time::SECOND) as u64 + 1)));
+        /// What `diagnose` is about to send.
+        LoadOffered { most_bps: Option<f64> } = "load-offered" => (
+            "each way in turn, this runs TCP, and then UDP that may overload the path fourfold for 2 s at a time; {}",
+            most_bps.map_or("give --rate to set a limit".into(), |most| format!("it offers at most {}", bps(most))));
         /// `locate` is finding each port's route.
         TracingRoutes { ports: u32 } = "tracing-routes" => (
             "tracing the routes of {ports} ports; routers that limit ICMP can make this take a minute");

@@ -6,7 +6,7 @@ mod stream;
 pub use self::stream::{Info, Sample, Stream};
 
 use self::limit::{Load, limit};
-use self::stream::{cpu_share, goodput};
+use self::stream::{cpu_share, goodput, throttled_share};
 use super::result::TrialResult;
 use super::tcp_stream::{StreamResult, TcpLimit};
 use super::verdict::{Ending, Judgement, Verdict};
@@ -52,6 +52,7 @@ pub fn result(spec: &TcpSpec, streams: &[Stream], ending: Ending, port_bps: Opti
             direction: spec.directions[index],
             bytes: stream.received.bytes,
             goodput_bps: goodput(stream.received.bytes, stream.received.elapsed_ns),
+            settled_goodput_bps: stream.settled_bps(),
             retransmits: info.map(|info| info.retransmits),
             congestion: info.map(|info| info.congestion.clone()),
             segment_bytes: info.map(|info| info.segment_bytes),
@@ -60,6 +61,11 @@ pub fn result(spec: &TcpSpec, streams: &[Stream], ending: Ending, port_bps: Opti
             max_cwnd_bytes: stream.max_cwnd_bytes,
             sender_cpu_percent: cpu_share(&stream.sent).map(|share| share * 100.0),
             receiver_cpu_percent: cpu_share(&stream.received).map(|share| share * 100.0),
+            time_shares: stream.time_shares(),
+            send_buffer_limit_bytes: stream.sent.buffer_limit_bytes,
+            receive_buffer_limit_bytes: stream.received.buffer_limit_bytes,
+            sender_throttled_share: throttled_share(&stream.sent),
+            receiver_throttled_share: throttled_share(&stream.received),
             limited_by,
             reason: reason.to_string(),
             reason_code: Some(reason.code().into()),

@@ -50,6 +50,15 @@ impl TcpLimit {
         [Self::LinkDown, Self::HostShaper, Self::HostPaused, Self::ReceiverCpu, Self::SenderCpu, Self::SharedCpu];
 }
 
+/// The share of a stream's time for which each limit held its sender back. In the rest it had nothing to send.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TimeShares {
+    pub send_buffer: f64,
+    pub receive_window: f64,
+    /// The congestion window, or the pacing: the kernel counts them as one.
+    pub congestion: f64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StreamResult {
     pub name: String,
@@ -57,6 +66,9 @@ pub struct StreamResult {
     /// The bytes that the receiver read.
     pub bytes: u64,
     pub goodput_bps: Option<f64>,
+    /// In the second half of the time. A stream of under a second has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settled_goodput_bps: Option<f64>,
     pub retransmits: Option<u64>,
     pub congestion: Option<String>,
     pub segment_bytes: Option<u32>,
@@ -67,6 +79,18 @@ pub struct StreamResult {
     /// The stream's CPU time, in percent of one core.
     pub sender_cpu_percent: Option<f64>,
     pub receiver_cpu_percent: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_shares: Option<TimeShares>,
+    /// The most of the sender's `tcp_wmem` and of the receiver's `tcp_rmem`, unless the trial set the buffers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub send_buffer_limit_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receive_buffer_limit_bytes: Option<u64>,
+    /// The share of the time for which a CPU quota stopped each end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sender_throttled_share: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receiver_throttled_share: Option<f64>,
     pub limited_by: TcpLimit,
     pub reason: String,
     /// A stable name for `reason`.

@@ -25,6 +25,9 @@ pub struct TcpSpec {
     pub window_bytes: Option<u32>,
     /// The pacing rate of each stream.
     pub wire_bps: Option<f64>,
+    /// Segments are kept to what the path carries, as by a router that clamps the MSS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub clamps_mss: bool,
     pub zero_copy: bool,
     pub dscp: u8,
     /// The largest UDP payload that the path carries. The streams aren't told, since an application isn't.

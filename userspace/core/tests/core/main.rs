@@ -7,6 +7,7 @@ mod bursty_loss;
 mod circuits;
 mod clocks;
 mod conclusions;
+mod diagnoses;
 mod experiments;
 mod findings;
 mod link;

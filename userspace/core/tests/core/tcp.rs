@@ -15,6 +15,7 @@ fn spec(wire_bps: Option<f64>) -> TcpSpec {
         congestion: None,
         window_bytes: None,
         wire_bps,
+        clamps_mss: false,
         zero_copy: false,
         dscp: 0,
         largest_payload: 1472,

@@ -85,6 +85,9 @@ fn call(caller: &Caller, earlier: usize, ticket: &Ticket, spec: &TcpSpec, sends:
     let action = format!("open a TCP stream to {}", source.peer);
     let mut socket = source.tcp().cannot(&action)?;
     configure(&socket, spec, sends)?;
+    if spec.clamps_mss {
+        tcp::set_mss(&socket, spec.segment_bytes()).cannot("clamp the MSS")?;
+    }
     let connected = socket.connect_timeout(&source.peer.into(), HANDSHAKE_TIME);
     connected.map_err(|error| caller.why_unconnected(earlier as u32, &error))?;
     socket.write_all(&channel::stream_greeting(ticket)).cannot(&action).map(|()| socket)

@@ -20,6 +20,7 @@ pub fn start(spec: &TcpSpec) -> Vec<String> {
         vec![format!("{} for {}", show::counted(spec.directions.len() as u64, "TCP stream"), ns(spec.duration_ns))];
     parts.extend(spec.window_bytes.map(|bytes| format!("{}-byte window", count(bytes.into()))));
     parts.extend(spec.wire_bps.map(|rate| format!("paced at {}", bps(rate))));
+    parts.extend(spec.clamps_mss.then(|| format!("MSS {}", spec.segment_bytes())));
     parts.extend(spec.zero_copy.then(|| "sent without copying".into()));
     vec![
         parts.join(", "),
@@ -76,10 +77,16 @@ fn sum(batch: &[TcpInterval]) -> Option<String> {
 pub fn results(stream: &StreamResult) -> Vec<String> {
     let congestion = stream.congestion.as_ref().map(|name| format!(", with {name}")).unwrap_or_default();
     let retransmits = or_dash(stream.retransmits, |packets| show::counted(packets, "retransmit"));
-    vec![
+    let mut lines = vec![
         format!("{}: {}, {retransmits}{congestion}", stream.name, or_dash(stream.goodput_bps, bps)),
         format!("  limited by {}: {}", stream.limited_by, stream.reason),
-    ]
+    ];
+    lines.extend(stream.time_shares.map(|shares| {
+        let [buffer, window, congestion] =
+            [shares.send_buffer, shares.receive_window, shares.congestion].map(|share| (share * 100.0).round());
+        format!("  time held back: {buffer}% by the send buffer, {window}% by the receive window, {congestion}% by congestion or pacing")
+    }));
+    lines
 }
 
 /// What the load added, and where.

@@ -3,6 +3,7 @@
 pub(crate) mod accept;
 mod burst;
 mod compare;
+mod diagnose;
 mod flows;
 pub(crate) mod inspection;
 mod latency;
@@ -13,6 +14,7 @@ mod search;
 mod soak;
 mod sweep;
 mod tcp;
+mod tcp_time;
 pub(crate) mod view;
 
 use schemars::{Schema, SchemaGenerator};
@@ -113,6 +115,7 @@ experiments! {
     "profile" => Profile(experiment::profile::Summary),
     "compare" => Compare(experiment::compare::Summary),
     "tcp" => Tcp(experiment::tcp::Summary),
+    "diagnose" => Diagnose(experiment::diagnose::Summary),
     "locate" => Locate(experiment::locate::Summary),
     "accept" => Accept(experiment::accept::Summary),
 }
@@ -146,6 +149,8 @@ pub fn conclusion(document: &Document, summary: Option<&Summary>, is_brief: bool
     let follows_trials = is_experiment(document) && progress.is_none_or(|progress| progress.show_trials);
     let mut lines = Vec::from_iter(follows_trials.then(String::new));
     lines.extend(summary.iter().flat_map(|summary| summary.view().details(&document.trials, is_brief)));
+    // A diagnosis has weighed its trials' warnings, and must fit one screen.
+    let progress = progress.filter(|_| !(is_brief && matches!(summary, Some(Summary::Diagnose(_)))));
     lines.extend(progress.iter().flat_map(|_| progress::first_warnings(&document.trials)));
     let is_apart = lines.last().is_none_or(String::is_empty);
     lines.extend(

@@ -1,18 +1,14 @@
 //! What `tcp` found: goodput, window and round trip over time, and goodput against what was varied.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
 use wirepace_core::experiment::tcp::{self, Summary};
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::show::{self, bps, count, counted};
 
+use super::tcp_time;
 use super::view::{View, rows};
-use crate::plots::chart::{Axis, Chart, Mark, Point, Scale, Series, Style, Unit};
-use crate::plots::columns::{Band, Column};
+use crate::plots::chart::{Axis, Chart, Point, Scale, Series, Style, Unit};
 use crate::plots::source::{Source, distinct};
-use crate::plots::time_axis::{COLUMNS_A_PAGE, Clock, left_out, merged};
-use crate::plots::timeline::{Stream, StreamLane};
 use crate::text::progress::Progress;
 use crate::text::table::{columns, or_dash};
 use crate::text::tcp::queue_sentence;
@@ -63,39 +59,14 @@ impl View for Summary {
     }
 
     fn charts(sources: &[&Source<Self>]) -> Vec<Chart> {
-        let lanes: usize = sources.iter().map(|source| source.detail.timeline.streams.len()).sum();
-        let reduced: Vec<_> =
-            sources.iter().flat_map(|source| streams(source, COLUMNS_A_PAGE / lanes.max(1))).collect();
-        let merged = merged(reduced.iter().flat_map(|(_, columns)| columns));
-        let marks: Vec<_> = sources.iter().flat_map(|source| trial_marks(source)).collect();
-        let over_time = |title: &str, y: Axis, series: Vec<Series>| {
-            let label = if marks.is_empty() { "Time since the first byte" } else { "Time, with the trials end to end" };
-            let x = Axis::new(label, Unit::Elapsed, Scale::Linear);
-            Chart { marks: marks.clone(), ..Chart::new(title, x, y, series) }
-        };
-        let levels = |title: &str, label: &str, unit, of: fn(&Stream) -> Option<Band>| {
-            let series = reduced.iter().map(|(name, columns)| Clock::Elapsed.levels(name, columns, of));
-            over_time(title, Axis::from_zero(label, unit), series.collect()).saying_any(
-                merged.as_ref().map(|merged| format!("{merged} The band spans their least and greatest value.")),
-            )
-        };
-        let order: Vec<_> = marks.iter().map(|mark| mark.note.as_str()).collect();
-        let order = (!order.is_empty()).then(|| format!("From the left: {}.", order.join("; ")));
-        let sampled = "The sender's kernel is asked at the end of each interval.";
-        let stems =
-            reduced.iter().map(|(name, columns)| Clock::Elapsed.stems(name, columns, |stream| stream.retransmits));
-        vec![
+        let mut charts = vec![
             against(sources, "Window", Unit::Bytes, |point| point.window_bytes.map(f64::from), pacing),
             against(sources, "Pacing rate", Unit::Bps, |point| point.requested_wire_bps, window),
             against_added_delay(sources),
             idle_and_loaded(sources),
-            levels("Goodput over time", "Goodput", Unit::Bps, |stream| stream.goodput_bps)
-                .saying_any(order)
-                .saying_any(left_out(sources)),
-            levels("Congestion window", "Window", Unit::Bytes, |stream| stream.cwnd_bytes).saying(sampled),
-            levels("TCP's round trip", "Smoothed RTT", Unit::Ns, |stream| stream.rtt_ns).saying(sampled),
-            over_time("Retransmits", Axis::new("Segments sent again", Unit::Count, Scale::Log), stems.collect()),
-        ]
+        ];
+        charts.extend(tcp_time::charts(sources, settings));
+        charts
     }
 }
 
@@ -118,45 +89,6 @@ fn settings(source: &Source<Summary>, trial: usize) -> Option<String> {
     let varied = points(source).get(trial).into_iter().flat_map(|point| [window(point), pacing(point)]).flatten();
     let words: Vec<_> = [format!("trial {}", trial.saturating_add(1))].into_iter().chain(varied).collect();
     (source.document.trials.len() > 1).then(|| source.label(words.join(", ")))
-}
-
-/// Each trial's number and its start, with the trials laid end to end.
-fn starts(source: &Source<Summary>) -> BTreeMap<usize, i64> {
-    let mut lengths = BTreeMap::new();
-    for lane in &source.detail.timeline.streams {
-        let longest = lengths.entry(lane.trial).or_insert(0);
-        *longest = lane.columns.iter().map(|column| column.end_ns).fold(*longest, i64::max);
-    }
-    let mut next_ns = 0_i64;
-    let mut place = |length_ns| {
-        let start_ns = next_ns;
-        next_ns = start_ns.saturating_add(length_ns);
-        start_ns
-    };
-    lengths.into_iter().map(|(trial, length_ns)| (trial, place(length_ns))).collect()
-}
-
-/// Each stream through all trials, so that it has one colour.
-fn streams(source: &Source<Summary>, most_columns: usize) -> Vec<(String, Vec<Column<Stream>>)> {
-    let (lanes, starts) = (&source.detail.timeline.streams, starts(source));
-    let placed = |lane: &StreamLane| {
-        let later = |ns: i64| ns.saturating_add(starts[&lane.trial]);
-        let columns = lane.columns.at_most(most_columns).into_iter();
-        columns
-            .map(|column| Column { start_ns: later(column.start_ns), end_ns: later(column.end_ns), ..column })
-            .collect()
-    };
-    let mut names = distinct(lanes.iter().map(|lane| &lane.name));
-    names.sort_by_key(|name| (name.len(), *name));
-    let whole = |name: &String| lanes.iter().filter(|lane| lane.name == *name).flat_map::<Vec<_>, _>(placed).collect();
-    names.into_iter().map(|name| (source.label(name), whole(name))).collect()
-}
-
-fn trial_marks(source: &Source<Summary>) -> Vec<Mark> {
-    let mark = |(trial, start_ns): (usize, i64)| {
-        Some(Mark { x: start_ns as f64, to: start_ns as f64, name: "start of a trial", note: settings(source, trial)? })
-    };
-    starts(source).into_iter().filter_map(mark).collect()
 }
 
 /// A curve for each value of the other setting.

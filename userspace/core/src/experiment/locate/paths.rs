@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::experiment::Estimate;
 use crate::experiment::loss::{LossCount, LossTimes};
+use crate::measure::ledger::Lost;
 use crate::named::named;
-use crate::results::result::FlowResult;
-use crate::trial::{Hops, PortRoute};
+use crate::results::result::{FlowResult, SenderResult, SubflowResult};
+use crate::trial::{Hops, PortRoute, Reach};
 
 /// Paths are told apart if chance would set them so far apart less often than this.
 const PATHS_SIGNIFICANCE: f64 = 0.01;
@@ -191,6 +192,20 @@ pub fn group(loaded: &[Port<'_>], dead: &[&PortRoute]) -> Vec<Path> {
     paths.extend(measured.map(|path| Path { state: state_among_best(&path, bad_ratio, has_any_lost), ..path }));
     paths.sort_by_key(|path| path.state);
     paths
+}
+
+/// The same for the ports of one spread flow, whose routes weren't traced. A sub-flow has no ledger of its own, so any
+/// of its losses may be those that the flow's ledger doesn't give to the path.
+pub fn of_subflows(flow: &FlowResult) -> Vec<Path> {
+    let as_port = |subflow: &SubflowResult| {
+        let route = PortRoute { local_port: subflow.local_port, reach: Reach::BothWays, hops: Hops::new() };
+        let mut lost = Lost { total: subflow.lost, path: subflow.lost, ..Lost::default() };
+        lost.doubt(flow.lost.off_path());
+        let sender = SenderResult { packets: subflow.sent, ..SenderResult::default() };
+        (route, FlowResult { sender, lost, ..FlowResult::default() })
+    };
+    let (ports, times) = (Vec::from_iter(flow.subflows.iter().map(as_port)), LossTimes::default());
+    group(&Vec::from_iter(ports.iter().map(|(route, flow)| Port { route, flow, times: &times })), &[])
 }
 
 /// Empty unless a good path clears some hops, since there is otherwise nothing to single one out by.

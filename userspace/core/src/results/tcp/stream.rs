@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::results::tcp_stream::TcpInterval;
+use crate::results::tcp_stream::{TcpInterval, TimeShares};
 use crate::time::MILLISECOND;
 
 /// Goodput is compared over periods of at least this length, since shorter ones show single windows.
@@ -26,6 +26,10 @@ pub struct Sample {
     pub others_ns: Option<i64>,
     /// The time in which it did not run at all, for a fifth of a second or more at once.
     pub paused_ns: i64,
+    /// The time for which a CPU quota stopped its process, summed over the CPUs.
+    pub throttled_ns: Option<i64>,
+    /// The size up to which the kernel tunes this end's buffer. `None` if the trial set the buffer.
+    pub buffer_limit_bytes: Option<u64>,
     /// Only the sender gives this.
     pub info: Option<Info>,
     pub is_last: bool,
@@ -47,6 +51,8 @@ pub struct Info {
     pub rtt_ns: i64,
     pub min_rtt_ns: i64,
     pub retransmits: u64,
+    /// The time with data to send or in flight, which includes the next two.
+    pub busy_ns: i64,
     /// Time held back by the receiver's window, and by the sender's buffer.
     pub window_limited_ns: i64,
     pub buffer_limited_ns: i64,
@@ -106,6 +112,26 @@ impl Stream {
         (self.rtt_samples > 0).then(|| self.rtt_sum_ns / f64::from(self.rtt_samples))
     }
 
+    /// The goodput in the second half of the time, when slow start is over and a policer's bucket is empty.
+    pub(super) fn settled_bps(&self) -> Option<f64> {
+        let Sample { elapsed_ns, bytes, .. } = self.received;
+        let (start_ns, earlier) = self.periods.iter().rfind(|(end_ns, _)| *end_ns <= elapsed_ns / 2)?;
+        goodput(bytes.saturating_sub(*earlier), elapsed_ns - start_ns)
+    }
+
+    /// `None` if the sender's kernel counted no time.
+    pub(super) fn time_shares(&self) -> Option<TimeShares> {
+        let info = self.sent.info.as_ref().filter(|info| info.busy_ns > 0)?;
+        // The kernel counts in ticks, so its total can be a little more than the stream's time.
+        let share = |ns: i64| ns.max(0) as f64 / self.sent.elapsed_ns.max(info.busy_ns) as f64;
+        let by_ends_ns = info.window_limited_ns.saturating_add(info.buffer_limited_ns);
+        Some(TimeShares {
+            send_buffer: share(info.buffer_limited_ns),
+            receive_window: share(info.window_limited_ns),
+            congestion: share(info.busy_ns.saturating_sub(by_ends_ns)),
+        })
+    }
+
     pub(super) fn periods_bps(&self) -> impl Iterator<Item = f64> {
         let rate = |ends: &[(i64, u64)]| goodput(ends[1].1.saturating_sub(ends[0].1), ends[1].0 - ends[0].0);
         self.periods.windows(2).filter_map(rate)
@@ -114,4 +140,9 @@ impl Stream {
 
 pub(super) fn cpu_share(sample: &Sample) -> Option<f64> {
     (sample.elapsed_ns > 0).then(|| sample.cpu_ns as f64 / sample.elapsed_ns as f64)
+}
+
+pub(super) fn throttled_share(sample: &Sample) -> Option<f64> {
+    let throttled_ns = sample.throttled_ns.filter(|_| sample.elapsed_ns > 0)?;
+    Some((throttled_ns as f64 / sample.elapsed_ns as f64).clamp(0.0, 1.0))
 }

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use wirepace_core::results::tcp::Sample;
 use wirepace_core::time::{MILLISECOND, Mono};
 use wirepace_datapath::{SHORTEST_FOR_SHARES_NS, lock, now};
-use wirepace_sys::clock;
 use wirepace_sys::counters::{self, CpuTime};
+use wirepace_sys::{clock, throttling};
 
 /// A read or a write returns every few milliseconds, and no scheduler keeps a thread waiting for this long.
 const LEAST_PAUSE_NS: i64 = 200 * MILLISECOND;
@@ -22,6 +22,7 @@ pub struct Effort {
     pub at: Mono,
     thread_ns: i64,
     run_queue_ns: Option<i64>,
+    throttled_ns: Option<i64>,
     paused_ns: i64,
     streams_ns: i64,
     cpu: Option<CpuTime>,
@@ -68,6 +69,7 @@ impl EffortMeter {
             at,
             thread_ns: self.booked.1,
             run_queue_ns: counters::run_queue_ns(),
+            throttled_ns: throttling::throttled_ns(),
             paused_ns: self.paused_ns,
             streams_ns,
             cpu: counters::cpu_times().and_then(|mut times| times.remove(&self.cpu)),
@@ -89,6 +91,7 @@ impl Effort {
             cpu_ns: self.thread_ns - origin.thread_ns,
             idle_ns: spent(|cpu| cpu.idle_ns),
             run_queue_ns: self.run_queue_ns.zip(origin.run_queue_ns).map(|(now, then)| now - then),
+            throttled_ns: self.throttled_ns.zip(origin.throttled_ns).map(|(now, then)| now - then),
             others_ns: spent(|cpu| cpu.user_ns + cpu.steal_ns)
                 .zip(others_in_kernel_ns)
                 .map(|(user, kernel)| user + kernel),

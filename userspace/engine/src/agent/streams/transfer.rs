@@ -60,6 +60,7 @@ fn sender_info(Stream { socket, shaper_bps, .. }: &Stream) -> io::Result<Info> {
         rtt_ns: i64::from(info.rtt_us) * MICROSECOND,
         min_rtt_ns: i64::from(info.min_rtt_us) * MICROSECOND,
         retransmits: info.retransmits.into(),
+        busy_ns: info.busy_us as i64 * MICROSECOND,
         window_limited_ns: info.window_limited_us as i64 * MICROSECOND,
         buffer_limited_ns: info.buffer_limited_us as i64 * MICROSECOND,
         shaper_bps: *shaper_bps,
@@ -185,6 +186,7 @@ pub fn run(stream: &Stream, spec: &TcpSpec, flags: &Flags, report: impl Fn(Sampl
     let mut block: Vec<u8> = pattern().iter().copied().cycle().take(BLOCK_BYTES).collect();
     let pages = (stream.sends && spec.zero_copy).then(|| tcp::Pages::new(&block)).transpose()?;
     let pacer = WritePacer::new(socket, spec)?;
+    let buffer_limit_bytes = tcp::buffer_limit_bytes(stream.sends).filter(|_| spec.window_bytes.is_none());
     let mut sampler = Sampler::new(stream, spec);
     let began = sampler.began.at;
 
@@ -209,7 +211,7 @@ pub fn run(stream: &Stream, spec: &TcpSpec, flags: &Flags, report: impl Fn(Sampl
         if let Some(sample) = sampler.take_due(now, bytes > 0, flags.stop.load(Ordering::Relaxed)) {
             let info = stream.sends.then(|| sender_info(stream)).transpose()?;
             let link_went_down = (sample.is_last && has_been_down(&stream.port)).then(|| stream.port.name.clone());
-            report(Sample { info, link_went_down, ..sample });
+            report(Sample { info, link_went_down, buffer_limit_bytes, ..sample });
         }
     }
     if sampler.due_ns.is_some() { Err(ErrorKind::TimedOut.into()) } else { Ok(()) }
