@@ -8,6 +8,7 @@ mod instructions;
 mod link;
 mod ours;
 mod peers;
+mod planted;
 mod rates;
 mod rings;
 mod timing;
@@ -34,6 +35,8 @@ enum Part {
     Rings,
     /// The same loops' instructions, which fails if they have grown
     Instructions,
+    /// How often diagnose names a fault that was planted in the lab; it runs only when named
+    Planted,
 }
 
 #[derive(Parser)]
@@ -56,6 +59,9 @@ struct Arguments {
     /// An earlier build of wirepace, to hold this one's rate and gaps against
     #[arg(long, value_name = "BINARY")]
     baseline: Option<String>,
+    /// What the planted faults are drawn from; --rounds is the number of paths
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
     /// What callgrind runs
     #[arg(long, hide = true)]
     counted: Option<rings::Loop>,
@@ -83,6 +89,9 @@ fn run(arguments: &Arguments) -> Result<()> {
         if wants(Part::Timing) {
             timing::compare(&link, rounds, arguments.baseline.as_deref())?;
         }
+    }
+    if arguments.parts.contains(&Part::Planted) {
+        planted::run(rounds, arguments.seed)?;
     }
     if wants(Part::Rings) {
         rings::time(cpus, rounds)?;

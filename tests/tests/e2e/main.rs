@@ -12,6 +12,7 @@ mod endings;
 mod experiments;
 mod files;
 mod inspect;
+mod lab;
 mod ledgers;
 mod listen;
 mod live;

@@ -22,6 +22,7 @@ pub mod packet_socket;
 pub mod privileges;
 pub mod program;
 pub mod qdisc;
+pub mod relay_port;
 pub mod route;
 mod sockopt;
 pub mod sysctl;

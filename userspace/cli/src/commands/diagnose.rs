@@ -40,7 +40,8 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let (target, route) = (arguments.target.target()?, arguments.target.path()?);
-    let limits = Limits { wire_bps: arguments.rate, duration_ns: arguments.time };
+    let limits =
+        Limits { wire_bps: arguments.rate.or(arguments.target.delay_line_top_bps()), duration_ns: arguments.time };
     console.open(&arguments.output)?;
     let host = arguments.target.near.for_agent(&XdpOptions::default());
     let mut coordinator = Coordinator::open_by(route, target, host, None, console)?;

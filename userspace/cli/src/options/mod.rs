@@ -3,6 +3,7 @@
 mod access;
 mod engine;
 mod key;
+mod lab;
 mod lists;
 mod metrics;
 pub mod protocol;

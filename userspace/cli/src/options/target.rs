@@ -13,9 +13,11 @@ use wirepace_engine::socket_address;
 
 use super::engine::HostOptions;
 use super::key::KeyOptions;
+use super::lab::LabOptions;
 
 /// Where streams are sent unless the user says: jive5ab's port.
 pub const STREAM_PORT: u16 = 2630;
+const CAUTIOUS_BPS: f64 = 100e6;
 
 #[derive(Args)]
 #[command(next_help_heading = "Target", group = ArgGroup::new("target").required(true))]
@@ -29,6 +31,8 @@ pub struct TargetOptions {
     /// Two private network namespaces, made for this run
     #[arg(long, group = "target", display_order = 0, conflicts_with_all = ["interface", "key_file"])]
     lab: bool,
+    #[command(flatten)]
+    lab_path: LabOptions,
     /// Send test traffic to this address of the host, and not to the control connection's; in a routed loop, to an
     /// address that the router translates to IN's
     #[arg(long, value_name = "ADDR[:PORT]", conflicts_with = "lab", hide_short_help = true, value_parser = DataAddress::parse_with_zone)]
@@ -78,6 +82,7 @@ impl TargetOptions {
 
     pub fn path(&self) -> Result<PathOptions> {
         let mut path = PathOptions::default();
+        path.lab = self.lab_path.checked_path()?;
         let group = self.host.as_ref().and_then(|(name, _)| name.parse::<ZonedAddress>().ok());
         let only_interface = self.near.interface.first().filter(|_| self.near.interface.len() == 1).cloned();
         let data_zone = self.data_address.as_ref().and_then(|(_, zone)| zone.clone());
@@ -114,14 +119,20 @@ impl TargetOptions {
         group.map(|group| socket_address(&group, port.unwrap_or(STREAM_PORT))).transpose()
     }
 
+    /// The lab's delay line can't carry line rate, so this is enough to fill its bottleneck.
+    pub fn delay_line_top_bps(&self) -> Option<f64> {
+        self.lab_path.path().map(|path| path.wire_bps.map_or(CAUTIOUS_BPS, |bps| 2.0 * bps))
+    }
+
     /// For commands that look for a limit.
     pub fn usual_top_rate(&self) -> Rate {
-        if self.host.is_some() { self.usual_rate() } else { Rate::Max }
+        if self.host.is_some() { self.usual_rate() } else { self.delay_line_top_bps().map_or(Rate::Max, Rate::WireBps) }
     }
 
     /// A path that others share is not flooded unasked.
     pub fn usual_rate(&self) -> Rate {
-        if self.host.is_some() { Rate::WireBps(100e6) } else { Rate::ShareOfLine(1.0) }
+        let set_bps = self.host.as_ref().map(|_| CAUTIOUS_BPS).or(self.delay_line_top_bps());
+        set_bps.map_or(Rate::ShareOfLine(1.0), Rate::WireBps)
     }
 }
 

@@ -171,6 +171,9 @@ catalog! {
         LockedMemory { needed_kib: u64, limit_kib: u64, remedy: String } = HostLimit => (
             "AF_XDP needs up to {needed_kib} KiB of locked memory, and the limit is {limit_kib} KiB")
             hint("raise it with `ulimit -l {needed_kib}`, or {remedy}");
+        LabOverrun {} = HostLimit => (
+            "the lab's delay line could not keep up, so it lost or delayed frames that it was not asked to")
+            hint("lower --rate, or leave out --lab-delay, --lab-loss and --lab-rate");
         WindowOverLimit { window_bytes: u64, limit_bytes: u64 } = HostLimit => (
             "a window of {window_bytes} bytes is over this host's limit of {limit_bytes}")
             hint("sudo sysctl -w net.core.rmem_max={window_bytes} net.core.wmem_max={window_bytes}");

@@ -2,6 +2,7 @@
 
 mod catch_up;
 mod data_address;
+pub mod lab;
 mod local_end;
 mod marking;
 mod mix;

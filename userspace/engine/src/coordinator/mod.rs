@@ -1,6 +1,7 @@
 //! Drives two agents through trials, and turns their totals into records.
 
 mod agents;
+mod delay_line;
 mod delay_probes;
 mod experiment;
 mod links;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use wirepace_core::packet::probe::SERVER_PORT;
+use wirepace_core::trial::lab::LabPath;
 use wirepace_core::trial::{DataAddress, LocalEnd};
 use wirepace_core::{Context, Result};
 use wirepace_datapath::{choose_cpus, random, require_capabilities, spawn};
@@ -14,6 +15,7 @@ use wirepace_sys::privileges::Capability;
 use wirepace_sys::{cpu, ethtool};
 
 use super::agents::Agents;
+use super::delay_line::{self, DelayLine};
 use super::links::{Connections, Dial, End};
 use super::looped::{self, Separation};
 use super::observer::Observer;
@@ -49,6 +51,8 @@ pub struct PathOptions {
     pub local: LocalEnd,
     /// For a loop through a router.
     pub router: Option<Router>,
+    /// For the lab. `None` is a plain cable.
+    pub lab: Option<LabPath>,
 }
 
 pub struct Testbed {
@@ -58,6 +62,7 @@ pub struct Testbed {
     sessions: Vec<JoinHandle<()>>,
     separation: Option<Separation>,
     routed: Option<RoutedPorts>,
+    delay_line: Option<DelayLine>,
     /// How a host's control connection was made.
     control: Option<Source>,
 }
@@ -66,7 +71,21 @@ type Ends = ([AgentLink; 2], [Approach; 2]);
 
 impl Testbed {
     pub fn new(target: Target, options: HostOptions, path: PathOptions) -> Self {
-        Self { target, options, path, sessions: Vec::new(), separation: None, routed: None, control: None }
+        Self {
+            target,
+            options,
+            path,
+            sessions: Vec::new(),
+            separation: None,
+            routed: None,
+            delay_line: None,
+            control: None,
+        }
+    }
+
+    /// Fails if the testbed itself has spoiled a trial.
+    pub fn check(&self) -> Result<()> {
+        self.delay_line.as_ref().map_or(Ok(()), DelayLine::check)
     }
 
     pub fn is_direct(&self) -> bool {
@@ -125,7 +144,7 @@ impl Testbed {
     fn start_agents(&mut self, observer: &mut dyn Observer) -> Result<(Ends, [Option<String>; 2])> {
         let options = &self.options;
         Ok(match (&self.target, &self.path.router) {
-            (Target::Lab, _) => (lab(options, &mut self.sessions)?, [None, None]),
+            (Target::Lab, _) => (lab(options, self.path.lab, &mut self.delay_line, &mut self.sessions)?, [None, None]),
             (Target::Loop { out, input }, None) => {
                 (two_ports([out, input], self.separation.as_ref(), options, &mut self.sessions)?, [None, None])
             }
@@ -208,15 +227,30 @@ fn share_out(options: &HostOptions, names: [&str; 2]) -> [HostOptions; 2] {
 
 /// Both ends may use all the CPUs, with a queue for each. They start from opposite ends of the list, so they share a
 /// CPU only when a flow is spread, or there are several.
-fn lab(options: &HostOptions, sessions: &mut Vec<JoinHandle<()>>) -> Result<Ends> {
+fn lab(
+    options: &HostOptions,
+    path: Option<LabPath>,
+    line: &mut Option<DelayLine>,
+    sessions: &mut Vec<JoinHandle<()>>,
+) -> Result<Ends> {
     require_capabilities("--lab", &[Capability::SysAdmin, Capability::NetAdmin])?;
     let create = || Namespace::create().cannot("make a network namespace");
     let namespaces = [create()?, create()?];
     let usual = choose_cpus(cpu::allowed().cannot("list this process's CPUs")?, &[], &[]);
     let cpus = options.cpus.clone().unwrap_or(usual);
     let ends = [(LAB[0].0, &namespaces[0]), (LAB[1].0, &namespaces[1])];
-    let pair = || add_veth_pair_with_queues(ends, LAB_MTU, cpus.len() as u32);
-    namespaces[0].run(pair).and_then(|made| made).cannot("make a veth pair")?;
+    let join = |ends: [(&str, &Namespace); 2]| {
+        let pair = || add_veth_pair_with_queues(ends, LAB_MTU, cpus.len() as u32);
+        ends[0].1.run(pair).and_then(|made| made).cannot("make a veth pair")
+    };
+    if let Some(path) = path {
+        path.validate()?;
+        let middle = create()?;
+        ends.into_iter().zip(delay_line::PORTS).try_for_each(|(end, port)| join([end, (port, &middle)]))?;
+        *line = Some(DelayLine::start(middle, path)?);
+    } else {
+        join(ends)?;
+    }
 
     let server = SocketAddr::from((LAB[1].1, SERVER_PORT));
     let mut start = |end: usize| {
@@ -226,6 +260,10 @@ fn lab(options: &HostOptions, sessions: &mut Vec<JoinHandle<()>>) -> Result<Ends
             link.add_address(IpAddr::V4(address), 24).and_then(|()| link.set_up()).cannot(format!("set up {name}"))?;
             // veth would pass a GSO batch on whole, which no wire does. Without the offload, the stack cuts it first.
             ethtool::set_feature(name, "tx-udp-segmentation", false).cannot(format!("set up {name}"))?;
+            if path.is_some() {
+                // The line relays bytes, so frames must be whole and have their checksums. This ends TSO too.
+                ethtool::set_feature(name, "tx-checksum-ip-generic", false).cannot(format!("set up {name}"))?;
+            }
             let options = HostOptions { cpus: Some(cpus.clone()), interfaces: vec![name.into()], ..options.clone() };
             local_agent(options, (end == 1).then_some(server), sessions)
         };

@@ -209,6 +209,6 @@ impl Coordinator {
 
     /// Fails if `result` did, or if something has happened after which no more trials can run.
     pub fn check(&self, result: &TrialResult) -> Result<()> {
-        self.agents.broken.clone().or_else(|| result.failure()).map_or(Ok(()), Err)
+        self.agents.broken.clone().or_else(|| result.failure()).map_or_else(|| self.testbed.check(), Err)
     }
 }

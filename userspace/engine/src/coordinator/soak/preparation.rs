@@ -63,8 +63,10 @@ impl Prepared {
         [duration_ns, interval_ns]: [i64; 2],
         observer: &mut FlowObserver<'_>,
     ) -> Result<Self> {
-        let (target, way) =
-            (Target::Between(Box::new(route.clone())), PathOptions { local: flow.local.clone(), router: None });
+        let (target, way) = (
+            Target::Between(Box::new(route.clone())),
+            PathOptions { local: flow.local.clone(), ..PathOptions::default() },
+        );
         let mut coordinator = Coordinator::open_by(way, target, HostOptions::default(), None, observer)?;
         let path = coordinator.path(Direction::Forward, observer)?;
         let trial = |spec| TrialSpec { interval_ns, ..TrialSpec::of(spec) };
