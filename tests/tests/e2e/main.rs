@@ -22,6 +22,7 @@ mod loop_settings;
 mod marks;
 mod metrics;
 mod middleboxes;
+mod nightly;
 mod outages;
 mod own_queue;
 mod page;

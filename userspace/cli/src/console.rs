@@ -12,6 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use live::Live;
 use page::PageFile;
 use serde_json::{Value, json};
+use wirepace_core::experiment::baseline::Noise;
 use wirepace_core::findings::Note;
 use wirepace_core::judge::Assessment;
 use wirepace_core::results::document::Document;
@@ -21,7 +22,7 @@ use wirepace_core::{Context, Failure, Result};
 use wirepace_engine::coordinator::Observer;
 use wirepace_report::store::file::ResultFile;
 use wirepace_report::store::reserved::Reserved;
-use wirepace_report::text::{TrialText, outcome};
+use wirepace_report::text::{TrialText, outcome, quiet};
 use wirepace_report::views::{self, Summary, from_keys, to_keys};
 use wirepace_trace::{TraceWriter, TracedFlow};
 
@@ -47,7 +48,11 @@ pub struct Console {
     /// What `report` and `schema` print in place of their own documents, if all goes well.
     pub answer: Option<Value>,
     pub file: Option<ResultFile>,
+    /// For a comparison with a baseline.
+    pub noise: Noise,
     is_brief: bool,
+    /// Nothing is printed but a few lines at the end, unless all is well.
+    is_quiet: bool,
     text: TrialText,
     bar: Option<indicatif::ProgressBar>,
     live: Option<Live>,
@@ -87,6 +92,7 @@ impl Console {
 
     pub fn open_files(&mut self, options: &OutputOptions) -> Result<()> {
         self.is_brief = !options.verbose;
+        self.is_quiet = options.quiet;
         self.text = TrialText::new(&self.document.header.command, self.is_brief);
         self.file = self.reserve(options.output.as_deref(), options.force)?.map(ResultFile::new);
         self.page = self.reserve(options.html.as_deref(), options.force)?.map(PageFile::new);
@@ -130,6 +136,7 @@ impl Console {
 
     fn put(&self, stream: StdStream, lines: &[String]) {
         match (&self.live, &self.bar) {
+            _ if self.is_quiet => {}
             (Some(live), _) => live.hold(stream, lines),
             (None, Some(bar)) => bar.suspend(|| stream.put(lines)),
             (None, None) => stream.put(lines),
@@ -181,6 +188,9 @@ impl Console {
     }
 
     fn print_conclusion(&mut self, assessment: Option<&Assessment>) {
+        if self.is_quiet {
+            return StdStream::Out.put(&quiet::lines(&self.document, self.summary.as_ref(), assessment));
+        }
         self.bar.take().inspect(|bar| bar.finish_and_clear());
         self.results.splice(..0, assessment.into_iter().flat_map(outcome::lines));
         let is_empty = views::is_experiment(&self.document) && self.document.trials.is_empty() && assessment.is_none();
@@ -234,6 +244,7 @@ impl Observer for Console {
     fn expect_time_left(&mut self, left: Duration) {
         match &self.live {
             Some(live) => live.expect_more(left),
+            None if self.is_quiet => {}
             None => bar::expect_end(&mut self.bar, Instant::now() + left),
         }
     }
@@ -243,6 +254,7 @@ impl Observer for Console {
             self.begin_trace(flows);
         }
         self.show(&record);
+        self.noise.add(&record);
         self.metrics.iter().for_each(|metrics| metrics.lock().add(&record));
         match self.file.as_mut().map_or(Ok(None), |file| file.append(&record)) {
             Ok(None) => {}

@@ -1,6 +1,7 @@
 //! The `wirepace` command: arguments and wiring.
 
 mod bar;
+mod baseline;
 mod client;
 mod commands;
 mod console;

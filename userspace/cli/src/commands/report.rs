@@ -17,7 +17,7 @@ use wirepace_core::{Context, Failure, Result};
 use wirepace_report::compare::comparison::{self, Comparison};
 use wirepace_report::export::csv::{CsvTable, CsvWriter};
 use wirepace_report::export::hlog::{Entries, Log};
-use wirepace_report::export::{driver_rows, summary_csv};
+use wirepace_report::export::{driver_rows, summary_csv, textfile};
 use wirepace_report::page::{self, Detail, Run};
 use wirepace_report::store::stored::Stored;
 use wirepace_report::transcript;
@@ -42,7 +42,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let mut draft = BufWriter::new(tempfile::spooled_tempfile(MOST_BYTES_IN_MEMORY));
     let sources = sources::named(&inputs)?;
     let runs = match format {
-        Format::Text | Format::Json | Format::Drivers => read_all(&sources, console),
+        Format::Text | Format::Json | Format::Drivers | Format::Prometheus => read_all(&sources, console),
         Format::Html => write_page(&sources, console, &mut draft),
         Format::Csv => match arguments.table.unwrap_or(TableName::Trials).of_records() {
             Some(table) => write_csv(&sources, table, console, &mut draft),
@@ -55,6 +55,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         (Format::Text, [one]) => writeln!(draft, "{}", transcript::lines(one).join("\n")),
         (Format::Text, several) => writeln!(draft, "{}", comparison::lines(several).join("\n")),
         (Format::Drivers, runs) => writeln!(draft, "{}", drivers_table(&sources, runs)?.join("\n")),
+        (Format::Prometheus, runs) => write!(draft, "{}", textfile::page(runs)),
         (Format::Json, _) if file.is_some() => writeln!(draft, "{:#}", document(&runs, console)),
         _ => Ok(()),
     }

@@ -16,6 +16,7 @@ use wirepace_peers::peer::Peer;
 use wirepace_peers::udpmon;
 use wirepace_report::views::Summary;
 
+use crate::baseline::{self, BaselineOptions};
 use crate::client::ClientOptions;
 use crate::console::Console;
 use crate::options::protocol::{GROUP, Protocol, UDPMON_STREAM};
@@ -65,6 +66,8 @@ pub struct Arguments {
     protocol: Protocol,
     #[command(flatten)]
     thresholds: ThresholdOptions,
+    #[command(flatten)]
+    baseline: BaselineOptions,
     #[command(flatten)]
     client: ClientOptions,
     /// How often to report
@@ -123,6 +126,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         interval_ns: check_interval(arguments.interval)?,
         trace: arguments.trace.is_some(),
     };
+    let baseline = arguments.baseline.read(console)?;
     console.open_trace(arguments.trace.as_deref(), arguments.client.output.files.force)?;
     let mut coordinator = arguments.client.connect(console)?;
     coordinator.outlive_outages();
@@ -132,9 +136,11 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
             |number| if arguments.ways.flows > 1 { format!("{direction}-{number}") } else { direction.to_string() };
         trial.flows.extend((1..=arguments.ways.flows).map(|number| FlowSpec { name: name(number), ..flow.clone() }));
     }
+    baseline.iter().try_for_each(|baseline| baseline.check_flows(&trial.flows))?;
     let result = coordinator.run(&trial, console)?;
     console.assessment = arguments.thresholds.thresholds().assess(&result);
-    coordinator.check(&result)
+    let judged = baseline::judge(baseline.as_ref(), console);
+    coordinator.check(&result).and(judged)
 }
 
 fn to_group(arguments: &Arguments, group: SocketAddr, rate: Rate, console: &mut Console) -> Result<()> {

@@ -50,7 +50,7 @@ pub struct Arguments {
     #[arg(value_name = "PLAN.toml", group = "source")]
     plan: Option<PathBuf>,
     /// Set every flow up and say what is wrong, but send no load
-    #[arg(long, conflicts_with_all = ["resume", "output", "html", "force", "live", "metrics"])]
+    #[arg(long, conflicts_with_all = ["resume", "output", "html", "force", "live", "quiet", "metrics"])]
     check: bool,
     /// Pick up the soak in this result file, and append to it
     #[arg(long, value_name = "FILE", group = "source", conflicts_with_all = ["output", "deadline", "interval", "engine", "max_loss", "max_delay"])]

@@ -9,6 +9,7 @@ use wirepace_core::trial::{FlowSettings, TcpSpec, check_flow_count};
 use wirepace_core::units::{Rate, parse_bps, parse_bytes, parse_duration, parse_list, parse_positive_duration};
 use wirepace_engine::coordinator::Coordinator;
 
+use crate::baseline::{self, BaselineOptions};
 use crate::client::conduct_and_judge;
 use crate::console::Console;
 use crate::options::{DscpOptions, List, LiveOptions, THRESHOLDS, TargetOptions, WayOptions, XdpOptions, parse_rates};
@@ -48,6 +49,8 @@ pub struct Arguments {
     #[arg(long, value_name = "D", value_parser = parse_duration, help_heading = THRESHOLDS)]
     max_delay: Option<i64>,
     #[command(flatten)]
+    baseline: BaselineOptions,
+    #[command(flatten)]
     output: LiveOptions,
     /// How often to report
     #[arg(long, value_name = "D", default_value = "1s", value_parser = parse_positive_duration, hide_short_help = true)]
@@ -62,6 +65,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let (ways, streams) = (arguments.ways.directions(), arguments.ways.flows);
     check_flow_count(streams.saturating_mul(ways.len()))?;
     let (target, route) = (arguments.target.target()?, arguments.target.path()?);
+    let baseline = arguments.baseline.read(console)?;
     console.open(&arguments.output)?;
     let host = arguments.target.near.for_agent(&XdpOptions::default());
     let mut coordinator = Coordinator::open_by(route, target, host, None, console)?;
@@ -98,6 +102,8 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
         Tcp::new(common, &base, &windows, &rates)?,
         Requirements { min_rate_bps: arguments.min_rate, max_delay_ns: arguments.max_delay },
     );
+    baseline.iter().try_for_each(|baseline| baseline.check_tcp(tcp.trials()))?;
     let judge = |summary: &_, _: &[_], is_finished| requirements.of_tcp(summary, is_finished);
-    conduct_and_judge(tcp, console, |it, console| coordinator.run_experiment(it, console), judge)
+    let outcome = conduct_and_judge(tcp, console, |it, console| coordinator.run_experiment(it, console), judge);
+    outcome.and(baseline::judge(baseline.as_ref(), console))
 }

@@ -46,6 +46,9 @@ pub struct OutputOptions {
     /// Also print the histograms, and every flow and event in full
     #[arg(long, conflicts_with = "json", hide_short_help = true)]
     pub verbose: bool,
+    /// Print nothing for a pass, and otherwise at most ten lines
+    #[arg(long, conflicts_with_all = ["json", "verbose"], hide_short_help = true)]
+    pub quiet: bool,
     /// Overwrite files that exist
     #[arg(long, hide_short_help = true)]
     pub force: bool,
@@ -57,7 +60,7 @@ pub struct LiveOptions {
     #[command(flatten)]
     pub files: OutputOptions,
     /// Show rates and counts full-screen while the run lasts
-    #[arg(long, conflicts_with = "json", hide_short_help = true)]
+    #[arg(long, conflicts_with_all = ["json", "quiet"], hide_short_help = true)]
     pub live: bool,
 }
 

@@ -9,7 +9,7 @@ use wirepace_peers::peer::Destination;
 use super::target::TargetOptions;
 
 /// The options that apply whatever the far end.
-const COMMON: &str = "size frame-size time count engine tx-engine dscp cpus interface json output html verbose force \
+const COMMON: &str = "size frame-size time count engine tx-engine dscp cpus interface json output html verbose quiet force \
     bind local-ports";
 const USE_SERVE: &str = "run `wirepace serve` at the far end and leave out --protocol";
 

@@ -2,6 +2,7 @@
 
 pub mod accept;
 mod background;
+pub mod baseline;
 pub mod benchmarks;
 pub mod bottleneck;
 pub mod burst;

@@ -68,6 +68,10 @@ impl Tcp {
             .collect::<Result<_>>()?;
         Ok(Self { common, trials, points: Vec::new() })
     }
+
+    pub fn trials(&self) -> &[TcpSpec] {
+        &self.trials
+    }
 }
 
 impl Experiment for Tcp {

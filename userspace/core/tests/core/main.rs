@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod baselines;
 mod bottlenecks;
 mod bursty_loss;
 mod circuits;

@@ -82,7 +82,7 @@ impl Settings {
     }
 }
 
-fn pattern(pattern: Pattern) -> String {
+pub(super) fn pattern(pattern: Pattern) -> String {
     match pattern {
         Pattern::Paced { .. } => "paced".into(),
         Pattern::Max => "flat out".into(),

@@ -6,3 +6,4 @@ pub mod hlog;
 pub mod metrics;
 pub mod schema;
 pub mod summary_csv;
+pub mod textfile;

@@ -17,6 +17,8 @@ pub enum Format {
     #[value(alias = "htm")]
     Html,
     Drivers,
+    #[value(alias = "prom")]
+    Prometheus,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -51,7 +53,7 @@ pub struct Arguments {
     /// Result files, or what --json printed; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// hlog is an HdrHistogram log of the delays; drivers is Markdown rows from `compare --verify` [default: by the extension of --output, or text]
+    /// hlog is an HdrHistogram log of the delays; drivers is Markdown rows from `compare --verify`; prometheus is for node_exporter [default: by the extension of --output, or text]
     #[arg(long)]
     pub format: Option<Format>,
     /// What a CSV lists [default: trials], or an hlog [default: intervals]
@@ -75,7 +77,7 @@ pub fn choose_format(Arguments { format, table, output, json, .. }: &Arguments) 
             let extension = path.extension().unwrap_or_default().to_string_lossy();
             Format::from_str(&extension, true).map_err(|_| {
                 Failure::input(format!("the name {} doesn't say which format to write", path.display()))
-                    .hint("end it in .txt, .json, .csv, .hlog or .html, or give --format")
+                    .hint("end it in .txt, .json, .csv, .hlog, .html or .prom, or give --format")
             })?
         }
         (None, None) if table.is_some() => Format::Csv,
