@@ -97,7 +97,7 @@ impl View for Summary {
                     1 => "The cause".into(),
                     causes => format!("The costliest of {}", counted(causes as u64, "cause")),
                 };
-                format!("{of_how_many} is {}.{unfinished}", title(first))
+                format!("{of_how_many}: {}.{unfinished}", title(first))
             }
             None if !self.is_finished => format!("{gets}.{unfinished}"),
             None if self.ways.iter().any(|way| way.is_slow) => format!("{gets}, and no trial showed why."),

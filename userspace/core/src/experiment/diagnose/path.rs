@@ -53,6 +53,15 @@ impl<'a> Bottleneck<'a> {
         !self.is_policer && self.queue_ns < SHALLOW * evidence.common.path.round_trip_ns as f64
     }
 
+    /// What it is known to take at once.
+    pub fn room_bytes(&self) -> f64 {
+        self.bps / 8e9 * self.bucket_ns().unwrap_or(self.queue_ns)
+    }
+
+    fn bucket_ns(&self) -> Option<f64> {
+        Some(self.held_ns).filter(|held_ns| self.is_policer && *held_ns > LEAST_BUCKET_NS)
+    }
+
     fn bytes_in(&self, time_ns: f64) -> String {
         bytes((self.bps / 8e9 * time_ns).round())
     }
@@ -100,8 +109,7 @@ pub fn policer(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
     if !found.is_policer {
         return Some(Finding::RuledOut);
     }
-    let bucket =
-        (found.held_ns > LEAST_BUCKET_NS).then(|| format!(", after a burst of {}", found.bytes_in(found.held_ns)));
+    let bucket = found.bucket_ns().map(|bucket_ns| format!(", after a burst of {}", found.bytes_in(bucket_ns)));
     let pacing = pacing_sentence(evidence, transfer);
     Some(Finding::from(Claim {
         location: Location::Path,
@@ -251,13 +259,16 @@ pub fn random_loss(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> 
     let Some(slower) = evidence.load(Purpose::LossAtLowRate) else {
         return Some(Finding::Remark(format!("The path lost {}.", at_rate(load))));
     };
-    let counts = format!("UDP lost {}, and {}.", at_rate(load), at_rate(slower));
+    let counts = format!("Of UDP, it is proven to have lost {}, and {}.", at_rate(load), at_rate(slower));
     if load.loss.exceeds(&slower.loss) && !slower.loss.is_measurable() {
         return Some(Finding::Remark(format!("{counts} Loss that rises with the rate points to congestion.")));
     }
-    let both: LossCount = [&load.loss, &slower.loss].into_iter().sum();
-    let loss_ratio = if load.loss.exceeds(&slower.loss) { slower.loss.ratio() } else { both.ratio() };
-    let text = format!("The path loses {} of packets at any rate.", percent(loss_ratio));
+    let loads = if load.loss.exceeds(&slower.loss) { &[slower][..] } else { &[load, slower] };
+    let pooled: LossCount = loads.iter().map(|load| &load.loss).sum();
+    let in_doubt = loads.iter().map(|load| load.flow.lost.unattributed).sum();
+    let (loss_ratio, most_ratio) = (pooled.ratio(), pooled.with_more_lost(in_doubt).ratio());
+    let up_to = if most_ratio > 1.1 * loss_ratio { format!(" to {}", percent(most_ratio)) } else { String::new() };
+    let text = format!("The path loses {}{up_to} of packets at any rate.", percent(loss_ratio));
     if !(is_held_down(evidence, transfer) && transfer.retransmits() > 0 && could_slow_tcp(evidence, loss_ratio)) {
         return Some(Finding::Remark(format!("{text} That didn't hold this transfer back.")));
     }

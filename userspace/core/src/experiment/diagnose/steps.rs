@@ -19,8 +19,9 @@ const LOSS_TRIAL_NS: i64 = 4 * SECOND;
 const RAMP: f64 = 4.0;
 const LEAST_RAMP_BPS: f64 = 4e6;
 const MOST_RAMP_STEPS: usize = 10;
-/// Sockets on any host keep up with this.
+/// Sockets on most hosts keep up with these.
 const MOST_LOSS_TRIAL_BPS: f64 = 2e9;
+const MOST_LOSS_TRIAL_PPS: f64 = 150e3;
 /// One member in a LAG of four escapes so many ports once in a hundred times.
 const PORTS: u32 = 16;
 const FEWEST_PACKETS_A_PORT: u64 = 50;
@@ -129,9 +130,9 @@ impl Evidence {
         self.untried_transfer(Purpose::MoreStreams, spec).filter(|_| self.has_forgone(Purpose::LargerBuffers))
     }
 
-    fn flow(&self, wire_bps: f64, duration_ns: i64) -> FlowSpec {
+    fn flow(&self, wire_bps: f64, most_bytes: u32, duration_ns: i64) -> FlowSpec {
         let payload_bytes = ((wire_bps / 8.0 / WANTED_PPS) as u32).max(SMALLEST_PAYLOAD);
-        let payload_bytes = payload_bytes.min(self.common.path.largest_payload);
+        let payload_bytes = payload_bytes.min(most_bytes).min(self.common.path.largest_payload);
         let gap_ns = self.common.wire_bits(payload_bytes) * 1e9 / wire_bps;
         self.common.flow(payload_bytes, Pattern::Paced { gap_ns }, Limit::TimeNs(self.at_most_allowed(duration_ns)))
     }
@@ -152,13 +153,17 @@ impl Evidence {
             }
             Some(_) => return None,
         };
-        let flow = self.flow(wanted_bps.min(self.ceiling_bps()), CAPACITY_TRIAL_NS);
+        let flow = self.flow(wanted_bps.min(self.ceiling_bps()), u32::MAX, CAPACITY_TRIAL_NS);
         (self.ramp().count() < MOST_RAMP_STEPS).then_some(Next::Udp(Purpose::Capacity, flow))
     }
 
     /// Sockets meet the hosts' firewalls, as the transfer did.
     fn loss_flow(&self, wire_bps: f64, ports: u32) -> FlowSpec {
-        let mut flow = self.flow(wire_bps, LOSS_TRIAL_NS);
+        // After a stall the ports send together, and that must not overflow the bottleneck.
+        let room_bytes = Bottleneck::of(self).map_or(f64::INFINITY, |found| found.room_bytes());
+        let most_bytes = ((room_bytes / f64::from(2 * PORTS)) as u32).max(SMALLEST_PAYLOAD);
+        let wire_bps = wire_bps.min(MOST_LOSS_TRIAL_PPS * 8.0 * f64::from(most_bytes));
+        let mut flow = self.flow(wire_bps, most_bytes, LOSS_TRIAL_NS);
         flow.settings.sender.engine = Some(Engine::Kernel);
         flow.settings.receiver.engine = Some(Engine::Kernel);
         let has_enough = flow.expected_packets() >= Some(u64::from(ports) * FEWEST_PACKETS_A_PORT);

@@ -128,7 +128,8 @@ impl Summary {
             if other.allows_wire_bps <= cause.allows_wire_bps {
                 std::mem::swap(&mut cause, &mut other);
             }
-            cause.evidence.extend(other.directions.iter().map(|way| format!("In the {way} direction: {}", other.text)));
+            let ways = other.directions.iter().filter(|_| other.text != cause.text);
+            cause.evidence.extend(ways.map(|way| format!("In the {way} direction: {}", other.text)));
             cause.directions.extend(other.directions);
         }
         self.causes.push(cause);
