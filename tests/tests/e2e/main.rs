@@ -36,6 +36,7 @@ mod spreading;
 mod stamp;
 mod targets;
 mod tcp;
+mod tcp_soak;
 mod traffic;
 mod udpmon;
 mod vdif;

@@ -62,7 +62,7 @@ fn in_full(stored: &Stored) -> Vec<String> {
     for record in trial_records(stored) {
         match record {
             // Without a start, intervals would have no heading.
-            Record::Interval(_) if stored.starts.is_empty() => {}
+            Record::Interval(_) | Record::TcpInterval(_) if stored.starts.is_empty() => {}
             Record::Result { trial, .. } if trial + 1 == stored.document.trials.len() => {
                 lines.extend(stored.assessment.iter().flat_map(outcome::lines));
                 lines.extend(text.lines(&record));

@@ -97,11 +97,13 @@ impl Arguments {
             }
             flow.thresholds.max_loss = given.max_loss.or(flow.thresholds.max_loss);
             flow.thresholds.max_delay_ns = given.max_delay_ns.or(flow.thresholds.max_delay_ns);
-            // Absolute, so that --resume finds them from anywhere.
-            for file in [&mut flow.from.key_file, &mut flow.to.key_file].into_iter().flatten() {
-                let beside = folder.join(&file);
-                *file = std::path::absolute(&beside).unwrap_or(beside).display().to_string();
-            }
+        }
+        let of_tcp = plan.tcp_flows.iter_mut().flat_map(|flow| [&mut flow.from, &mut flow.to]);
+        let sites = plan.flows.iter_mut().flat_map(|flow| [&mut flow.from, &mut flow.to]).chain(of_tcp);
+        // Absolute, so that --resume finds them from anywhere.
+        for file in sites.filter_map(|site| site.key_file.as_mut()) {
+            let beside = folder.join(&file);
+            *file = std::path::absolute(&beside).unwrap_or(beside).display().to_string();
         }
         plan.check_schedule().map(|()| plan)
     }
@@ -112,7 +114,7 @@ impl Arguments {
             let key = key_file.as_ref().map(|file| read_key(Path::new(file))).transpose()?.or(usual.clone());
             Ok(Remote { name: host.clone(), port: *port, key, data_address: *data_address })
         };
-        plan.flows.iter().map(|flow| Ok([remote(&flow.from)?, remote(&flow.to)?])).collect()
+        plan.ends().map(|(_, [from, to])| Ok([remote(from)?, remote(to)?])).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::schedule::{Load, Plan, PlannedFlow, Repeat, Site};
+use super::schedule::{Load, Plan, PlannedFlow, PlannedTcpFlow, Repeat, Site};
 use super::source::{Key, Read, Source, likeliest, name, table, truth};
 use crate::access::parse_host;
 use crate::findings::{Failure, Result};
@@ -47,7 +47,7 @@ struct HostKeys {
 table! {
     FlowKeys {
         name, from, to, rate, vdif, station, size, mix, family, bind, interface, local_ports, engine, xdp_mode,
-        spread, dscp, ecn, verify, wait, deadline, max_loss, max_delay,
+        spread, dscp, ecn, verify, wait, deadline, max_loss, max_delay, protocol, congestion,
     }
 }
 
@@ -90,6 +90,30 @@ struct Flow<'a> {
 }
 
 type Pick = fn(&FlowKeys) -> &Key;
+
+const ONLY_FOR_UDP: [Pick; 14] = [
+    |keys| &keys.vdif,
+    |keys| &keys.station,
+    |keys| &keys.size,
+    |keys| &keys.mix,
+    |keys| &keys.local_ports,
+    |keys| &keys.engine,
+    |keys| &keys.xdp_mode,
+    |keys| &keys.spread,
+    |keys| &keys.ecn,
+    |keys| &keys.verify,
+    |keys| &keys.wait,
+    |keys| &keys.deadline,
+    |keys| &keys.max_loss,
+    |keys| &keys.max_delay,
+];
+
+fn is_tcp(text: &str) -> Read<bool> {
+    match text {
+        "tcp" | "udp" => Ok(text == "tcp"),
+        _ => Err("choose from udp, tcp".into()),
+    }
+}
 
 impl Flow<'_> {
     fn get<T>(&self, key: Pick, read: impl Fn(&str) -> Read<T>) -> Result<Option<T>> {
@@ -174,15 +198,40 @@ impl Flow<'_> {
         settings.validate().map(|()| settings).map_err(|why| self.mistake(|keys| &keys.wait, why))
     }
 
-    fn read(&self, site: impl Fn((String, u16)) -> Site) -> Result<PlannedFlow> {
-        self.check_conflicts()?;
+    /// The flow's name, its sender and its receiver.
+    fn ends(&self, site: impl Fn((String, u16)) -> Site) -> Result<(String, Site, Site)> {
         let from = site(self.get(|keys| &keys.from, server)?.ok_or_else(|| self.missing("from"))?);
         let to = site(self.get(|keys| &keys.to, server)?.ok_or_else(|| self.missing("to"))?);
         if from == to {
             return Err(self.mistake(|keys| &keys.to, "`from` and `to` are the same server"));
         }
+        let name = self.get(|keys| &keys.name, name)?.unwrap_or_else(|| format!("{} to {}", from.host, to.host));
+        Ok((name, from, to))
+    }
+
+    /// Defaults that are only for UDP leave it alone.
+    fn read_tcp(&self, (flow_name, from, to): (String, Site, Site)) -> Result<PlannedTcpFlow> {
+        if let Some(key) = ONLY_FOR_UDP.into_iter().find(|key| key(self.own.get_ref()).is_some()) {
+            return Err(self.mistake(key, "this key is only for a UDP flow").hint("leave it out"));
+        }
+        Ok(PlannedTcpFlow {
+            name: flow_name,
+            from,
+            to,
+            rate: self.get(|keys| &keys.rate, str::parse)?.ok_or_else(|| self.missing("rate"))?,
+            congestion: self.get(|keys| &keys.congestion, name)?,
+            dscp: self.get(|keys| &keys.dscp, parse_dscp)?.unwrap_or(0),
+            local: LocalEnd { ports: None, ..self.local_end()? },
+        })
+    }
+
+    fn read(&self, (name, from, to): (String, Site, Site)) -> Result<PlannedFlow> {
+        self.check_conflicts()?;
+        if self.own.get_ref().congestion.is_some() {
+            return Err(self.mistake(|keys| &keys.congestion, "`congestion` is for a flow with protocol = \"tcp\""));
+        }
         Ok(PlannedFlow {
-            name: self.get(|keys| &keys.name, name)?.unwrap_or_else(|| format!("{} to {}", from.host, to.host)),
+            name,
             from,
             to,
             load: self.load()?,
@@ -212,7 +261,7 @@ fn hosts(source: &Source, root: &PlanKeys) -> Result<Vec<Site>> {
     Ok(hosts)
 }
 
-fn flows(source: &Source, root: &PlanKeys) -> Result<Vec<PlannedFlow>> {
+fn flows(source: &Source, root: &PlanKeys) -> Result<(Vec<PlannedFlow>, Vec<PlannedTcpFlow>)> {
     let excess = root.flow.get(MOST_FLOWS).map(Spanned::span).or(root.host.get(2 * MOST_FLOWS).map(Spanned::span));
     if let Some(place) = excess {
         return Err(source.mistake(place, format!("a plan has at most {MOST_FLOWS} flows, and two hosts for each")));
@@ -227,28 +276,38 @@ fn flows(source: &Source, root: &PlanKeys) -> Result<Vec<PlannedFlow>> {
         let listed = hosts.iter().find(|site| site.host == host && site.port == port).cloned();
         listed.unwrap_or(Site { host, port, key_file: root.key_file.clone(), data_address: None })
     };
-    let mut flows: Vec<PlannedFlow> = Vec::new();
+    let (mut flows, mut tcp_flows, mut names, mut sites) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for own in &root.flow {
         let keys = Flow { source, own, defaults: &root.defaults };
-        let flow = keys.read(site)?;
-        if flows.iter().any(|other| other.name == flow.name) {
-            let message = format!("two flows are named '{}'", flow.name);
+        let ends = keys.ends(site)?;
+        if names.contains(&ends.0) {
+            let message = format!("two flows are named '{}'", ends.0);
             return Err(keys.mistake(|keys| &keys.name, message).hint("give each a `name` of its own"));
         }
-        flows.push(flow);
+        names.push(ends.0.clone());
+        sites.extend([ends.1.clone(), ends.2.clone()]);
+        if keys.get(|keys| &keys.protocol, is_tcp)? == Some(true) {
+            tcp_flows.push(keys.read_tcp(ends)?);
+        } else {
+            flows.push(keys.read(ends)?);
+        }
     }
-    if flows.is_empty() {
+    if names.is_empty() {
         return Err(Failure::input("the plan has no flows").hint("add a [[flow]] with `from`, `to` and `rate`"));
     }
+    if flows.is_empty() {
+        return Err(Failure::input("the plan has only TCP flows, and its timeline needs one of UDP")
+            .hint("add a slow UDP flow between the same hosts, or use `wirepace tcp --time`"));
+    }
     // A host that no flow uses is a slip that would leave some flow with the wrong key.
-    let used = || flows.iter().flat_map(|flow| [&flow.from, &flow.to]);
+    let used = || sites.iter();
     if let Some((table, unused)) = root.host.iter().zip(&hosts).find(|(_, site)| used().all(|other| other != *site)) {
         let like = likeliest(&unused.host, used().map(|site| site.host.as_str()).filter(|host| *host != unused.host));
         let hint =
             like.map_or("write it as the flows do, with any port".into(), |host| format!("did you mean {host}?"));
         return Err(source.mistake_at(&table.get_ref().name, format!("no flow uses {}", unused.host)).hint(hint));
     }
-    Ok(flows)
+    Ok((flows, tcp_flows))
 }
 
 impl Plan {
@@ -257,9 +316,12 @@ impl Plan {
         let source = Source::new(text);
         let root = source.parse::<PlanKeys, FlowKeys>("[defaults], or a [[flow]]")?;
         let time = |key| source.get(key, parse_positive_duration);
+        let start_utc_ns = source.get(&root.start, utc)?;
+        let (flows, tcp_flows) = flows(&source, &root)?;
         let mut plan = Plan {
-            start_utc_ns: source.get(&root.start, utc)?,
-            flows: flows(&source, &root)?,
+            start_utc_ns,
+            flows,
+            tcp_flows,
             duration_ns: time(&root.duration)?.ok_or_else(|| {
                 Failure::input("`duration` is missing").hint("begin the plan with a line like duration = \"18h\"")
             })?,

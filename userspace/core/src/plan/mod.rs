@@ -5,4 +5,4 @@ mod file;
 mod schedule;
 mod source;
 
-pub use schedule::{LARGEST_PLAN_BYTES, Load, Plan, PlannedFlow, Repeat, Site, Slot};
+pub use schedule::{LARGEST_PLAN_BYTES, Load, Plan, PlannedFlow, PlannedTcpFlow, Repeat, Site, Slot};

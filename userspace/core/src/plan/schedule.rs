@@ -7,7 +7,7 @@ use crate::findings::{Failure, Result};
 use crate::packet::vdif::Vdif;
 use crate::time::SECOND;
 use crate::trial::LocalEnd;
-use crate::trial::{Direction, FlowSettings, FlowSpec, Limit, PathFacts, Pattern, Thresholds};
+use crate::trial::{Direction, FlowSettings, FlowSpec, Limit, PathFacts, Pattern, TcpSpec, Thresholds};
 use crate::units::Rate;
 
 pub const LARGEST_PLAN_BYTES: u64 = 256 << 10;
@@ -19,7 +19,10 @@ pub struct Plan {
     pub duration_ns: i64,
     pub repeat: Option<Repeat>,
     pub interval_ns: i64,
+    /// Those of UDP, of which there is at least one.
     pub flows: Vec<PlannedFlow>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tcp_flows: Vec<PlannedTcpFlow>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -77,6 +80,40 @@ impl PlannedFlow {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedTcpFlow {
+    pub name: String,
+    pub from: Site,
+    pub to: Site,
+    /// On the wire. `Max` leaves the stream unpaced.
+    pub rate: Rate,
+    pub congestion: Option<String>,
+    pub dscp: u8,
+    /// Of the sending host.
+    #[serde(default, skip_serializing_if = "LocalEnd::is_default")]
+    pub local: LocalEnd,
+}
+
+impl PlannedTcpFlow {
+    pub fn spec(&self, path: &PathFacts, duration_ns: i64, interval_ns: i64) -> Result<TcpSpec> {
+        let wire_bits = path.encapsulation.wire_bits(path.largest_payload);
+        let spec = TcpSpec {
+            directions: vec![Direction::Forward],
+            duration_ns,
+            interval_ns,
+            congestion: self.congestion.clone(),
+            window_bytes: None,
+            wire_bps: path.gap_for_bits(self.rate, wire_bits)?.map(|gap_ns| (wire_bits * 1e9 / gap_ns).round()),
+            clamps_mss: false,
+            zero_copy: false,
+            dscp: self.dscp,
+            largest_payload: path.largest_payload,
+            wire_bits,
+        };
+        spec.validate().map(|()| spec)
+    }
+}
+
 /// A time for which the flows are to run, in ns since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot {
@@ -85,6 +122,12 @@ pub struct Slot {
 }
 
 impl Plan {
+    /// Each flow's name, sender and receiver: those of UDP, and then those of TCP.
+    pub fn ends(&self) -> impl Iterator<Item = (&str, [&Site; 2])> {
+        let of_tcp = self.tcp_flows.iter().map(|flow| (flow.name.as_str(), [&flow.from, &flow.to]));
+        self.flows.iter().map(|flow| (flow.name.as_str(), [&flow.from, &flow.to])).chain(of_tcp)
+    }
+
     /// How long a flow runs at a time.
     pub fn slot_ns(&self) -> i64 {
         self.repeat.map_or(self.duration_ns, |repeat| repeat.for_ns)

@@ -2,6 +2,7 @@
 
 use super::shared_losses::SharedLoss;
 use super::summary::Summary;
+use super::tcp_flows;
 use crate::measure::event::{EventKind, Place};
 use crate::results::result::{FlowResult, TrialResult};
 use crate::show::{self, counted};
@@ -32,6 +33,7 @@ pub(super) fn sentence(trial: &TrialResult, summary: &Summary, elapsed_ns: i64, 
     parts.extend(strongest.map(|cycle| {
         format!("the {} of {} repeats every {}", cycle.quantity, cycle.flow, show::ns(cycle.period_ns as f64))
     }));
+    parts.extend(tcp_flows::phrase(&summary.tcp_flows));
     parts.join("; ") + "."
 }
 

@@ -11,5 +11,6 @@ pub mod log;
 pub mod patterns;
 mod shared_losses;
 mod summary;
+pub mod tcp_flows;
 pub mod timeline;
 mod warnings;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::patterns::LossGroup;
 use super::shared_losses::SharedLoss;
+use super::tcp_flows::TcpFlowSummary;
 use crate::findings::Notice;
 use crate::judge::{Check, ThresholdOutcome};
 use crate::measure::event::{Event, Place};
@@ -61,6 +62,8 @@ pub struct Summary {
     /// The time for which each flow should have run and didn't, by where the fault was.
     #[serde(default)]
     pub time_missed: Vec<MissedTime>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tcp_flows: Vec<TcpFlowSummary>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thresholds_met: Option<bool>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

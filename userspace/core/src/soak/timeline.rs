@@ -5,12 +5,13 @@ use super::log::FlowLog;
 use super::patterns::{self, COINCIDENCE_NS, GROUP_GAP_NS, LossGroup, Span};
 pub use super::shared_losses::SharedLoss;
 pub use super::summary::{Cycle, MOST_LISTED, MissedTime, Quantity, Summary};
+use super::tcp_flows::TcpFlowSummary;
 use super::{answer, shared_losses};
 use crate::findings::{Notice, Reason, Shortfall, Warning};
 use crate::judge::{Assessment, ThresholdOutcome};
 use crate::measure::event::{Event, EventKind};
 use crate::measure::tally::Tally;
-use crate::plan::Plan;
+use crate::plan::{Plan, PlannedTcpFlow};
 use crate::results::journal::MOST_EXACT_EVENTS;
 use crate::results::record::{Interval, Record};
 use crate::results::result::TrialResult;
@@ -114,6 +115,9 @@ impl Flow {
 impl Timeline {
     pub fn new(mut plan: Plan) -> Self {
         plan.flows.truncate(MOST_FLOWS);
+        plan.tcp_flows.truncate(MOST_FLOWS);
+        let tcp_flow = |flow: &PlannedTcpFlow| TcpFlowSummary { name: flow.name.clone(), ..TcpFlowSummary::default() };
+        let summary = Summary { tcp_flows: plan.tcp_flows.iter().map(tcp_flow).collect(), ..Summary::default() };
         let series = Series::new(plan.duration_ns, plan.repeat.map_or(plan.interval_ns, |repeat| repeat.every_ns));
         let flow = |_| {
             let mut log = FlowLog::default();
@@ -122,7 +126,7 @@ impl Timeline {
                 .map(|quantity| (quantity, series.clone()));
             Flow { log, series, losses: Vec::new(), loss_events: Vec::new(), groups: Vec::new(), has_summaries: false }
         };
-        Self { flows: plan.flows.iter().map(flow).collect(), plan, summary: Summary::default(), end_ns: None }
+        Self { flows: plan.flows.iter().map(flow).collect(), plan, summary, end_ns: None }
     }
 
     /// In the plan's order.
@@ -137,6 +141,10 @@ impl Timeline {
             Record::Event(event) => &event.flow,
             Record::Checkpoint(checkpoint) => &checkpoint.flow,
             Record::SoakTrialEnd(end) => &end.flow,
+            Record::TcpInterval(interval) => {
+                let own = self.summary.tcp_flows.iter_mut().filter(|flow| flow.name == interval.stream);
+                return own.for_each(|flow| flow.add(interval, self.plan.interval_ns));
+            }
             _ => return,
         };
         let Some(number) = self.plan.flows.iter().position(|flow| flow.name == *name) else { return };

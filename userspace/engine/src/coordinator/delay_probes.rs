@@ -13,7 +13,7 @@ use super::observer::Observer;
 use crate::control::message::{Event, Request};
 
 const PERIOD_NS: i64 = 10 * MILLISECOND;
-const IDLE_NS: i64 = 400 * MILLISECOND;
+pub const IDLE_NS: i64 = 400 * MILLISECOND;
 /// A longer trial probes less often.
 const MOST_PROBES: i64 = 30_000;
 const LONGEST_REPLY_NS: i64 = 10 * SECOND;

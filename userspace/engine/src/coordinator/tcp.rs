@@ -56,7 +56,7 @@ impl Pending {
     }
 }
 
-fn open(agents: &mut Agents, spec: &TcpSpec, observer: &mut dyn Observer) -> Result<()> {
+pub(super) fn open(agents: &mut Agents, spec: &TcpSpec, observer: &mut dyn Observer) -> Result<()> {
     let tickets = spec.directions.iter().map(|_| random()).collect::<Result<_>>()?;
     let request = Request::OpenStreams { spec: spec.clone(), tickets };
     let done = |event| matches!(event, Event::Done).then_some(());

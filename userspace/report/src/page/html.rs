@@ -48,7 +48,8 @@ fn charts(runs: &[Run]) -> Vec<Chart> {
         .map(|source| source.narrowed(|any| if let Summary::Soak(soak) = any { Some(&**soak) } else { None }))
         .collect();
     let single = Vec::from_iter(&single);
-    let charts = [views::experiment_charts(&sources), time::charts(&single), distributions::of_flows(&single)];
+    let of_tcp = views::tcp_time::charts(&single, |_, _| None);
+    let charts = [views::experiment_charts(&sources), time::charts(&single), of_tcp, distributions::of_flows(&single)];
     charts.into_iter().flatten().filter(Chart::has_data).collect()
 }
 

@@ -27,7 +27,7 @@ fn schedule(plan: &Plan) -> String {
     let repeat = plan.repeat.map(|repeat| format!(", {} in every {}", ns(repeat.for_ns), ns(repeat.every_ns)));
     format!(
         "{} from {} to {} UTC{}, with a line every {}",
-        counted(plan.flows.len() as u64, "flow"),
+        counted(plan.ends().count() as u64, "flow"),
         or_dash(plan.start_utc_ns, second),
         or_dash(plan.end_utc_ns(), second),
         repeat.unwrap_or_default(),
@@ -80,13 +80,18 @@ impl SoakText {
     /// `None` for a record that is no soak's own.
     pub fn lines(&mut self, record: &Record) -> Option<Vec<String>> {
         Some(match record {
-            Record::Start { .. } => {
+            Record::Start { .. } | Record::TcpStart { .. } => {
                 self.has_trial = true;
                 return None;
             }
-            Record::Interval(_) if self.has_trial => return None,
+            Record::Interval(_) | Record::TcpInterval(_) if self.has_trial => return None,
+            Record::TcpInterval(interval) => {
+                let (rate, again) = (or_dash(interval.goodput_bps, show::bps), or_dash(interval.retransmits, count));
+                let text = format!("{rate:>12}  retransmits {again:<5}  RTT {:>9}", or_dash(interval.rtt_ns, ns));
+                vec![self.line(interval.utc_ns?, &interval.stream, &text)]
+            }
             Record::Plan(plan) => {
-                self.name_width = plan.flows.iter().map(|flow| flow.name.chars().count()).max().unwrap_or(0);
+                self.name_width = plan.ends().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
                 vec![schedule(plan)]
             }
             Record::SoakTrial(trial) if self.described.contains(&trial.flow) => {

@@ -14,7 +14,7 @@ mod search;
 mod soak;
 mod sweep;
 mod tcp;
-mod tcp_time;
+pub(crate) mod tcp_time;
 pub(crate) mod view;
 
 use schemars::{Schema, SchemaGenerator};

@@ -2,7 +2,7 @@
 
 use wirepace_core::measure::event::EventKind;
 use wirepace_core::results::result::TrialResult;
-use wirepace_core::show::count;
+use wirepace_core::show::{bps, count};
 use wirepace_core::soak::check::CheckResult;
 use wirepace_core::soak::patterns::LossGroup;
 use wirepace_core::soak::timeline::Summary;
@@ -10,7 +10,7 @@ use wirepace_core::soak::timeline::Summary;
 use super::view::View;
 use crate::text::flow::ns;
 use crate::text::soak::{setup, time, what_happened};
-use crate::text::table::{columns, indented};
+use crate::text::table::{columns, indented, or_dash};
 
 const MOST_ROWS: usize = 100;
 const MOST_BRIEF_ROWS: usize = 10;
@@ -24,6 +24,10 @@ impl View for CheckResult {
         let mut lines = Vec::new();
         for flow in &self.flows {
             lines.extend(flow.start.iter().flat_map(setup));
+            if flow.start.is_none() && flow.error.is_none() {
+                let pace = flow.wire_bps.map_or("unpaced".into(), |rate| format!("paced at {}", bps(rate)));
+                lines.push(format!("{}: one TCP stream, {pace}", flow.name));
+            }
             lines.extend(flow.error.iter().map(|why| format!("{}: {why}", flow.name)));
         }
         lines.extend(self.warnings.iter().map(|text| format!("warning: {text}")));
@@ -109,6 +113,19 @@ impl View for Summary {
             ],
         );
         lines.extend(section("Cycles", 0, cycles));
+        let tcp_flows = columns(
+            first(&self.tcp_flows, MOST_ROWS),
+            1,
+            &[
+                ("flow", &|flow| flow.name.clone()),
+                ("ran for", &|flow| ns(flow.measured_ns)),
+                ("goodput", &|flow| or_dash(flow.goodput_bps, bps)),
+                ("worst interval", &|flow| or_dash(flow.least_goodput_bps, bps)),
+                ("retransmits", &|flow| or_dash(flow.retransmits, count)),
+                ("greatest RTT", &|flow| or_dash(flow.greatest_rtt_ns, ns)),
+            ],
+        );
+        lines.extend(section("TCP flows", 0, tcp_flows));
         lines
     }
 }

@@ -22,7 +22,7 @@ pub fn charts<S>(sources: &[&Source<S>], settings: Settings<S>) -> Vec<Chart> {
     let merged = merged(reduced.iter().flat_map(|(_, columns)| columns));
     let marks: Vec<_> = sources.iter().flat_map(|source| trial_marks(source, settings)).collect();
     let over_time = |title: &str, y: Axis, series: Vec<Series>| {
-        let label = if marks.is_empty() { "Time since the first byte" } else { "Time, with the trials end to end" };
+        let label = if marks.is_empty() { "Time since the start" } else { "Time, with the trials end to end" };
         let x = Axis::new(label, Unit::Elapsed, Scale::Linear);
         Chart { marks: marks.clone(), ..Chart::new(title, x, y, series) }
     };

@@ -10,6 +10,7 @@ use wirepace_sys::clock;
 use super::preparation::{self, Prepared, Purpose, Route};
 use super::runner::{self, Records, Runner};
 use super::servers::RemoteServers;
+use super::tcp_flow::TcpRunner;
 use super::threads::{FlowObserver, in_parallel};
 use crate::coordinator::observer::Observer;
 
@@ -44,10 +45,16 @@ fn carry_on(
     prepared: Vec<Option<Prepared>>,
     observer: &mut dyn Observer,
 ) -> Result<Conclusion> {
-    let (plan, inputs) = (timeline.plan.clone(), timeline.logs().cloned().zip(prepared).collect());
-    let run = |number: usize, (log, prepared), observer: FlowObserver<'_>| {
+    let plan = timeline.plan.clone();
+    let of_udp = timeline.logs().cloned().zip(prepared).map(Some);
+    let inputs = of_udp.chain(plan.tcp_flows.iter().map(|_| None)).collect();
+    let run = |number: usize, input, observer: FlowObserver<'_>| {
+        let route = &routes[number];
+        let Some((log, prepared)) = input else {
+            return TcpRunner { plan: &plan, flow: &plan.tcp_flows[number - plan.flows.len()], route, observer }.run();
+        };
         let flow = &plan.flows[number];
-        let servers = RemoteServers { flow, route: &routes[number] };
+        let servers = RemoteServers { flow, route };
         Runner { plan: &plan, servers, armed: prepared, records: Records { flow: &flow.name, log, observer } }.run();
     };
     in_parallel(&plan, inputs, run, |record| timeline.add(record), observer)?;

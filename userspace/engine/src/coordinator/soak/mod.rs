@@ -6,6 +6,7 @@ mod flows;
 mod preparation;
 mod runner;
 mod servers;
+mod tcp_flow;
 #[cfg(test)]
 mod tests;
 mod threads;

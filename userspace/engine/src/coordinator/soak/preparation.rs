@@ -8,6 +8,7 @@ use wirepace_core::soak::check::{CheckResult, CheckedFlow, overloaded_ports};
 use wirepace_core::trial::{Direction, FlowSpec, Limit, TrialSpec};
 use wirepace_core::{Failure, Result};
 
+use super::tcp_flow;
 use super::threads::{FlowObserver, in_parallel};
 use crate::agent::HostOptions;
 use crate::control::message::Side;
@@ -18,7 +19,7 @@ use crate::coordinator::testbed::PathOptions;
 use crate::coordinator::testbed::Target;
 use crate::coordinator::trials::Coordinator;
 
-/// A flow's sender and receiver.
+/// A flow's sender and receiver. A plan's are in the order of [`Plan::ends`].
 pub type Route = [Remote; 2];
 
 /// A wrong key would otherwise look like an outage for the rest of the plan.
@@ -100,15 +101,37 @@ impl Prepared {
     }
 }
 
+/// A host that is down may come back, and a name that is wrong won't.
+fn is_down(remote: &Remote) -> bool {
+    remote.addresses().is_ok() && remote.dial().is_err()
+}
+
+fn check_tcp_flows(plan: &Plan, routes: &[Route], observer: &mut dyn Observer) -> Result<Vec<CheckedFlow>> {
+    let of_tcp = Plan { flows: Vec::new(), ..plan.clone() };
+    let check = |number: usize, route: &Route, mut observer: FlowObserver<'_>| {
+        let flow = &plan.tcp_flows[number];
+        let outcome = tcp_flow::check(plan, flow, route, &mut observer);
+        CheckedFlow {
+            name: flow.name.clone(),
+            wire_bps: outcome.as_ref().ok().copied().flatten(),
+            start: None,
+            unreachable: outcome.is_err() && route.iter().any(is_down),
+            error: outcome.err(),
+        }
+    };
+    in_parallel(&of_tcp, routes.iter().collect(), check, |_| {}, observer)
+}
+
 pub(super) fn all(
     plan: &Plan,
     routes: &[Route],
     purpose: Purpose<'_>,
     observer: &mut dyn Observer,
 ) -> Result<(Vec<Option<Prepared>>, CheckResult)> {
+    let (routes, tcp_routes) = routes.split_at(plan.flows.len().min(routes.len()));
+    // First, so that no UDP flow waits, armed, for these.
+    let tcp_flows = check_tcp_flows(plan, tcp_routes, observer)?;
     let prepare = |number: usize, route: &Route, mut observer: FlowObserver<'_>| {
-        // A host that is down may come back, and a name that is wrong won't.
-        let is_down = |remote: &Remote| remote.addresses().is_ok() && remote.dial().is_err();
         Prepared::new((&plan.flows[number], route), purpose, [plan.slot_ns(), plan.interval_ns], &mut observer)
             .map_err(|why| (why, route.iter().any(is_down)))
     };
@@ -134,6 +157,7 @@ pub(super) fn all(
         error: outcome.as_ref().err().map(|(why, _)| why.clone()),
         unreachable: matches!(outcome, Err((_, true))),
     };
-    let findings = CheckResult { flows: plan.flows.iter().zip(&outcomes).map(checked).collect(), warnings, notices };
+    let flows = plan.flows.iter().zip(&outcomes).map(checked).chain(tcp_flows).collect();
+    let findings = CheckResult { flows, warnings, notices };
     Ok((outcomes.into_iter().map(std::result::Result::ok).collect(), findings))
 }

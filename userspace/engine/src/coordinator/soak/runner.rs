@@ -27,9 +27,9 @@ pub const FIRST_LEAD_NS: i64 = 45 * SECOND;
 const LEAD_NS: i64 = 10 * SECOND;
 /// A trial that starts later than this has missed part of its slot.
 const PUNCTUAL_NS: i64 = SECOND;
-const RETRY_NS: i64 = 2 * SECOND;
+pub const RETRY_NS: i64 = 2 * SECOND;
 /// So that the user's wish to stop is noticed.
-const LONGEST_SLEEP_NS: i64 = 50 * MILLISECOND;
+pub const LONGEST_SLEEP_NS: i64 = 50 * MILLISECOND;
 /// After this many, a flow's trials are stored with coarser histograms and without the hosts' facts.
 const DETAILED_TRIALS: usize = 16;
 const COARSE_BITS: u32 = 5;

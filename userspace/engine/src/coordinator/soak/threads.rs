@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use wirepace_core::findings::{Error, Notice};
-use wirepace_core::plan::{Plan, PlannedFlow};
+use wirepace_core::plan::Plan;
 use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::{Failure, Result};
 use wirepace_sys::clock;
@@ -81,7 +81,7 @@ impl Observer for FlowObserver<'_> {
     }
 }
 
-/// Does `work` for all of the plan's flows at once, and passes their records on.
+/// Does `work` for all of the plan's flows at once, in the order of [`Plan::ends`], and passes their records on.
 pub fn in_parallel<I: Send, T: Send>(
     plan: &Plan,
     inputs: Vec<I>,
@@ -91,15 +91,16 @@ pub fn in_parallel<I: Send, T: Send>(
 ) -> Result<Vec<T>> {
     let (flags, (records, inbox)) = (Flags::default(), crossbeam_channel::bounded(0));
     thread::scope(|scope| {
-        let start = |(number, (input, flow)): (usize, (I, &PlannedFlow))| {
-            let (work, flags, records, name) = (&work, &flags, records.clone(), flow.name.clone());
+        let start = |(number, (input, name)): (usize, (I, &str))| {
+            let (work, flags, records, name) = (&work, &flags, records.clone(), name.to_owned());
             let run = move || work(number, input, FlowObserver::new(&name, records, flags));
             thread::Builder::new()
                 .name("flow".into())
                 .spawn_scoped(scope, run)
                 .inspect_err(|_| flags.stop.store(true, Ordering::Relaxed))
         };
-        let threads: Vec<_> = inputs.into_iter().zip(&plan.flows).enumerate().map(start).collect();
+        let threads: Vec<_> =
+            inputs.into_iter().zip(plan.ends().map(|(name, _)| name)).enumerate().map(start).collect();
         drop(records);
         loop {
             flags.stop.fetch_or(observer.is_interrupted(), Ordering::Relaxed);
