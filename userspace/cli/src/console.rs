@@ -20,9 +20,10 @@ use wirepace_core::results::record::{FlowStart, Header, Record, SCHEMA, TraceRow
 use wirepace_core::time::utc;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_engine::coordinator::Observer;
+use wirepace_report::quiet;
 use wirepace_report::store::file::ResultFile;
 use wirepace_report::store::reserved::Reserved;
-use wirepace_report::text::{TrialText, outcome, quiet};
+use wirepace_report::text::{TrialText, outcome};
 use wirepace_report::views::{self, Summary, from_keys, to_keys};
 use wirepace_trace::{TraceWriter, TracedFlow};
 

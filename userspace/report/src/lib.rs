@@ -18,6 +18,7 @@ pub mod compare;
 pub mod export;
 pub mod page;
 mod plots;
+pub mod quiet;
 pub mod store;
 pub mod text;
 pub mod transcript;

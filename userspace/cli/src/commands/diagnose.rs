@@ -49,6 +49,6 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let mut way = |direction| coordinator.path(direction, console).map(|path| Common { direction, settings, path });
     let ways = [way(Direction::Forward)?, way(Direction::Reverse)?];
     let diagnose = Diagnose::new(ways, limits, arguments.congestion.as_deref())?;
-    console.note(Note::LoadOffered { most_bps: diagnose.most_wire_bps() });
+    console.note(Note::LoadOffered { most_bps: limits.wire_bps });
     conduct(coordinator, diagnose, console)
 }

@@ -25,24 +25,24 @@ const MOST_DISPERSION: f64 = 19.0;
 /// Only a damaged file has more series than this.
 const MOST_SERIES: usize = 1000 * MOST_FLOWS;
 
-/// Welford's running mean and sum of squares.
+/// Welford's running mean and sum of squares, weighted by time, so that a short last interval counts for little.
 #[derive(Clone, Copy, Default)]
 struct Moments {
-    count: f64,
+    weight: f64,
     mean: f64,
     squares: f64,
 }
 
 impl Moments {
-    fn add(&mut self, value: f64) {
+    fn add(&mut self, value: f64, weight: f64) {
         let step = value - self.mean;
-        self.count += 1.0;
-        self.mean += step / self.count;
-        self.squares += step * (value - self.mean);
+        self.weight += weight;
+        self.mean += step * weight / self.weight;
+        self.squares += weight * step * (value - self.mean);
     }
 
     fn deviation(self) -> f64 {
-        (self.squares / (self.count - 1.0).max(1.0)).sqrt()
+        (self.squares / self.weight.max(1.0)).max(0.0).sqrt()
     }
 }
 
@@ -58,16 +58,20 @@ pub struct Noise(BTreeMap<(usize, String), Series>);
 
 impl Noise {
     pub fn add(&mut self, record: &Record) {
-        let (trial, name, bps, delay_ns) = match record {
-            Record::Interval(it) => (it.trial, &it.flow, it.wire_bps, it.delay_ns.map(|delay| delay.p50)),
+        let (trial, name, [start_ns, end_ns], bps, delay_ns) = match record {
+            Record::Interval(it) => {
+                (it.trial, &it.flow, [it.start_ns, it.end_ns], it.wire_bps, it.delay_ns.map(|delay| delay.p50))
+            }
             // The first interval has slow start in it.
-            Record::TcpInterval(it) if it.start_ns > 0 => (it.trial, &it.stream, it.goodput_bps, it.rtt_ns),
+            Record::TcpInterval(it) if it.start_ns > 0 => {
+                (it.trial, &it.stream, [it.start_ns, it.end_ns], it.goodput_bps, None)
+            }
             _ => return,
         };
-        if self.0.len() < MOST_SERIES {
-            let series = self.0.entry((trial, name.clone())).or_default();
-            bps.into_iter().for_each(|bps| series.bps.add(bps));
-            delay_ns.into_iter().for_each(|ns| series.delay_ns.add(ns as f64));
+        if self.0.len() < MOST_SERIES && end_ns > start_ns {
+            let (series, weight) = (self.0.entry((trial, name.clone())).or_default(), end_ns.abs_diff(start_ns) as f64);
+            bps.into_iter().for_each(|bps| series.bps.add(bps, weight));
+            delay_ns.into_iter().for_each(|ns| series.delay_ns.add(ns as f64, weight));
         }
     }
 

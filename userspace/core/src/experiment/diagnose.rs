@@ -3,11 +3,13 @@
 
 mod causes;
 mod evidence;
+mod finding;
 mod hosts;
 mod path;
 mod steps;
 mod summary;
 
+pub use self::evidence::Limits;
 pub use self::summary::{Cause, CauseCode, Location, Purpose, Summary, TrialPoint, Way};
 
 use self::evidence::{Evidence, Load, Transfer};
@@ -27,15 +29,6 @@ const LEAST_RATE_BPS: f64 = 1e6;
 const SHORTEST_TRIAL_NS: i64 = 10 * MILLISECOND;
 /// A pacer's rounding must not take a trial over the server's limit.
 const SHARE_OF_SERVERS_RATE: f64 = 0.99;
-
-/// What the user and the server allow.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Limits {
-    /// `None` leaves TCP unpaced, and holds UDP to the speed of the hosts' ports.
-    pub wire_bps: Option<f64>,
-    /// Of one trial.
-    pub duration_ns: Option<i64>,
-}
 
 pub struct Diagnose {
     ways: [Evidence; 2],
@@ -61,11 +54,6 @@ impl Diagnose {
         ways.iter().try_for_each(|way| way.plain_transfer().validate())?;
         let (intervals, trials, remarks) = Default::default();
         Ok(Self { ways, running: None, intervals, trials, spent_ns: 0, finished: 0, remarks })
-    }
-
-    /// The most that any trial offers. `None` if neither the user nor a port sets a limit.
-    pub fn most_wire_bps(&self) -> Option<f64> {
-        Some(self.ways[0].ceiling_bps()).filter(|bps| bps.is_finite())
     }
 
     /// Takes a limit that the server named in a refusal. Returns whether it was news.
@@ -161,7 +149,7 @@ impl Experiment for Diagnose {
 
     fn summary(&self) -> Summary {
         let mut summary = Summary {
-            most_wire_bps: self.most_wire_bps(),
+            most_wire_bps: Some(self.ways[0].ceiling_bps()).filter(|bps| bps.is_finite()),
             is_finished: self.finished == self.ways.len(),
             ways: Vec::new(),
             causes: Vec::new(),

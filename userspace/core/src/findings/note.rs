@@ -66,7 +66,7 @@ catalog! {
         /// What `diagnose` is about to send.
         LoadOffered { most_bps: Option<f64> } = "load-offered" => (
             "each way in turn, this runs TCP, and then UDP that may overload the path fourfold for 2 s at a time; {}",
-            most_bps.map_or("give --rate to set a limit".into(), |most| format!("it offers at most {}", bps(most))));
+            most_bps.map_or("without --rate, only the ports' speed limits it".into(), |most| format!("it offers at most {}", bps(most))));
         /// `locate` is finding each port's route.
         TracingRoutes { ports: u32 } = "tracing-routes" => (
             "tracing the routes of {ports} ports; routers that limit ICMP can make this take a minute");

@@ -86,7 +86,7 @@ pub struct StreamResult {
     pub send_buffer_limit_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receive_buffer_limit_bytes: Option<u64>,
-    /// The share of the time for which a CPU quota stopped each end.
+    /// The share of the time for which a CPU quota stopped each end. It is summed over CPUs, so can be over 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sender_throttled_share: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -86,12 +86,18 @@ fn is_first_right(model: &Model, summary: &Summary) -> bool {
 #[test]
 fn the_first_cause_is_right_95_times_in_100_and_no_cause_is_invented() {
     let paths = std::env::var("WIREPACE_PATHS").map_or(8 * KINDS, |paths| paths.parse().unwrap());
-    let mut wrong = Vec::new();
+    let (mut wrong, mut invented) = (Vec::new(), Vec::new());
     for model in (0..paths).map(faulty_path) {
         let summary = diagnose(&model);
         for cause in &summary.causes {
-            let was_planted = model.faults.iter().any(|planted| model.is_named_by(*planted, cause));
-            assert!(was_planted, "{model:?} has no {cause:#?}");
+            // Whatever its buffer, a transfer can fill a link.
+            let is_its_link = |planted: &Planted| {
+                let is_queue = matches!(planted.fault, Fault::Queue { .. });
+                is_queue && cause.code == CauseCode::LinkFull && cause.directions.contains(&planted.direction)
+            };
+            if !model.faults.iter().any(|planted| model.is_named_by(*planted, cause) || is_its_link(planted)) {
+                invented.push(format!("{model:?} has no {cause:?}"));
+            }
         }
         if !is_first_right(&model, &summary) {
             let found: Vec<_> = summary.causes.iter().map(|cause| (cause.code, cause.allows_wire_bps)).collect();
@@ -100,7 +106,7 @@ fn the_first_cause_is_right_95_times_in_100_and_no_cause_is_invented() {
         }
     }
     eprintln!("{} of {paths} first causes are right\n{}", paths - wrong.len(), wrong.join("\n"));
-    assert!(100 * wrong.len() <= 5 * paths);
+    assert!(100 * wrong.len() <= 5 * paths && invented.is_empty(), "{invented:#?}");
 }
 
 #[test]
@@ -122,6 +128,14 @@ fn a_deep_buffer_is_bloat_and_comes_after_the_full_link() {
     let codes: Vec<_> = summary.causes.iter().map(|cause| cause.code).collect();
     assert_eq!(codes, [CauseCode::LinkFull, CauseCode::Bufferbloat]);
     crate::link::assert_near(summary.ways[1].bottleneck_wire_bps, 20e6, 0.02);
+}
+
+#[test]
+fn a_bad_member_behind_a_hosts_firewall_is_not_taken_for_random_loss() {
+    let mut model = long_path(Fault::BadMember(0.06), Direction::Forward);
+    model.faults.push(Planted { fault: Fault::Firewall(0.02), direction: Direction::Forward });
+    let codes: Vec<_> = diagnose(&model).causes.iter().map(|cause| cause.code).collect();
+    assert!(codes.contains(&CauseCode::HostFirewall) && !codes.contains(&CauseCode::RandomLoss), "{codes:?}");
 }
 
 #[test]

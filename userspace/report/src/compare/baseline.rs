@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use wirepace_core::experiment::baseline::{self, Noise, Run};
-use wirepace_core::judge::{Assessment, Measured};
+use wirepace_core::judge::Assessment;
 use wirepace_core::results::record::{Header, Record};
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::results::verdict::Verdict;
@@ -16,6 +16,8 @@ use super::setup;
 use crate::store::stored::Stored;
 
 const RECORD_ANOTHER: &str = "record another baseline with --output";
+/// A sender that stalled for a moment has still shown the path at its rate.
+const LEAST_OFFERED: f64 = 0.9;
 
 pub struct Baseline {
     stored: Stored,
@@ -31,7 +33,7 @@ impl Baseline {
         // A TCP stream that a host limited still shows what an application gets.
         let is_unfit = |trial: &&TrialResult| match trial.verdict {
             Verdict::Interrupted | Verdict::Failed => true,
-            verdict => !trial.flows.is_empty() && !Measured::is_whole(verdict, &trial.flows),
+            _ => trial.flows.iter().any(|flow| flow.sender.share_offered.is_some_and(|share| share < LEAST_OFFERED)),
         };
         let refusal = if document.header.command != command {
             format!("it is the result of `{}`, and not of `{command}`", document.header.command)

@@ -73,14 +73,14 @@ impl Gauges {
         self.set("start_timestamp_seconds", "When the run began", &labels, started);
         let is_finished = !run.is_cut && document.error.is_none();
         self.set_flag("finished", "1 if the run ended without an error", &labels, is_finished);
-        for found in &run.assessment {
+        if let Some(found) = &run.assessment {
             for (name, one) in ThresholdOutcome::NAMED {
                 let is_it = outcome::of(found) == Some(*one);
                 self.set_flag("outcome", "1 for the outcome of its thresholds", &with(&labels, "outcome", name), is_it);
             }
         }
         for (key, value) in &document.summary {
-            self.set("summary", "A number of the JSON's summary", &with(&labels, "key", key), value.as_f64());
+            self.set("figure", "A number of the JSON's summary", &with(&labels, "key", key), value.as_f64());
         }
         if let Some(Summary::Diagnose(found)) = &run.summary {
             self.set("causes", "How many causes were named", &labels, Some(found.causes.len() as f64));

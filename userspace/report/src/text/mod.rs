@@ -6,7 +6,6 @@ pub mod histogram;
 mod many;
 pub mod outcome;
 pub mod progress;
-pub mod quiet;
 pub(crate) mod soak;
 pub mod table;
 pub(crate) mod tcp;

@@ -101,15 +101,19 @@ impl View for Summary {
             }
             None if !self.is_finished => format!("{gets}.{unfinished}"),
             None if self.ways.iter().any(|way| way.is_slow) => format!("{gets}, and no trial showed why."),
-            None => format!(
-                "Nothing was found to hold a transfer back: TCP gets {} or more each way, of the {} tried.",
-                bps(slowest.wire_bps),
-                or_dash(self.most_wire_bps, bps)
-            ),
+            None => {
+                // A virtual port's speed is made up, and TCP can pass it.
+                let most = self.most_wire_bps.filter(|most| slowest.wire_bps <= *most);
+                let tried = most.map(|most| format!(", of the {} tried", bps(most))).unwrap_or_default();
+                format!("Nothing was found to hold a transfer back: TCP gets {} or more{tried}.", bps(slowest.wire_bps))
+            }
         })
     }
 
     fn details(&self, _: &[TrialResult], is_brief: bool) -> Vec<String> {
+        if self.ways.is_empty() {
+            return Vec::new();
+        }
         let mut lines = table(&HEADINGS, 1, way_rows(self));
         lines.push(String::new());
         lines.extend((1..).zip(&self.causes).flat_map(|(number, cause)| cause_lines(number, cause, is_brief)));
@@ -201,7 +205,8 @@ fn ramp(sources: &[&Source<Summary>]) -> Chart {
     };
     let mut series = Vec::new();
     for source in sources {
-        for direction in [Direction::Forward, Direction::Reverse] {
+        let has_ramp = |direction: &Direction| of_way(source, *direction).any(|it| it.purpose == Purpose::Capacity);
+        for direction in [Direction::Forward, Direction::Reverse].into_iter().filter(has_ramp) {
             let points = of_way(source, direction).filter(is_udp).filter_map(point);
             series.push(Series::new(source.label(direction), Style::Curve, points));
         }

@@ -1,30 +1,9 @@
 //! Holds one direction's evidence against each possible cause.
 
 use super::evidence::{Evidence, Transfer};
-use super::summary::{Cause, CauseCode, Location};
+use super::finding::Finding;
+use super::summary::{Cause, CauseCode};
 use super::{hosts, path};
-
-/// What the evidence says of one cause.
-pub enum Finding {
-    Shown(Box<Claim>),
-    RuledOut,
-    /// It is there, or may be, but wasn't shown to hold the transfer back.
-    Remark(String),
-}
-
-pub struct Claim {
-    pub location: Location,
-    pub allows_bps: f64,
-    pub text: String,
-    pub evidence: Vec<String>,
-    pub fix: String,
-}
-
-impl From<Claim> for Finding {
-    fn from(claim: Claim) -> Self {
-        Self::Shown(claim.into())
-    }
-}
 
 /// A rule is given the transfer with the remedies that worked. It returns `None` if no trial tested the cause.
 type Rule = fn(&Evidence, &Transfer) -> Option<Finding>;

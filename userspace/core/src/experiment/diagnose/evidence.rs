@@ -1,6 +1,5 @@
 //! What the trials of one direction measured. All rates are on the wire.
 
-use super::Limits;
 use super::summary::{CauseCode, Location, Purpose, Way};
 use crate::experiment::Common;
 use crate::experiment::bottleneck::Discarded;
@@ -21,6 +20,15 @@ pub const CLEAR_GAIN: f64 = 1.25;
 const FULL: f64 = 0.85;
 /// TCP's header with timestamps is this much longer than UDP's.
 const EXTRA_HEADER_BYTES: f64 = 24.0;
+
+/// What the user and the server allow.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    /// `None` leaves TCP unpaced, and holds UDP to the speed of the hosts' ports.
+    pub wire_bps: Option<f64>,
+    /// Of one trial.
+    pub duration_ns: Option<i64>,
+}
 
 /// An end of one direction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,7 +122,9 @@ impl Load {
         loss: LossCount,
     ) -> Self {
         let (sent_bps, sustained_bps) = (flow.sender.wire_bps.unwrap_or(0.0), trend.sustained_bps(flow));
-        let is_paths = flow.lost.path >= flow.lost.off_path();
+        // A sender's catching up doesn't explain an overload that also lost much while the sender kept time.
+        let between_ports = flow.lost.path.saturating_add(flow.sender.catch_up_loss.unwrap_or(0));
+        let is_paths = between_ports >= flow.lost.total / 2 && flow.lost.path >= flow.lost.total / 5;
         Self {
             purpose,
             trial: trial.clone(),

@@ -1,7 +1,7 @@
 //! The causes at a host.
 
-use super::causes::{Claim, Finding};
 use super::evidence::{Evidence, REACHED, Role, Transfer};
+use super::finding::{Claim, Finding};
 use super::summary::Purpose;
 use crate::host::findings::shell_word;
 use crate::host::pcie_model::Slot;
@@ -84,7 +84,10 @@ pub fn cpu_quota(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
         location,
         allows_bps: transfer.wire_bps,
         text: format!("A CPU quota keeps stopping the {location} host's end of the transfer."),
-        evidence: vec![format!("Its control group was throttled for {} of the transfer's time.", percent(share))],
+        evidence: vec![format!(
+            "Its control group was throttled for {} of the time, summed over its CPUs.",
+            percent(share)
+        )],
         fix: "Raise the container's CPU limit, or for a service: sudo systemctl set-property UNIT CPUQuota=".into(),
     }))
 }

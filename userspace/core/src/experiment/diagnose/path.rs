@@ -1,7 +1,7 @@
 //! The causes on the path.
 
-use super::causes::{Claim, Finding};
 use super::evidence::{Evidence, Load, REACHED, Transfer};
+use super::finding::{Claim, Finding};
 use super::hosts::{is_held_down, was_short_of_cpu};
 use super::summary::{Location, Purpose};
 use crate::experiment::burst::HOST_DELAY_NS;
@@ -110,7 +110,9 @@ pub fn policer(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
         return Some(Finding::RuledOut);
     }
     let bucket = found.bucket_ns().map(|bucket_ns| format!(", after a burst of {}", found.bytes_in(bucket_ns)));
-    let pacing = pacing_sentence(evidence, transfer);
+    // A paced transfer that is still held down has another limit, and gained by chance.
+    let has_filled_it = evidence.transfer(Purpose::Paced).is_some_and(|paced| !is_held_down(evidence, paced));
+    let pacing = pacing_sentence(evidence, transfer).filter(|_| has_filled_it);
     Some(Finding::from(Claim {
         location: Location::Path,
         allows_bps: if pacing.is_some() { transfer.wire_bps } else { found.bps },
@@ -205,6 +207,9 @@ fn mathis_bps(evidence: &Evidence, loss_ratio: f64) -> f64 {
 }
 
 fn mathis_sentence(evidence: &Evidence, loss_ratio: f64) -> String {
+    if mathis_bps(evidence, loss_ratio) >= evidence.attainable_bps() {
+        return "So much loss can make TCP wait for timeouts, however short the round trip.".into();
+    }
     let (round_trip, allowed) = (ns(evidence.common.path.round_trip_ns as f64), bps(mathis_bps(evidence, loss_ratio)));
     format!("Over {round_trip}, that loss allows Reno about {allowed}.")
 }
@@ -214,14 +219,18 @@ fn could_slow_tcp(evidence: &Evidence, loss_ratio: f64) -> bool {
 }
 
 /// The ports that lose significantly more than some others, and those others.
-fn members(load: &Load) -> Option<(Vec<Path>, Vec<Path>)> {
-    let paths = locate::of_subflows(&load.flow).into_iter().filter(|path| path.is_bad() || path.is_good());
+fn members(load: &Load, in_doubt: u64) -> Option<(Vec<Path>, Vec<Path>)> {
+    let paths = locate::of_subflows(&load.flow, in_doubt).into_iter().filter(|path| path.is_bad() || path.is_good());
     Some(paths.partition(Path::is_bad)).filter(|(bad, good): &(Vec<_>, Vec<_>)| !bad.is_empty() && !good.is_empty())
 }
 
 pub fn bad_member(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
     let load = evidence.loss_trial().filter(|load| load.flow.subflows.len() > 1)?;
-    let Some((bad, good)) = members(load) else { return (load.flow.lost.total == 0).then_some(Finding::RuledOut) };
+    let Some((bad, good)) = members(load, load.flow.lost.off_path()) else {
+        let remark = "Some source ports lose more than others, but a host may have dropped those packets.";
+        let uneven = members(load, 0).map(|_| Finding::Remark(remark.into()));
+        return uneven.or((load.flow.lost.total == 0).then_some(Finding::RuledOut));
+    };
     let sum = |paths: &[Path], of: fn(&Path) -> u64| paths.iter().map(of).sum::<u64>();
     let tally = |paths: &[Path]| {
         let ports = counted(sum(paths, |path| path.local_ports.len() as u64), "port");
@@ -249,7 +258,7 @@ pub fn bad_member(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
 }
 
 pub fn random_loss(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
-    let load = evidence.loss_trial().filter(|load| members(load).is_none())?;
+    let load = evidence.loss_trial().filter(|load| members(load, 0).is_none())?;
     if !load.loss.is_measurable() {
         let most = load.loss.clone().with_more_lost(load.flow.lost.unattributed).interval()[1];
         return (transfer.retransmits() == 0 || !could_slow_tcp(evidence, most)).then_some(Finding::RuledOut);

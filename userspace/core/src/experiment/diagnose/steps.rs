@@ -79,6 +79,8 @@ impl Evidence {
     pub fn plain_transfer(&self) -> TcpSpec {
         let path = &self.common.path;
         let wanted_ns = SHORTEST_TRANSFER_NS.saturating_add(path.round_trip_ns.saturating_mul(ROUND_TRIPS));
+        // A sliver of an interval at the end would show as a spike.
+        let wanted_ns = wanted_ns - wanted_ns % TRANSFER_INTERVAL_NS;
         TcpSpec {
             directions: vec![self.common.direction],
             duration_ns: self.at_most_allowed(wanted_ns.min(LONGEST_TRANSFER_NS)),

@@ -194,13 +194,13 @@ pub fn group(loaded: &[Port<'_>], dead: &[&PortRoute]) -> Vec<Path> {
     paths
 }
 
-/// The same for the ports of one spread flow, whose routes weren't traced. A sub-flow has no ledger of its own, so any
-/// of its losses may be those that the flow's ledger doesn't give to the path.
-pub fn of_subflows(flow: &FlowResult) -> Vec<Path> {
+/// The same for the ports of one spread flow, whose routes weren't traced. A sub-flow has no ledger of its own, so up to
+/// `in_doubt` of each one's losses may be a host's.
+pub fn of_subflows(flow: &FlowResult, in_doubt: u64) -> Vec<Path> {
     let as_port = |subflow: &SubflowResult| {
         let route = PortRoute { local_port: subflow.local_port, reach: Reach::BothWays, hops: Hops::new() };
         let mut lost = Lost { total: subflow.lost, path: subflow.lost, ..Lost::default() };
-        lost.doubt(flow.lost.off_path());
+        lost.doubt(in_doubt);
         let sender = SenderResult { packets: subflow.sent, ..SenderResult::default() };
         (route, FlowResult { sender, lost, ..FlowResult::default() })
     };

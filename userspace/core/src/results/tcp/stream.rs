@@ -144,5 +144,5 @@ pub(super) fn cpu_share(sample: &Sample) -> Option<f64> {
 
 pub(super) fn throttled_share(sample: &Sample) -> Option<f64> {
     let throttled_ns = sample.throttled_ns.filter(|_| sample.elapsed_ns > 0)?;
-    Some((throttled_ns as f64 / sample.elapsed_ns as f64).clamp(0.0, 1.0))
+    Some((throttled_ns as f64 / sample.elapsed_ns as f64).max(0.0))
 }

@@ -2,19 +2,19 @@
 
 use wirepace_core::findings::{Error, Notice};
 use wirepace_core::packet::frame::Encapsulation;
-use wirepace_core::plan::{Plan, PlannedFlow};
+use wirepace_core::plan::{Plan, PlannedFlow, PlannedTcpFlow};
 use wirepace_core::results::record::FlowStart;
 use wirepace_core::soak::check::{CheckResult, CheckedFlow, overloaded_ports};
-use wirepace_core::trial::{Direction, FlowSpec, Limit, TrialSpec};
+use wirepace_core::trial::{Direction, FlowSpec, Limit, PathFacts, TrialSpec};
 use wirepace_core::{Failure, Result};
 
-use super::tcp_flow;
 use super::threads::{FlowObserver, in_parallel};
 use crate::agent::HostOptions;
 use crate::control::message::Side;
 use crate::coordinator::agents::{Agents, interrupted};
 use crate::coordinator::observer::Observer;
 use crate::coordinator::remote::Remote;
+use crate::coordinator::tcp;
 use crate::coordinator::testbed::PathOptions;
 use crate::coordinator::testbed::Target;
 use crate::coordinator::trials::Coordinator;
@@ -106,11 +106,32 @@ fn is_down(remote: &Remote) -> bool {
     remote.addresses().is_ok() && remote.dial().is_err()
 }
 
+pub(super) fn connect_tcp(
+    flow: &PlannedTcpFlow,
+    route: &Route,
+    observer: &mut dyn Observer,
+) -> Result<(Coordinator, PathFacts)> {
+    let way = PathOptions { local: flow.local.clone(), ..PathOptions::default() };
+    let target = Target::Between(Box::new(route.clone()));
+    let mut coordinator = Coordinator::open_by(way, target, HostOptions::default(), None, observer)?;
+    let path = coordinator.path(Direction::Forward, observer)?;
+    Ok((coordinator, path))
+}
+
+/// Opens the flow's stream and closes it, with no load. Returns its rate on the wire, if it has one.
+fn check_tcp(plan: &Plan, flow: &PlannedTcpFlow, route: &Route, observer: &mut dyn Observer) -> Result<Option<f64>> {
+    let (mut coordinator, path) = connect_tcp(flow, route, observer)?;
+    let spec = flow.spec(&path, plan.slot_ns(), plan.interval_ns)?;
+    tcp::open(&mut coordinator.agents, &spec, observer)?;
+    coordinator.agents.cancel(observer);
+    Ok(spec.wire_bps)
+}
+
 fn check_tcp_flows(plan: &Plan, routes: &[Route], observer: &mut dyn Observer) -> Result<Vec<CheckedFlow>> {
     let of_tcp = Plan { flows: Vec::new(), ..plan.clone() };
     let check = |number: usize, route: &Route, mut observer: FlowObserver<'_>| {
         let flow = &plan.tcp_flows[number];
-        let outcome = tcp_flow::check(plan, flow, route, &mut observer);
+        let outcome = check_tcp(plan, flow, route, &mut observer);
         CheckedFlow {
             name: flow.name.clone(),
             wire_bps: outcome.as_ref().ok().copied().flatten(),

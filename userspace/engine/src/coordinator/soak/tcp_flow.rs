@@ -8,45 +8,19 @@ use wirepace_core::plan::{Plan, PlannedTcpFlow, Slot};
 use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::results::tcp_stream::TcpInterval;
 use wirepace_core::time::{MILLISECOND, SECOND};
-use wirepace_core::trial::{Direction, PathFacts};
 use wirepace_datapath::duration;
 use wirepace_sys::clock;
 
-use super::preparation::Route;
+use super::preparation::{Route, connect_tcp};
 use super::runner::{LONGEST_SLEEP_NS, RETRY_NS};
 use super::threads::FlowObserver;
-use crate::agent::HostOptions;
+use crate::coordinator::delay_probes;
 use crate::coordinator::observer::Observer;
-use crate::coordinator::testbed::{PathOptions, Target};
-use crate::coordinator::trials::Coordinator;
-use crate::coordinator::{delay_probes, tcp};
 
 /// How long before its slot a flow's servers are called.
 const LEAD_NS: i64 = 3 * SECOND;
 /// With less of a slot left than this, a stream would show only slow start.
 const SHORTEST_RUN_NS: i64 = 250 * MILLISECOND;
-
-fn connect(flow: &PlannedTcpFlow, route: &Route, observer: &mut dyn Observer) -> Result<(Coordinator, PathFacts)> {
-    let way = PathOptions { local: flow.local.clone(), ..PathOptions::default() };
-    let target = Target::Between(Box::new(route.clone()));
-    let mut coordinator = Coordinator::open_by(way, target, HostOptions::default(), None, observer)?;
-    let path = coordinator.path(Direction::Forward, observer)?;
-    Ok((coordinator, path))
-}
-
-/// Opens the flow's stream and closes it, with no load. Returns its rate on the wire, if it has one.
-pub(super) fn check(
-    plan: &Plan,
-    flow: &PlannedTcpFlow,
-    route: &Route,
-    observer: &mut dyn Observer,
-) -> Result<Option<f64>> {
-    let (mut coordinator, path) = connect(flow, route, observer)?;
-    let spec = flow.spec(&path, plan.slot_ns(), plan.interval_ns)?;
-    tcp::open(&mut coordinator.agents, &spec, observer)?;
-    coordinator.agents.cancel(observer);
-    Ok(spec.wire_bps)
-}
 
 pub(super) struct TcpRunner<'a> {
     pub plan: &'a Plan,
@@ -81,11 +55,13 @@ impl TcpRunner<'_> {
     }
 
     fn run_slot(&mut self, slot: Slot) -> Result<()> {
-        let (mut coordinator, path) = connect(self.flow, self.route, self)?;
+        let (mut coordinator, path) = connect_tcp(self.flow, self.route, self)?;
         // A TCP trial begins with probes of the idle path.
         let setup_ns = delay_probes::IDLE_NS + path.round_trip_ns;
         self.sleep_until(slot.start_ns - setup_ns);
         let duration_ns = slot.end_ns - (clock::wall() + setup_ns).max(slot.start_ns);
+        // A sliver of an interval at the end would show as a spike.
+        let duration_ns = duration_ns - duration_ns % SHORTEST_RUN_NS;
         if duration_ns < SHORTEST_RUN_NS || self.is_interrupted() {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use wirepace_core::judge::{Assessment, Check, ThresholdOutcome};
 use wirepace_core::results::document::Document;
 use wirepace_core::results::verdict::Verdict;
 
-use super::outcome;
+use crate::text::outcome;
 use crate::views::{self, Summary};
 
 /// An error and its hint take two more, which makes ten.
