@@ -8,6 +8,7 @@ mod circuits;
 mod clocks;
 mod conclusions;
 mod counting;
+mod diagnose;
 mod endings;
 mod experiments;
 mod files;
