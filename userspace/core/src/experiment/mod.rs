@@ -2,10 +2,12 @@
 
 pub mod accept;
 mod background;
+pub mod baseline;
 pub mod benchmarks;
 pub mod bottleneck;
 pub mod burst;
 pub mod compare;
+pub mod diagnose;
 pub mod latency;
 mod line;
 pub mod locate;

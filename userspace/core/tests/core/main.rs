@@ -2,11 +2,13 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod baselines;
 mod bottlenecks;
 mod bursty_loss;
 mod circuits;
 mod clocks;
 mod conclusions;
+mod diagnoses;
 mod experiments;
 mod findings;
 mod link;

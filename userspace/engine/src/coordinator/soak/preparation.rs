@@ -2,10 +2,10 @@
 
 use wirepace_core::findings::{Error, Notice};
 use wirepace_core::packet::frame::Encapsulation;
-use wirepace_core::plan::{Plan, PlannedFlow};
+use wirepace_core::plan::{Plan, PlannedFlow, PlannedTcpFlow};
 use wirepace_core::results::record::FlowStart;
 use wirepace_core::soak::check::{CheckResult, CheckedFlow, overloaded_ports};
-use wirepace_core::trial::{Direction, FlowSpec, Limit, TrialSpec};
+use wirepace_core::trial::{Direction, FlowSpec, Limit, PathFacts, TrialSpec};
 use wirepace_core::{Failure, Result};
 
 use super::threads::{FlowObserver, in_parallel};
@@ -14,11 +14,12 @@ use crate::control::message::Side;
 use crate::coordinator::agents::{Agents, interrupted};
 use crate::coordinator::observer::Observer;
 use crate::coordinator::remote::Remote;
+use crate::coordinator::tcp;
 use crate::coordinator::testbed::PathOptions;
 use crate::coordinator::testbed::Target;
 use crate::coordinator::trials::Coordinator;
 
-/// A flow's sender and receiver.
+/// A flow's sender and receiver. A plan's are in the order of [`Plan::ends`].
 pub type Route = [Remote; 2];
 
 /// A wrong key would otherwise look like an outage for the rest of the plan.
@@ -63,8 +64,10 @@ impl Prepared {
         [duration_ns, interval_ns]: [i64; 2],
         observer: &mut FlowObserver<'_>,
     ) -> Result<Self> {
-        let (target, way) =
-            (Target::Between(Box::new(route.clone())), PathOptions { local: flow.local.clone(), router: None });
+        let (target, way) = (
+            Target::Between(Box::new(route.clone())),
+            PathOptions { local: flow.local.clone(), ..PathOptions::default() },
+        );
         let mut coordinator = Coordinator::open_by(way, target, HostOptions::default(), None, observer)?;
         let path = coordinator.path(Direction::Forward, observer)?;
         let trial = |spec| TrialSpec { interval_ns, ..TrialSpec::of(spec) };
@@ -98,15 +101,58 @@ impl Prepared {
     }
 }
 
+/// A host that is down may come back, and a name that is wrong won't.
+fn is_down(remote: &Remote) -> bool {
+    remote.addresses().is_ok() && remote.dial().is_err()
+}
+
+pub(super) fn connect_tcp(
+    flow: &PlannedTcpFlow,
+    route: &Route,
+    observer: &mut dyn Observer,
+) -> Result<(Coordinator, PathFacts)> {
+    let way = PathOptions { local: flow.local.clone(), ..PathOptions::default() };
+    let target = Target::Between(Box::new(route.clone()));
+    let mut coordinator = Coordinator::open_by(way, target, HostOptions::default(), None, observer)?;
+    let path = coordinator.path(Direction::Forward, observer)?;
+    Ok((coordinator, path))
+}
+
+/// Opens the flow's stream and closes it, with no load. Returns its rate on the wire, if it has one.
+fn check_tcp(plan: &Plan, flow: &PlannedTcpFlow, route: &Route, observer: &mut dyn Observer) -> Result<Option<f64>> {
+    let (mut coordinator, path) = connect_tcp(flow, route, observer)?;
+    let spec = flow.spec(&path, plan.slot_ns(), plan.interval_ns)?;
+    tcp::open(&mut coordinator.agents, &spec, observer)?;
+    coordinator.agents.cancel(observer);
+    Ok(spec.wire_bps)
+}
+
+fn check_tcp_flows(plan: &Plan, routes: &[Route], observer: &mut dyn Observer) -> Result<Vec<CheckedFlow>> {
+    let of_tcp = Plan { flows: Vec::new(), ..plan.clone() };
+    let check = |number: usize, route: &Route, mut observer: FlowObserver<'_>| {
+        let flow = &plan.tcp_flows[number];
+        let outcome = check_tcp(plan, flow, route, &mut observer);
+        CheckedFlow {
+            name: flow.name.clone(),
+            wire_bps: outcome.as_ref().ok().copied().flatten(),
+            start: None,
+            unreachable: outcome.is_err() && route.iter().any(is_down),
+            error: outcome.err(),
+        }
+    };
+    in_parallel(&of_tcp, routes.iter().collect(), check, |_| {}, observer)
+}
+
 pub(super) fn all(
     plan: &Plan,
     routes: &[Route],
     purpose: Purpose<'_>,
     observer: &mut dyn Observer,
 ) -> Result<(Vec<Option<Prepared>>, CheckResult)> {
+    let (routes, tcp_routes) = routes.split_at(plan.flows.len().min(routes.len()));
+    // First, so that no UDP flow waits, armed, for these.
+    let tcp_flows = check_tcp_flows(plan, tcp_routes, observer)?;
     let prepare = |number: usize, route: &Route, mut observer: FlowObserver<'_>| {
-        // A host that is down may come back, and a name that is wrong won't.
-        let is_down = |remote: &Remote| remote.addresses().is_ok() && remote.dial().is_err();
         Prepared::new((&plan.flows[number], route), purpose, [plan.slot_ns(), plan.interval_ns], &mut observer)
             .map_err(|why| (why, route.iter().any(is_down)))
     };
@@ -132,6 +178,7 @@ pub(super) fn all(
         error: outcome.as_ref().err().map(|(why, _)| why.clone()),
         unreachable: matches!(outcome, Err((_, true))),
     };
-    let findings = CheckResult { flows: plan.flows.iter().zip(&outcomes).map(checked).collect(), warnings, notices };
+    let flows = plan.flows.iter().zip(&outcomes).map(checked).chain(tcp_flows).collect();
+    let findings = CheckResult { flows, warnings, notices };
     Ok((outcomes.into_iter().map(std::result::Result::ok).collect(), findings))
 }
