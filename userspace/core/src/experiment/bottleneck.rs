@@ -1,13 +1,14 @@
 //! Names what limited one flow, from its ledger and both hosts' facts and counters.
 
-mod host_rules;
+mod discarded;
 
 use std::ops::{Range, RangeInclusive};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::host_rules::Discarded;
+pub use self::discarded::Discarded;
+use crate::host::counters::Shaper;
 use crate::host::findings::{self, shell_word};
 use crate::host::pcie_model::Slot;
 use crate::host::{HostRecord, Nic};
@@ -18,6 +19,7 @@ use crate::trial::Engine;
 
 /// The model ignores latency, so real cards stop a little short of it.
 const NEAR_CEILING: f64 = 0.85;
+const FCS_BYTES: u32 = 4;
 /// Less loss than this is a hiccup, and no limit.
 const SIGNIFICANT_LOSS: f64 = 0.002;
 /// Loss like this may be the same at any rate, so what got through tells little of a limit.
@@ -99,6 +101,20 @@ pub(super) fn is_mostly_unattributed(flow: &FlowResult) -> bool {
     let lost = flow.lost;
     let greatest_known = lost.path.max(lost.nic).max(lost.receiver).max(lost.sender);
     is_significant(lost.unattributed, flow) && lost.unattributed > greatest_known
+}
+
+/// How sure it is that `shaper` limited a flow that fell short of the rate asked for. `None` if it didn't.
+fn confidence_in_shaper(shaper: &Shaper, flow: &FlowResult) -> Option<Confidence> {
+    let drops = u64::from(shaper.drops);
+    let has_dropped_most = is_significant(drops.min(flow.lost.total), flow) && 2 * drops >= flow.lost.total;
+    let frame_bits = flow.frame_bytes.map(|bytes| f64::from(bytes.saturating_sub(FCS_BYTES)) * 8.0);
+    let passed_bps = flow.receiver.packets_per_second.zip(frame_bits).map(|(pps, bits)| pps * bits);
+    let is_at_rate = shaper.rate_bps.zip(passed_bps).is_some_and(|(rate, passed)| passed > NEAR_CEILING * rate as f64);
+    let has_held = shaper.overlimits > 0;
+    if has_dropped_most || has_held && is_at_rate {
+        return Some(Confidence::High);
+    }
+    (has_held && blocked_share(flow) > Some(HELD_SHARE)).then_some(Confidence::Medium)
 }
 
 /// One end of the flow.
@@ -198,6 +214,44 @@ impl Endpoint<'_> {
             }
         });
         found.evidence.insert(0, symptom);
+        found
+    }
+
+    /// At the sender.
+    fn by_shaper(&self, flow: &FlowResult) -> Option<Diagnosis> {
+        // AF_XDP passes the qdiscs by, so their counters are of other traffic.
+        if self.setup.is_some_and(|setup| setup.engine == Engine::Xdp) {
+            return None;
+        }
+        let mut shapers = self.host.counters.shapers.iter();
+        let (shaper, confidence) = shapers.find_map(|shaper| Some((shaper, confidence_in_shaper(shaper, flow)?)))?;
+        let rate = shaper.rate_bps.map(|rate| format!(" of {}", bps(rate as f64))).unwrap_or_default();
+        let evidence = format!(
+            "The sender's {} qdisc{rate} held packets back {}, and dropped {}.",
+            shaper.kind,
+            counted(shaper.overlimits.into(), "time"),
+            counted(shaper.drops.into(), "packet")
+        );
+        let suggestion =
+            format!("Raise or remove the sender's shaper: tc -s qdisc show dev {}", shell_word(&self.nic().name));
+        Some(diagnosis(Bottleneck::Shaper, confidence, evidence, suggestion))
+    }
+
+    /// `symptom` says that this host's stack dropped the packets, and `chain` is one that could have.
+    fn by_firewall(&self, symptom: String, chain: Option<&str>) -> Diagnosis {
+        let role = self.role;
+        let (bottleneck, confidence, evidence) = match chain {
+            Some(chain) => {
+                (Bottleneck::Firewall, Confidence::High, format!("Its nftables chain `{chain}` can drop them."))
+            }
+            None => (Bottleneck::Unknown, Confidence::Low, "No nftables chain that can drop them was seen.".into()),
+        };
+        let suggestion = match chain {
+            Some(_) => format!("Look at the {role}'s firewall: sudo nft list ruleset"),
+            None => format!("Look at the {role}'s firewall, qdiscs and tc filters."),
+        };
+        let mut found = diagnosis(bottleneck, confidence, symptom, suggestion);
+        found.evidence.push(evidence);
         found
     }
 
