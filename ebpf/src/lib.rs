@@ -1,6 +1,7 @@
 //! The XDP program, and the layouts that it shares with user space.
 
 pub mod tap;
+pub mod tracepoints;
 
 use std::net::{IpAddr, SocketAddr};
 

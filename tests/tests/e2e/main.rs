@@ -11,6 +11,7 @@ mod counting;
 mod endings;
 mod experiments;
 mod files;
+mod inside;
 mod inspect;
 mod ledgers;
 mod listen;

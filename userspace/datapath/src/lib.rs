@@ -16,6 +16,7 @@
 
 mod clock;
 mod flow;
+mod memory;
 mod nic;
 mod privileges;
 pub mod receive;
@@ -30,6 +31,7 @@ pub use flow::{
     Datapath, Greeter, HostOptions, Inbound, InboundReport, Listener, NatTraversal, Outbound, PortSet, ReceiveOptions,
     Route, SendOptions, TooBig,
 };
+pub use memory::require_memory;
 pub use nic::{
     Attribution, DropCounters, Missed, Nic, NicDrops, PortCounters, choose_cpus, link_named, moderation_warning,
 };

@@ -32,7 +32,7 @@ const MOST_IN_HANDSHAKE: usize = 256;
 
 /// Gives up every privilege that a server has no use for. Threads that are already running keep theirs.
 pub fn shed_privileges(may_bind_low_ports: bool) -> Result<()> {
-    facts::keep_pci_readable();
+    facts::open_while_privileged();
     let needed = [Capability::NetRaw, Capability::NetAdmin, Capability::Bpf, Capability::IpcLock];
     let binding = may_bind_low_ports.then_some(Capability::NetBindService);
     privileges::keep_only(&needed.into_iter().chain(binding).collect::<Vec<_>>()).cannot("give up privileges")

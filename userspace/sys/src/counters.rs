@@ -31,7 +31,16 @@ pub fn cpu_times() -> Option<BTreeMap<usize, CpuTime>> {
 
 /// How long the calling thread has waited for a CPU while it was ready to run.
 pub fn run_queue_ns() -> Option<i64> {
-    fs::read_to_string("/proc/thread-self/schedstat").ok()?.split(' ').nth(1)?.parse().ok()
+    run_queue_ns_in("thread-self")
+}
+
+/// The same for any thread of this process.
+pub fn run_queue_ns_of(thread_id: u32) -> Option<i64> {
+    run_queue_ns_in(&format!("self/task/{thread_id}"))
+}
+
+fn run_queue_ns_in(thread: &str) -> Option<i64> {
+    fs::read_to_string(format!("/proc/{thread}/schedstat")).ok()?.split(' ').nth(1)?.parse().ok()
 }
 
 /// How often the given interrupts have fired, on all CPUs.

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod cgroup;
 pub mod clock;
 pub mod counters;
 pub mod cpu;
@@ -19,6 +20,7 @@ pub mod netdev;
 mod netlink;
 pub mod nic_clock;
 pub mod packet_socket;
+pub mod pmu;
 pub mod privileges;
 pub mod program;
 pub mod qdisc;
@@ -27,6 +29,7 @@ mod sockopt;
 pub mod sysctl;
 pub mod tap;
 pub mod tcp;
+pub mod tracepoints;
 pub mod udp;
 pub mod undo;
 pub mod xsk;

@@ -13,6 +13,7 @@ pub enum Capability {
     NetRaw = 13,
     IpcLock = 14,
     SysAdmin = 21,
+    Perfmon = 38,
     Bpf = 39,
 }
 
@@ -24,6 +25,7 @@ impl Capability {
             Self::NetRaw => "CAP_NET_RAW",
             Self::IpcLock => "CAP_IPC_LOCK",
             Self::SysAdmin => "CAP_SYS_ADMIN",
+            Self::Perfmon => "CAP_PERFMON",
             Self::Bpf => "CAP_BPF",
         }
     }

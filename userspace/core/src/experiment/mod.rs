@@ -14,6 +14,7 @@ pub mod profile;
 pub mod requirements;
 pub mod rfc2544;
 pub mod search;
+mod stalled;
 pub mod sweep;
 pub mod tcp;
 mod trend;

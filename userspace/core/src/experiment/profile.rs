@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::line::fit;
 use super::loss::LossCount;
 use super::trend::{self, Intervals, Trend};
-use super::{Common, Experiment, Step, wider_spread};
+use super::{Common, Experiment, Step, stalled, wider_spread};
 use crate::experiment::bottleneck::{Bottleneck, Confidence, Diagnosis, Discarded, SLIGHT_LOSS};
 use crate::experiment::bottleneck::{ceilings, diagnose, is_mostly_unattributed};
 use crate::findings::{Failure, Result};
@@ -364,6 +364,7 @@ impl Experiment for Profile {
             let packets = show::counted(flow.lost.path - loss.lost, "packet");
             diagnosis.evidence.push(format!("The path lost {packets} in one outage, which limits no rate."));
         }
+        let was_held_up = stalled::revise(&mut diagnosis, trial, flow, spec.direction);
         let sustained_wire_bps = trend.sustained_below_mean_bps(flow);
         diagnosis.evidence.extend(sustained_wire_bps.map(|bps| {
             format!("The rate fell to {} and stayed there, as when a policer's bucket is empty.", show::bps(bps))
@@ -389,7 +390,9 @@ impl Experiment for Profile {
             return self.plan_paced(&spec, flow, otherwise);
         }
         self.doubt_path(LossOnPath { point, loss, otherwise }, &spec, flow, trend);
-        self.plan_wider_spread(spec, flow);
+        if !was_held_up {
+            self.plan_wider_spread(spec, flow);
+        }
     }
 
     fn do_without(&mut self, why: &Failure) -> bool {

@@ -171,6 +171,9 @@ catalog! {
         LockedMemory { needed_kib: u64, limit_kib: u64, remedy: String } = HostLimit => (
             "AF_XDP needs up to {needed_kib} KiB of locked memory, and the limit is {limit_kib} KiB")
             hint("raise it with `ulimit -l {needed_kib}`, or {remedy}");
+        MemoryLimit { needed_kib: u64, limit_kib: u64 } = HostLimit => (
+            "the trial needs at least {needed_kib} KiB of memory, and the cgroup's limit is {limit_kib} KiB")
+            hint("raise the container's memory limit, or use a smaller --ring or --engine kernel");
         WindowOverLimit { window_bytes: u64, limit_bytes: u64 } = HostLimit => (
             "a window of {window_bytes} bytes is over this host's limit of {limit_bytes}")
             hint("sudo sysctl -w net.core.rmem_max={window_bytes} net.core.wmem_max={window_bytes}");

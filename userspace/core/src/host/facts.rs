@@ -46,6 +46,12 @@ pub struct System {
     pub wmem_max_bytes: Option<u64>,
     /// `None` if there is no limit on this process.
     pub locked_memory_bytes: Option<u64>,
+    /// How many CPUs' worth of time this process's cgroup may use, if it has a quota.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_quota: Option<f64>,
+    /// The cgroup's, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -193,6 +193,24 @@ pub fn of_system(system: &System) -> Vec<Finding> {
             "ulimit -l 262144, or run with sudo",
         );
     }
+    if let Some(quota) = system.cpu_quota.filter(|quota| system.cpus.is_none_or(|cpus| *quota < cpus as f64)) {
+        add(
+            if quota <= 1.0 { Warning } else { Note },
+            "cpu-quota",
+            format!("Its cgroup may use {} of one CPU.", show::percent(quota)),
+            "A sender spins, and every worker stops once the quota of a period is used up.",
+            "raise or remove the container's CPU limit, or write max to the cgroup's cpu.max",
+        );
+    }
+    if let Some(bytes) = system.memory_limit_bytes.filter(|bytes| *bytes < 160 << 20) {
+        add(
+            Warning,
+            "memory-limit",
+            format!("Its cgroup may use {} of memory.", show::bytes(bytes as f64)),
+            "AF_XDP needs 36 MiB or more for each queue, and a trial that doesn't fit is refused.",
+            "raise the container's memory limit, or the cgroup's memory.max",
+        );
+    }
     if system.synchronised_within_ns.is_none() && !system.synchronised_without_bound {
         let cost = "One-way delay to another host is known only to within half the round trip.";
         add(

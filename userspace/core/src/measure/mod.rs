@@ -17,4 +17,6 @@ pub mod port_evidence;
 pub mod probe_log;
 pub mod recorder;
 pub mod sequence;
+pub mod spikes;
+pub mod stalls;
 pub mod tally;

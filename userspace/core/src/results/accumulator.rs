@@ -11,6 +11,7 @@ use crate::measure::event::EventKind;
 use crate::measure::incident::{Incident, IncidentList};
 use crate::measure::ledger::History;
 use crate::measure::parts::SizeTally;
+use crate::measure::spikes::Spikes;
 use crate::measure::tally::{Histograms, Tally};
 use crate::packet::frame::{Encapsulation, PREAMBLE_AND_GAP, SENT_TTL};
 use crate::time::Stamp;
@@ -62,6 +63,7 @@ pub struct FlowAccumulator {
     pub(super) origin: Option<Stamp>,
     pub(super) losses: IncidentList,
     pub(super) silences: IncidentList,
+    pub(super) spikes: Spikes,
     pub(super) history: History,
     /// Present if `tally` has intervals that no total covers.
     coarse: Option<Patterns>,
@@ -121,6 +123,7 @@ impl FlowAccumulator {
             origin: None,
             losses: IncidentList::default(),
             silences: IncidentList::default(),
+            spikes: Spikes::default(),
             history: History::default(),
             coarse: None,
             trials_appended: 0,
@@ -146,6 +149,9 @@ impl FlowAccumulator {
     fn add_interval(&mut self, interval: &Interval) {
         let began_ns = interval.utc_ns.map(|ns| ns.saturating_sub(interval.clock_offset_ns));
         self.origin = self.origin.or(began_ns.map(|ns| Stamp(ns.saturating_sub(interval.start_ns))));
+        if let Some(delay) = interval.delay_ns {
+            self.spikes.add([interval.start_ns, interval.end_ns], &interval.delay_bins, delay.p50, delay.max);
+        }
         let Interval { loss_periods, reorder_extent_max, .. } = *interval;
         self.coarse = Some(self.patterns().add(Patterns { loss_periods, reorder_extent_max }));
         self.tally.add_on_grid(&interval.tally(), &mut self.centres);

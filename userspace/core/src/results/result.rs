@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::availability::Availability;
+use super::interruptions::{HostDrop, Interruption, InterruptionTotal, Untraced};
 use super::tcp_stream::StreamResult;
 use super::verdict::{Judgement, Verdict};
 use crate::findings::{Error, ErrorCode, Failure, Figures, Level, Notice};
@@ -45,6 +46,14 @@ pub struct TrialResult {
     pub loaded_delay: Option<Box<LoadedDelay>>,
     #[serde(default)]
     pub hosts: Box<Hosts>,
+    /// The longest stalls of the workers, longest first. Absent if the hosts didn't look for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interruptions: Option<Vec<Interruption>>,
+    /// All stalls, added up by origin.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub interruption_totals: Vec<InterruptionTotal>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untraced: Vec<Untraced>,
 }
 
 impl TrialResult {
@@ -60,6 +69,9 @@ impl TrialResult {
             streams: Vec::new(),
             loaded_delay: None,
             hosts: Box::default(),
+            interruptions: None,
+            interruption_totals: Vec::new(),
+            untraced: Vec::new(),
         }
     }
 
@@ -396,6 +408,9 @@ pub struct FlowResult {
     /// For a stream from other equipment: the part of `lost.unattributed` that was lost at the source or on the path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost_upstream: Option<u64>,
+    /// What the kernels discarded, at the ends that use sockets and have tracepoints. Absent if neither does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_drops: Option<Vec<HostDrop>>,
     pub loss_ratio: Option<f64>,
     pub loss_periods: Option<u64>,
     pub loss_period_length: Option<Stats>,
@@ -420,6 +435,9 @@ pub struct FlowResult {
     pub reorder_extent: Option<Stats>,
     /// The one-way delay, or the round trip of a `Request` flow.
     pub delay_ns: Option<Delay>,
+    /// Packets whose delay was 1 ms or more above their interval's median.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_packets: Option<u64>,
     pub ipdv_ns: Option<Stats>,
     pub pdv_ns: Option<Stats>,
     /// The most that the clocks can have added to, or taken from, a figure of `pdv_ns`.

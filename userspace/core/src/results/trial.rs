@@ -2,8 +2,10 @@
 
 use super::accumulator::{Ends, FlowAccumulator};
 use super::blame::{book_losses, review, sender_drops};
+use super::interruptions::HostEvidence;
 use super::outcome::{DirectionCounters, LEAST_HOLD_NS, Sent};
 use super::result::{FlowResult, TrialResult, ratio};
+use super::stall_effects::add_evidence;
 use super::verdict::{Ending, Judgement, Verdict};
 use crate::findings::{Notice, RATE_KEPT, Reason, Warning};
 use crate::trial::pacer::{Bursts, Lateness};
@@ -14,11 +16,19 @@ pub struct TrialAccumulator {
     pub forward: DirectionCounters,
     pub reverse: DirectionCounters,
     pub ending: Ending,
+    /// Of the near and the far host, if both gave their totals.
+    pub inside: Option<[HostEvidence; 2]>,
 }
 
 impl TrialAccumulator {
     pub fn new(flows: Vec<FlowAccumulator>, ending: Ending) -> Self {
-        Self { flows, forward: DirectionCounters::default(), reverse: DirectionCounters::default(), ending }
+        Self {
+            flows,
+            forward: DirectionCounters::default(),
+            reverse: DirectionCounters::default(),
+            ending,
+            inside: None,
+        }
     }
 
     fn counters(&self, direction: Direction) -> &DirectionCounters {
@@ -50,6 +60,7 @@ impl TrialAccumulator {
         for notice in notices {
             trial.add_notice(notice);
         }
+        self.inside.iter().for_each(|hosts| add_evidence(hosts, &self.flows, &mut trial));
         trial
     }
 }

@@ -3,6 +3,7 @@
 mod effort;
 mod pool;
 mod sleep;
+mod stalls;
 mod thread;
 
 pub use effort::{EffortSample, SHORTEST_FOR_SHARES_NS};

@@ -49,18 +49,28 @@ impl Default for Sleeper {
     }
 }
 
+/// When a sleep began, when it should have ended, and when it did.
+pub struct Slept {
+    pub from: Mono,
+    pub due: Mono,
+    pub until: Mono,
+}
+
 impl Sleeper {
     #[inline]
-    pub fn sleep(&mut self, wake: Wake) {
+    pub fn sleep(&mut self, wake: Wake) -> Slept {
         let until = wake.around.min(wake.exactly + -self.margin_ns);
-        let ns = until - now();
+        let from = now();
+        let ns = (until - from).min(SECOND);
         if ns < SHORTEST_SLEEP_NS {
-            return;
+            return Slept { from, due: from, until: from };
         }
-        thread::park_timeout(duration(ns.min(SECOND)));
+        thread::park_timeout(duration(ns));
+        let woke = now();
         // Steps of these sizes settle where one wake-up in about thirty is late.
-        let was_late = now() - until > self.margin_ns;
+        let was_late = woke - until > self.margin_ns;
         let step = if was_late { self.margin_ns / 8 } else { -self.margin_ns / 256 };
         self.margin_ns = (self.margin_ns + step).clamp(NARROWEST_MARGIN_NS, WIDEST_MARGIN_NS);
+        Slept { from, due: from + ns, until: woke }
     }
 }

@@ -7,9 +7,11 @@ use std::thread::JoinHandle;
 use crossbeam_channel::{Receiver, Sender};
 use wirepace_core::findings::Error;
 use wirepace_core::{Context, Failure, Result};
-use wirepace_sys::cpu;
+use wirepace_sys::{cpu, tracepoints};
 
 use super::sleep::{Sleeper, Wake};
+use super::stalls::StallLog;
+use crate::clock::now;
 use crate::support::spawn;
 
 /// Work that a worker polls. A task owns its state, and talks to other threads through wait-free queues.
@@ -34,6 +36,7 @@ enum Command {
 struct Status {
     packets: AtomicU64,
     has_ended: AtomicBool,
+    stalls: StallLog,
 }
 
 /// Marks the thread as ended even when it unwinds.
@@ -47,6 +50,7 @@ impl Drop for Running {
 
 pub struct Worker {
     pub cpu: usize,
+    pub thread_id: u32,
     commands: Sender<Command>,
     thread: JoinHandle<()>,
     status: Arc<Status>,
@@ -59,14 +63,14 @@ impl Worker {
         let status = Arc::<Status>::default();
         let running = Running(status.clone());
         let thread = spawn(&format!("worker-{cpu}"), move || {
-            if pinned.send(cpu::become_worker(cpu)).is_ok() {
-                work(&inbox, &running.0.packets);
+            if pinned.send(cpu::become_worker(cpu).map(|()| tracepoints::thread_id())).is_ok() {
+                work(&inbox, &running.0);
             }
             drop(running);
         })?;
-        let worker = Self { cpu, commands, thread, status };
+        let mut worker = Self { cpu, thread_id: 0, commands, thread, status };
         let action = format!("pin a worker to CPU {cpu}");
-        pinning.recv().cannot(&action)?.cannot(&action)?;
+        worker.thread_id = pinning.recv().cannot(&action)?.cannot(&action)?;
         Ok(worker)
     }
 
@@ -93,6 +97,10 @@ impl Worker {
         Err(Failure::of(Error::WorkerDied { cpu: self.cpu }))
     }
 
+    pub fn stalls(&self) -> &StallLog {
+        &self.status.stalls
+    }
+
     /// The CPU time used and the packets handled since the worker started.
     pub(super) fn effort(&self) -> Option<(i64, u64)> {
         Some((cpu::thread_time_ns(&self.thread)?, self.status.packets.load(Ordering::Relaxed)))
@@ -106,10 +114,10 @@ impl Drop for Worker {
     }
 }
 
-fn work(commands: &Receiver<Command>, packets: &AtomicU64) {
+fn work(commands: &Receiver<Command>, status: &Status) {
     let mut tasks: Vec<Box<dyn Task>> = Vec::new();
     let mut sleeper = Sleeper::default();
-    let mut handled = 0;
+    let (mut handled, mut round_began) = (0, now());
     loop {
         while !commands.is_empty() {
             match commands.recv() {
@@ -118,12 +126,15 @@ fn work(commands: &Receiver<Command>, packets: &AtomicU64) {
                 Ok(Command::Exit) | Err(_) => return,
             }
         }
-        let mut wake = Wake::default();
+        let (mut wake, handled_before) = (Wake::default(), handled);
         tasks.retain_mut(|task| {
             handled += task.poll(&mut wake);
             !task.is_finished()
         });
-        packets.store(handled, Ordering::Relaxed);
-        sleeper.sleep(wake);
+        status.packets.store(handled, Ordering::Relaxed);
+        let slept = sleeper.sleep(wake);
+        status.stalls.note(round_began, slept.from, handled - handled_before);
+        status.stalls.note(slept.due, slept.until, 0);
+        round_began = slept.until;
     }
 }

@@ -9,7 +9,7 @@ use wirepace_core::host::port_plan::{Demand, PortFacts, QueuePlan};
 use wirepace_core::packet::probe::pattern;
 use wirepace_core::trial::Mode;
 use wirepace_core::{Context, Failure, Result};
-use wirepace_sys::ebpf::QUEUES;
+use wirepace_sys::ebpf::{HEAD_BYTES, QUEUES};
 use wirepace_sys::head_ring::HeadRing;
 use wirepace_sys::link::Link;
 use wirepace_sys::program::{Attachment, Program};
@@ -17,6 +17,7 @@ use wirepace_sys::xsk::{self, CHUNK, Options, Queue, Stage};
 use wirepace_sys::{cpu, ethtool, netdev};
 
 use super::diagnosis;
+use crate::memory::require_memory;
 use crate::nic::{Nic, RestoreOffloads};
 
 /// What the kernel leaves of a chunk for a received frame, at worst and in copy mode.
@@ -146,6 +147,7 @@ pub fn open_queue(need: &Need, number: u32) -> Result<(Queue, Options)> {
     let (interface, busy_poll) = (need.nic.port.index, need.busy_poll);
     let mut options =
         Options { interface, queue: number, zero_copy, multi_buffer, receive_chunks, send_chunks, busy_poll };
+    require_memory(options.locked_bytes() as u64)?;
     let open_one = if need.transmit_clock().is_some() { Queue::open_stamping } else { Queue::open };
     let open = |options: Options| {
         near_workers(&need.cpus, || open_one(&options, pattern())).unwrap_or_else(|error| Err((Stage::Memory, error)))
@@ -163,7 +165,9 @@ pub fn open_queue(need: &Need, number: u32) -> Result<(Queue, Options)> {
 }
 
 pub fn open_ring(need: &Need, attached: &Attached, index: u32) -> Result<HeadRing> {
-    let add = || attached.program.add_ring(index, need.demand.ring.unwrap_or(RING_HEADS));
+    let heads = need.demand.ring.unwrap_or(RING_HEADS);
+    require_memory((u64::from(heads) * HEAD_BYTES as u64).next_power_of_two())?;
+    let add = || attached.program.add_ring(index, heads);
     near_workers(&need.cpus, add).and_then(|ring| ring).cannot("make a ring buffer for heads")
 }
 

@@ -65,6 +65,10 @@ impl Budget {
         self.limits.clients
     }
 
+    pub fn is_open(&self) -> bool {
+        self.limits.is_open
+    }
+
     pub fn admits(&self, peer: IpAddr) -> bool {
         self.limits.allowed.admits(peer)
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wirepace_core::measure::event::SteppedClock;
 use wirepace_core::measure::ledger::{History, SharedDrops};
+use wirepace_core::results::interruptions::HostEvidence;
 use wirepace_core::results::journal::Unattended;
 use wirepace_core::results::outcome::DirectionCounters;
 use wirepace_core::results::result::Usage;
@@ -97,6 +98,7 @@ pub struct HostTotals {
     pub sent_until: Option<Stamp>,
     /// A coordinator stopped a sender before its time.
     pub was_stopped: bool,
+    pub inside: HostEvidence,
 }
 
 impl HostTotals {

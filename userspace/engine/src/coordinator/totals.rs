@@ -98,6 +98,7 @@ impl Totals {
             (forward.lost_link, reverse.lost_link) = (lost_link, lost_link);
         }
         (trial.forward, trial.reverse) = (forward, reverse);
+        trial.inside = Some([near, far].map(|host| host.inside.clone()));
         trial
     }
 }

@@ -1,12 +1,13 @@
 //! Reads what this host and its NICs are like. Nothing here changes anything.
 
 mod file;
+mod firmware;
 mod nic;
 mod pci;
 mod system;
 
+pub(crate) use firmware::firmware_interrupts;
 pub(crate) use nic::of as nic;
-pub(crate) use pci::keep_readable as keep_pci_readable;
 pub use system::system;
 
 use wirepace_core::host;
@@ -16,9 +17,18 @@ use wirepace_core::{Context, Result};
 use wirepace_datapath::Nic;
 use wirepace_datapath::link_named;
 use wirepace_sys::link::Link;
+use wirepace_sys::tracepoints::Tracepoints;
 use wirepace_sys::{counters, ethtool, qdisc};
 
 use wirepace_datapath::now;
+
+/// Opens all that needs more privileges than a server keeps.
+pub(crate) fn open_while_privileged() {
+    pci::keep_readable();
+    firmware_interrupts();
+    // Each trial says why there are none.
+    let _ = Tracepoints::shared();
+}
 
 /// The named interface's port. With no name, every physical Ethernet port, or every virtual one if there is none.
 pub fn nics(name: Option<&str>) -> Result<Vec<host::Nic>> {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use wirepace_core::host::{SleepState, System};
 use wirepace_sys::privileges::{self, Capability};
-use wirepace_sys::{clock, counters};
+use wirepace_sys::{cgroup, clock, counters};
 
 use super::file::text;
 
@@ -50,5 +50,7 @@ pub fn system() -> System {
         rmem_max_bytes: number("/proc/sys/net/core/rmem_max"),
         wmem_max_bytes: number("/proc/sys/net/core/wmem_max"),
         locked_memory_bytes: privileges::locked_memory_limit().filter(is_limited),
+        cpu_quota: cgroup::cpu_quota().map(|quota| quota.cpus),
+        memory_limit_bytes: cgroup::memory().map(|memory| memory.limit_bytes),
     }
 }

@@ -7,6 +7,7 @@ pub mod distributions;
 mod events;
 mod heat;
 pub mod source;
+mod stalls;
 pub mod time;
 pub mod time_axis;
 pub mod timeline;

@@ -5,7 +5,7 @@ use super::columns::Band;
 use super::source::Source;
 use super::time_axis::{COLUMNS_A_PAGE, Clock, left_out, merged, unknown_clock};
 use super::timeline::{FlowLane, Traffic};
-use super::{events, heat};
+use super::{events, heat, stalls};
 
 pub fn charts(sources: &[&Source]) -> Vec<Chart> {
     let all = sources.iter().map(|source| source.detail.timeline.flows.len()).sum::<usize>();
@@ -55,6 +55,9 @@ fn on_clock(sources: &[&Source], clock: Clock, most_columns: usize) -> Vec<Chart
         charts[2].caption.extend(events::aliasing(sources, reduced.iter().flat_map(|(_, columns)| columns)));
         charts.insert(0, events::chart(sources));
         events::mark_coincidences(sources, &mut charts);
+    } else {
+        let stalls = stalls::chart(sources, &mut charts);
+        charts.push(stalls);
     }
     charts.extend(heat::charts(sources, &lanes, clock));
     charts

@@ -11,9 +11,9 @@ use wirepace_core::results::result::{Delay, EndSetup, FlowResult, Outage, SizeRe
 use wirepace_core::show::{self, count, counted, percent};
 use wirepace_core::trial::{Limit, Pattern};
 
-use super::histogram;
 use super::many::total;
 use super::table::{indented, or_dash, table};
+use super::{histogram, inside};
 
 pub fn ns(value: i64) -> String {
     show::ns(value as f64)
@@ -164,6 +164,7 @@ fn counts(flow: &FlowResult) -> Vec<(&'static str, String)> {
         ("reordered", some(flow.reordered, format!(" ({}){extent}", or_dash(flow.reorder_ratio, percent)))),
         ("duplicates", some(flow.duplicates, format!(" ({})", or_dash(flow.duplication_fraction, percent)))),
     ];
+    rows.extend(inside::host_drops(flow).map(|text| ("host drops", text)));
     rows.extend(flow.outages.as_deref().and_then(outages).map(|text| ("outages", text)));
     rows.extend(flow.past_deadline.map(|packets| ("too late", some(packets, " past the deadline".into()))));
     rows.extend(flow.corrupt.map(|packets| ("corrupt", some(packets, String::new()))));

@@ -3,6 +3,7 @@
 pub mod command;
 pub mod flow;
 pub mod histogram;
+pub(crate) mod inside;
 mod many;
 pub mod outcome;
 pub mod progress;

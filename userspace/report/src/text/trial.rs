@@ -10,7 +10,7 @@ use super::flow::{self, WIDEST_NAME, anomalies, ends, ns};
 use super::many::{Batches, total};
 use super::soak::SoakText;
 use super::table::{indented, or_dash};
-use super::tcp;
+use super::{inside, tcp};
 
 /// With more flows than this, histograms are left to the JSON and the result file.
 const MOST_FLOWS_DRAWN: usize = 2;
@@ -203,6 +203,7 @@ fn results(trial: &TrialResult, is_brief: bool) -> Vec<String> {
     lines.push(String::new());
     lines.extend(trial.streams.iter().flat_map(tcp::results));
     lines.extend(trial.loaded_delay.iter().flat_map(|delay| tcp::loaded_delay(delay)));
+    lines.extend(inside::lines(trial));
     lines.extend(trial.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.push(format!("{}: {}", trial.verdict, trial.reason));
     lines

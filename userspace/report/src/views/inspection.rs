@@ -185,7 +185,7 @@ pub(crate) fn host_rows(system: &System) -> Vec<(&'static str, String)> {
         None if system.synchronised_without_bound => "synchronised, with no stated bound".into(),
         None => "not synchronised".into(),
     };
-    vec![
+    let mut rows = vec![
         ("kernel", text(&system.kernel)),
         ("CPUs", format!("{}, {}", or_dash(system.cpus, |cpus| cpus.to_string()), text(&system.cpu_model))),
         ("governor", or_dash(system.governors.first(), |_| system.governors.join(", "))),
@@ -199,7 +199,10 @@ pub(crate) fn host_rows(system: &System) -> Vec<(&'static str, String)> {
             format!("{} to receive, {} to send", bytes(system.rmem_max_bytes), bytes(system.wmem_max_bytes)),
         ),
         ("locked memory", system.locked_memory_bytes.map_or("unlimited".into(), |limit| bytes(Some(limit)))),
-    ]
+    ];
+    rows.extend(system.cpu_quota.map(|quota| ("CPU quota", format!("{} of one CPU", show::percent(quota)))));
+    rows.extend(system.memory_limit_bytes.map(|limit| ("memory limit", bytes(Some(limit)))));
+    rows
 }
 
 fn finding(finding: &Finding) -> [String; 3] {

@@ -10,16 +10,18 @@ use wirepace_core::measure::ledger::Lost;
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::results::journal::Unattended;
 use wirepace_core::results::outcome::Sent;
+use wirepace_core::results::record::TraceRow;
 use wirepace_core::results::result::{ClockBasis, EndSetup};
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{ClockChoice, Pattern};
 use wirepace_core::{Failure, Result};
 use wirepace_datapath::receive::{Echo, SharedOrigin};
 use wirepace_datapath::send::Trigger;
-use wirepace_datapath::{PortSet, ReceiveOptions, Route, SendOptions};
+use wirepace_datapath::{PortSet, ReceiveOptions, Route, SendOptions, require_memory};
 
 use super::clocks::Clocks;
 use super::counters::{HostCounters, RoleCounters};
+use super::inside::Inside;
 use super::receivers::Receivers;
 use super::senders::Senders;
 use super::watch::{Role, Watch};
@@ -65,6 +67,7 @@ pub struct Trial {
     interval_ns: i64,
     /// `None` until the trial is armed.
     counters: Option<HostCounters>,
+    inside: Option<Inside>,
     /// Legs whose senders, here or at the peer, have yet to finish.
     unfinished: usize,
     reservation: Reservation,
@@ -105,6 +108,7 @@ impl Trial {
             triggers: BTreeMap::new(),
             interval_ns: SECOND,
             counters: None,
+            inside: None,
             reservation,
             watch: Watch::default(),
             ends: None,
@@ -131,6 +135,7 @@ impl Trial {
         }
         let round_trip_ns = context.path.side_channel.round_trip_ns();
         let trace_rows = trace.then(|| TRACE_ROWS / ours.len().max(1));
+        require_memory((trace_rows.unwrap_or(0) * ours.len() * size_of::<TraceRow>()) as u64)?;
         context.ports.restart_nic_clocks();
 
         let mut origins = BTreeMap::<usize, SharedOrigin>::new();
@@ -210,6 +215,7 @@ impl Trial {
             context.link.notify(warning)?;
         }
         context.path.side_channel.set_period(Some(self.clocks.probe_period_ns()));
+        self.inside = Some(Inside::arm(context, &self.senders, &self.receivers));
         let sending = self.senders.nic().map(|nic| RoleCounters::start(nic, self.senders.workers())).transpose()?;
         let receiving =
             self.receivers.nic().map(|nic| RoleCounters::start(nic, self.receivers.workers())).transpose()?;
@@ -234,6 +240,7 @@ impl Trial {
         }
         self.receivers.start(self.clocks.sender_map(), unattended);
         self.reservation.start(now);
+        self.inside.iter_mut().for_each(|inside| inside.start(now + START_LEAD_NS));
         self.senders.start(now + START_LEAD_NS);
         if self.phase == Phase::Armed {
             self.phase = Phase::Running { next_progress: now + START_LEAD_NS + self.progress_period_ns() };
@@ -266,6 +273,7 @@ impl Trial {
         if self.unfinished == 0 && self.is_under_load() {
             self.phase = Phase::Draining;
             self.counters.iter_mut().for_each(HostCounters::end_load);
+            self.inside.iter_mut().for_each(|inside| inside.poll(&self.clocks, wirepace_datapath::now()));
         }
     }
 
@@ -333,6 +341,7 @@ impl Trial {
             self.phase = Phase::Running { next_progress: now + self.progress_period_ns() };
         }
         if self.is_running() {
+            self.inside.iter_mut().for_each(|inside| inside.poll(&self.clocks, now));
             self.senders.follow_routes(context, &mut self.watch, self.clocks.own_map(), now)?;
             self.senders.pause_in_outage(context, now);
         }
@@ -401,6 +410,7 @@ impl Trial {
             histories: self.watch.into_histories(),
             sent_until: self.sent_until.map(|time| self.clocks.own_map().stamp(time)),
             was_stopped: self.was_stopped,
+            inside: self.inside.take().map(Inside::finish).unwrap_or_default(),
             ..counters.finish(&self.senders, context)?
         })
     }

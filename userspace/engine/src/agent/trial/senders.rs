@@ -35,6 +35,7 @@ pub struct SendingLeg {
     pub leg: Leg,
     pub route: Route,
     pub outbound: Outbound,
+    pub token: u32,
     /// The last that was reported.
     too_big: Option<TooBig>,
     /// AF_XDP can't follow the route, so the leg has been stopped.
@@ -77,7 +78,7 @@ impl Senders {
         }
         let outbound = context.ports.send(&mut route, &leg.spec, token, options, &notifier(context.link, &leg))?;
         let setup = outbound.setup().clone();
-        self.legs.insert(number, SendingLeg { leg, route, outbound, too_big: None, has_lost_route: false });
+        self.legs.insert(number, SendingLeg { leg, route, outbound, token, too_big: None, has_lost_route: false });
         Ok(setup)
     }
 

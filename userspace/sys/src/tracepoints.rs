@@ -1,0 +1,121 @@
+//! The programs on the kernel's tracepoints. A process loads them once, and attaches each only while a trial needs it.
+
+mod drops;
+mod workers;
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::{env, fs, io};
+
+use libbpf_rs::{Link, Object};
+use wirepace_ebpf::tracepoints::PROGRAMS;
+
+use crate::cgroup;
+use crate::privileges::{Capability, missing};
+use crate::program::{io_error, load};
+pub use drops::DropWatch;
+pub use workers::{WorkerWatch, thread_id};
+
+/// Reading the kernel's types takes about half of this for a moment.
+const MEMORY_TO_LOAD: u64 = 24 << 20;
+
+/// Programs that are attached together.
+#[derive(Clone, Copy)]
+pub enum Group {
+    Scheduler,
+    /// These can run for every packet.
+    Interrupts,
+    Drops,
+}
+
+impl Group {
+    /// An exit comes before its entry, so that no entry is seen without it.
+    fn programs(self) -> &'static [&'static str] {
+        match self {
+            Self::Scheduler => &["on_switch", "on_wakeup"],
+            Self::Interrupts => &["on_irq_exit", "on_irq_entry", "on_soft_exit", "on_soft_entry"],
+            Self::Drops => &["on_drop"],
+        }
+    }
+}
+
+/// A group stays attached until the last of these has gone, or the process has.
+pub struct Attached {
+    _links: Arc<Links>,
+}
+
+struct Links(Vec<Link>);
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        self.0.drain(..).rev().for_each(drop);
+    }
+}
+
+pub struct Tracepoints {
+    programs: Mutex<(Object, [Weak<Links>; 3])>,
+    workers: Mutex<workers::Workers>,
+    drops: drops::Drops,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The inode of one of the calling thread's namespaces, such as `net`.
+pub fn namespace_inode(kind: &str) -> io::Result<u32> {
+    Ok(fs::metadata(format!("/proc/thread-self/ns/{kind}"))?.ino() as u32)
+}
+
+/// What the host lacks for the programs, as far as that shows without loading them.
+fn lack() -> Option<&'static str> {
+    let has = |capabilities: &[Capability]| missing(capabilities).is_empty();
+    if env::var_os("WIREPACE_TRACEPOINTS").is_some_and(|value| value == "off") {
+        Some("WIREPACE_TRACEPOINTS is off")
+    } else if !has(&[Capability::Bpf, Capability::Perfmon]) && !has(&[Capability::SysAdmin]) {
+        Some("they need CAP_BPF and CAP_PERFMON")
+    } else if fs::metadata("/sys/kernel/btf/vmlinux").is_err() {
+        Some("they need a kernel with BTF")
+    } else if cgroup::memory().is_some_and(|memory| memory.free_bytes < MEMORY_TO_LOAD) {
+        Some("the cgroup's memory limit leaves no room to load them")
+    } else {
+        None
+    }
+}
+
+impl Tracepoints {
+    /// The first call loads them, and only that one needs `CAP_PERFMON`. The error says why there are none.
+    pub fn shared() -> Result<&'static Self, &'static str> {
+        static LOADED: OnceLock<Result<Tracepoints, String>> = OnceLock::new();
+        let load = || match lack() {
+            Some(lack) => Err(lack.to_owned()),
+            None => Self::load().map_err(|error| format!("the kernel refused them ({error})")),
+        };
+        LOADED.get_or_init(load).as_ref().map_err(String::as_str)
+    }
+
+    fn load() -> io::Result<Self> {
+        let object = load(PROGRAMS, None)?;
+        Ok(Self {
+            workers: Mutex::new(workers::Workers::new(&object)?),
+            drops: drops::Drops::new(&object)?,
+            programs: Mutex::new((object, Default::default())),
+        })
+    }
+
+    pub fn attach(&self, group: Group) -> io::Result<Attached> {
+        let (object, attached) = &mut *lock(&self.programs);
+        if let Some(links) = attached[group as usize].upgrade() {
+            return Ok(Attached { _links: links });
+        }
+        let mut links = Links(Vec::new());
+        for name in group.programs() {
+            for program in object.progs_mut().filter(|program| program.name() == *name) {
+                links.0.push(program.attach().map_err(io_error)?);
+            }
+        }
+        let links = Arc::new(links);
+        attached[group as usize] = Arc::downgrade(&links);
+        Ok(Attached { _links: links })
+    }
+}
