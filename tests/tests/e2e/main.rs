@@ -37,6 +37,7 @@ mod targets;
 mod tcp;
 mod traffic;
 mod udpmon;
+mod vary;
 mod vdif;
 
 /// A second's worth of jumbo frames that any machine and the faulty link keep up with.

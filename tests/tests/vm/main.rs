@@ -3,6 +3,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod vary;
+
 use serde_json::{Value, json};
 use wirepace_sys::clock;
 use wirepace_sys::nic_clock::NicClock;

@@ -7,7 +7,7 @@ use wirepace_core::findings::Note;
 use wirepace_core::judge::Assessment;
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::trial::Direction;
-use wirepace_engine::coordinator::{Coordinator, Observer};
+use wirepace_engine::coordinator::{Coordinator, Observer, PathOptions, Target};
 use wirepace_report::views::Summary;
 
 use crate::console::Console;
@@ -29,6 +29,15 @@ impl<E: FlowGroup, P: FlowGroup, D: FlowGroup> ClientOptions<E, P, D> {
     pub fn connect(&self, console: &mut Console) -> Result<Coordinator> {
         let (target, path) = (self.target.target()?, self.target.path()?);
         console.open(&self.output)?;
+        self.reach(target, path, console)
+    }
+
+    /// Begins another session, for a command whose outputs are open.
+    pub fn reconnect(&self, console: &mut Console) -> Result<Coordinator> {
+        self.reach(self.target.target()?, self.target.path()?, console)
+    }
+
+    fn reach(&self, target: Target, path: PathOptions, console: &mut Console) -> Result<Coordinator> {
         Coordinator::open_by(path, target, self.target.near.for_agent(&self.flow.xdp), chosen(self.flow.clock), console)
     }
 }

@@ -17,6 +17,7 @@ pub mod facts;
 pub mod listen;
 pub mod multicast;
 mod pending;
+pub mod port_setting;
 pub mod scrape;
 pub mod server;
 mod source;

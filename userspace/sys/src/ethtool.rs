@@ -1,5 +1,6 @@
 //! A driver's settings and counters, by the ethtool ioctl. Whatever the driver doesn't answer is `None`.
 
+pub mod settings;
 mod uapi;
 
 use crate::sockopt::Plain;

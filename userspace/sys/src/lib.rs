@@ -20,6 +20,7 @@ pub mod netdev;
 mod netlink;
 pub mod nic_clock;
 pub mod packet_socket;
+pub mod pci;
 pub mod pmu;
 pub mod privileges;
 pub mod program;

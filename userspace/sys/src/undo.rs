@@ -15,10 +15,12 @@ use netlink_packet_route::link::LinkAttribute;
 use netlink_sys::Socket;
 use netlink_sys::protocols::NETLINK_ROUTE;
 
+use crate::ethtool::settings::Setting;
 use crate::ethtool::{self, InterfaceCall};
 use crate::link::{Link, addressed, brought_up, inside};
 use crate::namespace::Namespace;
 use crate::netlink::serialise;
+use crate::pci;
 use crate::sysctl::{self, Sysctl};
 
 const LINK_LOCAL_PREFIX_LENGTH: u8 = 64;
@@ -36,6 +38,10 @@ pub enum Change<'a> {
     OffloadSwitchedOff { interface: &'a str, feature: &'a str },
     /// Hardware timestamping is set to something other than `earlier`.
     StampingChanged { interface: &'a str, earlier: libc::hwtstamp_config },
+    /// It gets back the value that it has now.
+    Setting { interface: &'a str, setting: Setting },
+    /// The same for some bits of a PCI register.
+    PciField(&'a pci::Field),
 }
 
 /// A socket acts on the namespace that it was opened in, whoever holds it.
@@ -94,6 +100,9 @@ fn restore_sysctl(path: &CString, value: &[u8]) -> i32 {
 enum Step {
     Netlink(Request),
     Ioctl(InterfaceCall),
+    /// An ioctl that may have to wait for the parent's sockets to go.
+    Setting(InterfaceCall),
+    PciField(pci::Field, u16),
     /// In the namespace of the thread that made the child.
     Sysctl {
         path: CString,
@@ -109,7 +118,8 @@ impl Step {
     fn descriptor(&self) -> Option<RawFd> {
         match self {
             Self::Netlink(request) => Some(request.socket.as_raw_fd()),
-            Self::Ioctl(call) => Some(call.socket.as_raw_fd()),
+            Self::Ioctl(call) | Self::Setting(call) => Some(call.socket.as_raw_fd()),
+            Self::PciField(field, _) => Some(field.file.as_raw_fd()),
             Self::Sysctl { .. } => None,
         }
     }
@@ -119,6 +129,10 @@ impl Step {
         match self {
             Self::Netlink(request) => request.send(),
             Self::Ioctl(call) => call.make(),
+            Self::Setting(call) => call.make_patiently(),
+            Self::PciField(field, bits) => {
+                field.write(*bits).map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |()| 0)
+            }
             Self::Sysctl { path, value } => restore_sysctl(path, value),
         }
     }
@@ -150,6 +164,8 @@ impl Change<'_> {
                 Step::netlink(home, remove, 0, libc::EADDRNOTAVAIL)?
             }
             Self::OffloadSwitchedOff { interface, feature } => Step::Ioctl(ethtool::switching_on(interface, feature)?),
+            Self::Setting { interface, setting } => Step::Setting(setting.setting_to(interface, None)?),
+            Self::PciField(field) => Step::PciField(field.try_clone()?, field.read()?),
             Self::StampingChanged { interface, earlier } => {
                 // SAFETY: this request takes a `hwtstamp_config`.
                 Step::Ioctl(unsafe { InterfaceCall::new(interface, libc::SIOCSHWTSTAMP, earlier) }?)

@@ -18,6 +18,7 @@ mod stalled;
 pub mod sweep;
 pub mod tcp;
 mod trend;
+pub mod vary;
 mod wider_spread;
 
 use schemars::JsonSchema;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::background::Floor;
 use super::loss::LossCount;
 use super::trend::{self, Intervals};
+use super::vary::Comparison;
 use super::{Common, Experiment, Step};
 use crate::findings::{Failure, Result};
 use crate::results::record::Interval;
@@ -24,6 +25,9 @@ pub struct Sweep {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Point {
+    /// Of the setting that was varied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
     pub payload_bytes: u32,
     /// `None` is flat out.
     pub spacing_ns: Option<f64>,
@@ -46,6 +50,8 @@ pub struct Point {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub points: Vec<Point>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub varied: Option<Comparison>,
 }
 
 impl Sweep {
@@ -62,7 +68,24 @@ impl Sweep {
             flow.validate().map(|()| flow)
         };
         let flows = sizes.iter().flat_map(|size| rates.iter().map(|rate| flow(*size, *rate))).collect::<Result<_>>()?;
-        Ok(Self { common, flows, points: Vec::new(), losses: Vec::new(), intervals: Intervals::default() })
+        Ok(Self::of_flows(common, flows))
+    }
+
+    fn of_flows(common: Common, flows: Vec<FlowSpec>) -> Self {
+        Self { common, flows, points: Vec::new(), losses: Vec::new(), intervals: Intervals::default() }
+    }
+
+    /// The same sweep, from its start.
+    pub(super) fn unstarted(&self) -> Self {
+        Self::of_flows(self.common.clone(), self.flows.clone())
+    }
+
+    pub(super) fn point_count(&self) -> usize {
+        self.flows.len()
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.points.len() == self.flows.len()
     }
 }
 
@@ -86,6 +109,7 @@ impl Experiment for Sweep {
         let (trend, loss) = self.intervals.take(flow);
         self.losses.push(loss);
         self.points.push(Point {
+            value: None,
             payload_bytes: spec.payload_bytes,
             spacing_ns: spec.pattern.mean_gap_ns(),
             verdict: trial.verdict,
@@ -114,6 +138,6 @@ impl Experiment for Sweep {
                 point.background_loss_ratio = background.map(|background| background.ratio());
             }
         }
-        Summary { points: all.into_iter().map(|(point, _)| point).collect() }
+        Summary { points: all.into_iter().map(|(point, _)| point).collect(), varied: None }
     }
 }

@@ -171,6 +171,9 @@ catalog! {
         LockedMemory { needed_kib: u64, limit_kib: u64, remedy: String } = HostLimit => (
             "AF_XDP needs up to {needed_kib} KiB of locked memory, and the limit is {limit_kib} KiB")
             hint("raise it with `ulimit -l {needed_kib}`, or {remedy}");
+        SettingRefused { setting: String, interface: String, cause: String } = SettingRefused => (
+            "cannot vary {setting} on {interface}: {cause}")
+            hint("`wirepace inspect` shows the port's settings and their limits");
         MemoryLimit { needed_kib: u64, limit_kib: u64 } = HostLimit => (
             "the trial needs at least {needed_kib} KiB of memory, and the cgroup's limit is {limit_kib} KiB")
             hint("raise the container's memory limit, or use a smaller --ring or --engine kernel");

@@ -82,6 +82,8 @@ named! {
         NoPrivileges = "no-privileges",
         /// A limit of the host is too low.
         HostLimit = "host-limit",
+        /// The port lacks the setting, or won't take a value of it.
+        SettingRefused = "setting-refused",
         /// The kernel lacks that congestion control.
         CongestionUnavailable = "congestion-unavailable",
         /// The kernel, driver or device lacks that XDP mode.

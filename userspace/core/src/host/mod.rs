@@ -16,6 +16,7 @@ mod pci_title;
 pub mod pcie_model;
 pub mod placement;
 pub mod port_plan;
+pub mod setting;
 mod tlp;
 
 pub use counters::Named;

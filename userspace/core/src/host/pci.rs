@@ -167,6 +167,15 @@ impl Space<'_> {
     }
 }
 
+/// Where a capability lies in the configuration space of a device that is no bridge.
+pub fn capability_at(bytes: &[u8], id: u16) -> Option<usize> {
+    let space = Space(bytes);
+    let entry = |at| space.bits(at, 0, 8).zip(space.bits(at, 8, 8));
+    let first = space.bits(0x34, 0, 8).filter(|_| space.bits(6, 4, 1) == Some(1))?;
+    let all = space.walk(first as usize, 0x40, entry, &mut Vec::new());
+    all.into_iter().find(|entry| entry.0 == id).map(|entry| entry.1)
+}
+
 /// Names what the two status registers of Advanced Error Reporting hold.
 /// Advisory errors and unsupported requests are left out, since probing for devices sets them on healthy links.
 pub(super) fn error_flags(uncorrectable: u32, correctable: u32) -> Vec<String> {

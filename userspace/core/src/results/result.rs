@@ -11,7 +11,7 @@ use super::interruptions::{HostDrop, Interruption, InterruptionTotal, Untraced};
 use super::tcp_stream::StreamResult;
 use super::verdict::{Judgement, Verdict};
 use crate::findings::{Error, ErrorCode, Failure, Figures, Level, Notice};
-use crate::host::Hosts;
+use crate::host::{Hosts, Named};
 use crate::measure::bars::{Bar, bars};
 use crate::measure::clock::ClockSource;
 use crate::measure::distribution::{Distribution, Stats};
@@ -54,6 +54,9 @@ pub struct TrialResult {
     pub interruption_totals: Vec<InterruptionTotal>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub untraced: Vec<Untraced>,
+    /// With `--vary`: the setting, and its value in this trial.
+    #[serde(default, skip_serializing_if = "Named::is_empty")]
+    pub settings: Named<String>,
 }
 
 impl TrialResult {
@@ -72,6 +75,7 @@ impl TrialResult {
             interruptions: None,
             interruption_totals: Vec::new(),
             untraced: Vec::new(),
+            settings: Named::new(),
         }
     }
 

@@ -19,6 +19,7 @@ mod testbed;
 mod tests;
 mod totals;
 mod trials;
+mod vary;
 mod warm_up;
 
 pub use observer::Observer;
@@ -26,3 +27,4 @@ pub use remote::Remote;
 pub use routed_loop::Router;
 pub use testbed::{PathOptions, Target};
 pub use trials::Coordinator;
+pub use vary::run_varied;

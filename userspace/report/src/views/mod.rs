@@ -13,6 +13,7 @@ mod search;
 mod soak;
 mod sweep;
 mod tcp;
+mod vary;
 pub(crate) mod view;
 
 use schemars::{Schema, SchemaGenerator};

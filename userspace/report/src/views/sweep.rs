@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use wirepace_core::experiment::sweep::Summary;
+use wirepace_core::experiment::sweep::{self, Summary};
 use wirepace_core::results::result::{FlowResult, TrialResult, Usage};
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::show::{self, bps, counted, percent};
 
+use super::vary;
 use super::view::{View, rows};
 use crate::plots::chart::{Axis, Chart, Point, Scale, Series, Style, Unit, extremes};
 use crate::plots::source::{NOT_VALID, Source, distinct, of_trial};
@@ -17,10 +18,14 @@ use crate::text::table::{columns, or_dash};
 const THEORY_STEPS: usize = 80;
 
 type Trial<'a> = (&'a TrialResult, &'a FlowResult);
+type Cell<'a> = &'a dyn Fn(&sweep::Point) -> String;
 type Figure = fn(&FlowResult) -> Option<f64>;
 
 impl View for Summary {
     fn answer(&self) -> Option<String> {
+        if let Some(found) = &self.varied {
+            return Some(vary::answer(found));
+        }
         // A policer's bucket can carry a whole point, so no rate counts above one that its size settled at.
         let settled = |bytes| {
             let alike = self.points.iter().filter(|point| point.payload_bytes == bytes);
@@ -48,10 +53,15 @@ impl View for Summary {
     }
 
     fn details(&self, _: &[TrialResult], _: bool) -> Vec<String> {
+        let setting = self.varied.as_ref().map(|found| found.setting.name());
         let mut lines = columns(
             &self.points,
             0,
             &[
+                (
+                    setting.unwrap_or_default(),
+                    (&|point: &sweep::Point| point.value.clone().unwrap_or_default()) as Cell<'_>,
+                ),
                 ("payload", &|point| point.payload_bytes.to_string()),
                 ("spacing", &|point| point.spacing_ns.map_or("max".into(), show::ns)),
                 ("sent", &|point| or_dash(point.sent_wire_bps, bps)),
@@ -63,12 +73,15 @@ impl View for Summary {
                 ("rx CPU", &|point| load(&point.receiver)),
                 ("pkt/irq", &|point| or_dash(point.receiver.packets_per_interrupt, |packets| format!("{packets:.1}"))),
                 ("verdict", &|point| point.verdict.to_string()),
-            ],
+            ][usize::from(setting.is_none())..],
         );
         lines.extend([
             String::new(),
             "Delay is the one-way median. CPU is each whole host's user/system/softirq, in percent of one core.".into(),
         ]);
+        if let Some(found) = &self.varied {
+            return [lines, vary::details(found)].concat();
+        }
         for size in self.points.chunk_by(|a, b| a.payload_bytes == b.payload_bytes) {
             let bytes = size[0].payload_bytes;
             lines.extend(size.iter().find_map(|point| point.background_loss_ratio).map(|share| {
@@ -86,6 +99,13 @@ impl View for Summary {
     }
 
     fn figures(&self, add: &mut dyn FnMut(&str, Option<String>)) {
+        if let Some(found) = &self.varied {
+            for value in &found.values {
+                let at = format!("{}={}", found.setting, value.value);
+                add(&format!("{at}: mean received rate"), value.received_wire_bps.map(|rate| bps(rate.mean)));
+            }
+            return;
+        }
         for point in &self.points {
             let at = format!("{} B, {}", point.payload_bytes, point.spacing_ns.map_or("flat out".into(), show::ns));
             add(&format!("{at}: received rate"), point.received_wire_bps.map(bps));
@@ -99,7 +119,8 @@ impl View for Summary {
 
     fn charts(sources: &[&Source<Self>]) -> Vec<Chart> {
         let by_spacing = curves(sources, false);
-        let is_by_size = by_spacing.len() > sources.len() && by_spacing.iter().all(|(_, trials)| trials.len() == 1);
+        let is_by_size = by_spacing.len() > curves(sources, true).len()
+            && by_spacing.iter().all(|(_, trials)| has_one_spacing(trials));
         let (curves, across, x, against): (_, Figure, _, _) = if is_by_size {
             (curves(sources, true), payload_bytes, Axis::from_zero("UDP payload", Unit::Bytes), "size")
         } else {
@@ -109,9 +130,12 @@ impl View for Summary {
         };
         let chart = |what: &str, y: Axis, figure: Figure| {
             let point = |(trial, flow): &Trial| Some(of_trial(trial, across(flow)?, figure(flow)?));
-            let series =
-                curves.iter().map(|(name, trials)| Series::new(name, Style::Curve, trials.iter().filter_map(point)));
-            Chart::new(format!("{what} against {against}"), x.clone(), y, series).hollow_means(NOT_VALID)
+            let series = curves
+                .iter()
+                .map(|(name, trials)| Series::new(name, Style::Curve, mean_at_each_x(trials.iter().filter_map(point))));
+            let chart = Chart::new(format!("{what} against {against}"), x.clone(), y, series).hollow_means(NOT_VALID);
+            let has_repeats = chart.series.iter().flat_map(|series| &series.points).any(|point| point.range.is_some());
+            chart.saying_any(has_repeats.then(|| "A marker is the mean of its repeats, and its bar spans them.".into()))
         };
         let share = |label| Axis::from_zero(label, Unit::Share);
 
@@ -155,16 +179,33 @@ fn busy(usage: &Usage) -> Option<f64> {
     Some((usage.host_user_percent? + usage.host_system_percent? + usage.host_softirq_percent?) / 100.0)
 }
 
-/// One curve for each size, or one for all of a run's sizes if each was tried only once.
+fn has_one_spacing(trials: &[Trial]) -> bool {
+    trials.windows(2).all(|pair| spacing_ns(pair[0].1) == spacing_ns(pair[1].1))
+}
+
+fn mean_at_each_x(points: impl Iterator<Item = Point>) -> Vec<Point> {
+    let mut points: Vec<_> = points.collect();
+    points.sort_by(|a, b| a.x.total_cmp(&b.x));
+    let mean = |repeats: &[Point]| Point {
+        y: repeats.iter().map(|point| point.y).sum::<f64>() / repeats.len() as f64,
+        range: (repeats.len() > 1).then(|| extremes(repeats.iter().map(|point| point.y))),
+        ..repeats.iter().find(|point| point.hollow).unwrap_or(&repeats[0]).clone()
+    };
+    points.chunk_by(|a, b| a.x == b.x).map(mean).collect()
+}
+
+/// One curve for each size, or one for all of a run's sizes. Each value of a setting has curves of its own.
 fn curves<'a>(sources: &[&'a Source<Summary>], is_by_size: bool) -> Vec<(String, Vec<Trial<'a>>)> {
     let mut curves = Vec::new();
     for source in sources {
-        let name = |flow: &FlowResult| match flow.payload_bytes.filter(|_| !is_by_size) {
-            Some(bytes) => format!("{bytes} B"),
-            None => flow.name.clone(),
+        let name = |(trial, flow): &Trial| {
+            let size = flow.payload_bytes.filter(|_| !is_by_size).map(|bytes| format!("{bytes} B"));
+            let settings = trial.settings.iter().map(|(setting, value)| format!("{setting}={value}"));
+            let parts: Vec<_> = size.into_iter().chain(settings).collect();
+            if parts.is_empty() { flow.name.clone() } else { parts.join(", ") }
         };
-        for wanted in distinct(source.trials().map(|(_, flow)| name(flow))) {
-            curves.push((source.label(&wanted), source.trials().filter(|(_, flow)| name(flow) == wanted).collect()));
+        for wanted in distinct(source.trials().map(|trial| name(&trial))) {
+            curves.push((source.label(&wanted), source.trials().filter(|trial| name(trial) == wanted).collect()));
         }
     }
     curves

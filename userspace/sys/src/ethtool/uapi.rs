@@ -3,6 +3,9 @@
 use crate::sockopt::Plain;
 use crate::sockopt::kernel_struct::kernel_struct;
 
+pub(super) const SCOALESCE: u32 = 0x0f;
+pub(super) const SRINGPARAM: u32 = 0x11;
+pub(super) const SCHANNELS: u32 = 0x3d;
 pub(super) const GSTRINGS: u32 = 0x1b;
 pub(super) const GSTATS: u32 = 0x1d;
 pub(super) const STATISTICS_NAMES: u32 = 1;
@@ -201,4 +204,11 @@ requests! {
     SetFeatures = ethtool_sfeatures, ETHTOOL_SFEATURES = 0x3b;
     Channels = ethtool_channels, ETHTOOL_GCHANNELS = 0x3c;
     TimestampInfo = ethtool_ts_info, ETHTOOL_GET_TS_INFO = 0x41;
+}
+
+#[test]
+fn the_commands_that_set_are_the_headers() {
+    let commands = [("SCOALESCE", SCOALESCE), ("SRINGPARAM", SRINGPARAM), ("SCHANNELS", SCHANNELS)];
+    let conditions = commands.map(|(name, number)| format!("ETHTOOL_{name} == {number}"));
+    crate::sockopt::kernel_struct::assert_in_c("linux/ethtool.h", &conditions);
 }
