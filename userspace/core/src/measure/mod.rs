@@ -13,6 +13,7 @@ pub mod loaded_delay;
 pub mod meter;
 pub mod parts;
 pub mod pauses;
+pub mod peaks;
 pub mod port_evidence;
 pub mod probe_log;
 pub mod recorder;

@@ -232,6 +232,8 @@ impl FlowAccumulator {
         }
         if let Some(Patterns { loss_periods, reorder_extent_max }) = self.coarse {
             (result.loss_periods, result.reorder_extent_max) = (loss_periods, reorder_extent_max);
+            // Coarse bins would show as peaks.
+            result.delay_peaks = None;
             result.replicated_rate.take_if(|_| counts.duplicates > 0);
         }
         result.frame_bytes = self.frame_bytes;

@@ -19,6 +19,7 @@ use crate::measure::ecn::EcnCounts;
 use crate::measure::event::Place;
 use crate::measure::ledger::Lost;
 use crate::measure::loaded_delay::LoadedDelay;
+use crate::measure::peaks::Peaks;
 use crate::measure::tally::Tally;
 use crate::packet::vdif::Vdif;
 use crate::trial::pacer::Lateness;
@@ -439,6 +440,9 @@ pub struct FlowResult {
     pub reorder_extent: Option<Stats>,
     /// The one-way delay, or the round trip of a `Request` flow.
     pub delay_ns: Option<Delay>,
+    /// Absent unless the histogram of delay has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay_peaks: Option<Peaks>,
     /// Packets whose delay was 1 ms or more above their interval's median.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub late_packets: Option<u64>,
@@ -518,6 +522,7 @@ impl FlowResult {
             reorder_extent_max: tally.reorder_extent_max(),
             reorder_extent: stats(&histograms.reorder_extent),
             delay_ns: delays.map(|delays| Delay { stats: delays.stats(), basis }),
+            delay_peaks: delays.and_then(Peaks::of),
             ipdv_ns: stats(&histograms.ipdv_ns),
             pdv_ns: histograms.delay_ns.as_ref().map(|delay| delay.above_minimum().stats()),
             pdv_error_bound_ns: basis.variation_bound().filter(|_| histograms.delay_ns.is_some()),

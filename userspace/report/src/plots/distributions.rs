@@ -2,12 +2,14 @@
 
 use wirepace_core::measure::bars::Bar;
 use wirepace_core::measure::distribution::{Distribution, Stats};
+use wirepace_core::measure::peaks::Peaks;
 use wirepace_core::measure::tally::Histograms;
 use wirepace_core::results::result::FlowResult;
 
 use super::chart::{Axis, Chart, Point, Scale, Series, Style, Unit, extremes};
 use super::source::Source;
 use super::time_axis::unknown_clock;
+use crate::text::flow;
 
 const BINS: usize = 100;
 const MOST_DRAWN: usize = 14;
@@ -21,6 +23,7 @@ pub struct Sample<'a> {
     fine: Option<&'a Distribution>,
     bars: &'a [Bar],
     stats: Stats,
+    peaks: Option<&'a Peaks>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +47,8 @@ pub fn sample<'a, S>(
         Quantity::Ipdv => (fine(|all| &all.ipdv_ns), &flow.histograms.ipdv_ns, flow.ipdv_ns?),
         Quantity::Spacing => (fine(|all| &all.spacing_ns), &flow.histograms.spacing_ns, flow.spacing_ns?),
     };
-    Some(Sample { name, fine, bars, stats })
+    let peaks = flow.delay_peaks.as_ref().filter(|_| matches!(quantity, Quantity::Delay));
+    Some(Sample { name, fine, bars, stats, peaks })
 }
 
 pub fn of_flows(sources: &[&Source]) -> Vec<Chart> {
@@ -85,6 +89,13 @@ fn layout(samples: &[Sample]) -> (Scale, i64) {
 }
 
 pub fn histogram(title: &str, quantity: &str, samples: &[Sample]) -> Chart {
+    let mut chart = bare_histogram(title, quantity, samples);
+    let peaks = |sample: &Sample| Some(format!("Peaks of {}: {}.", sample.name, flow::peaks(sample.peaks?)));
+    chart.caption.extend(drawn(samples).0.iter().filter_map(peaks));
+    chart
+}
+
+fn bare_histogram(title: &str, quantity: &str, samples: &[Sample]) -> Chart {
     let (samples, left_out) = drawn(samples);
     let (scale, origin) = layout(samples);
     let from_origin = |value: i64| value.saturating_sub(origin) as f64;

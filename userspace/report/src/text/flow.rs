@@ -6,6 +6,7 @@ use wirepace_core::measure::clock::ClockSource;
 use wirepace_core::measure::distribution::Stats;
 use wirepace_core::measure::ecn::EcnCounts;
 use wirepace_core::measure::ledger::Lost;
+use wirepace_core::measure::peaks::Peaks;
 use wirepace_core::results::record::{FlowStart, Interval};
 use wirepace_core::results::result::{Delay, EndSetup, FlowResult, Outage, SizeResult, SubflowResult, ratio};
 use wirepace_core::show::{self, count, counted, percent};
@@ -203,6 +204,15 @@ pub(crate) fn clock(delay: &Delay) -> String {
     delay.basis.error_bound.map_or(source.into(), |bound| format!("{source}; delay is right to within ±{}", ns(bound)))
 }
 
+pub(crate) fn peaks(Peaks { peaks, spacing_ns }: &Peaks) -> String {
+    const MOST_LISTED: usize = 4;
+    let mut places: Vec<_> =
+        peaks.iter().take(MOST_LISTED).map(|peak| format!("{} ({})", ns(peak.delay_ns), percent(peak.share))).collect();
+    places.extend((peaks.len() > MOST_LISTED).then(|| "…".into()));
+    let apart = spacing_ns.map(|spacing| format!(", {} apart", ns(spacing))).unwrap_or_default();
+    format!("{}{apart}, at {}", peaks.len(), places.join(", "))
+}
+
 fn delay_name(flow: &FlowResult) -> &'static str {
     if flow.pattern == Some(Pattern::Request) { "round trip" } else { "one-way delay" }
 }
@@ -210,6 +220,7 @@ fn delay_name(flow: &FlowResult) -> &'static str {
 pub fn results(flow: &FlowResult) -> Vec<String> {
     let mut rows = counts(flow);
     rows.extend(flow.jitter_rfc3550_ns.map(|jitter| ("jitter", format!("{} (RFC 3550)", show::ns(jitter)))));
+    rows.extend(flow.delay_peaks.as_ref().map(|found| ("delay peaks", peaks(found))));
     rows.extend(flow.delay_ns.as_ref().map(|delay| ("clock", clock(delay))));
     let mut lines: Vec<_> = rows.into_iter().map(|(name, text)| format!("{name:<12}{text}")).collect();
 
