@@ -2,6 +2,7 @@
 
 pub mod settings;
 mod uapi;
+pub mod wire;
 
 use crate::sockopt::Plain;
 use std::collections::BTreeMap;

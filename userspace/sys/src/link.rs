@@ -40,6 +40,7 @@ pub struct Link {
     pub receive_queues: u32,
     pub xdp_program: Option<u32>,
     pub counters: LinkCounters,
+    pub fcs_errors: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -95,6 +96,7 @@ impl Link {
                 LinkAttribute::NumRxQueues(queues) => link.receive_queues = queues,
                 LinkAttribute::Xdp(xdp) => link.xdp_program = xdp.iter().find_map(program_id),
                 LinkAttribute::Stats64(stats) => {
+                    link.fcs_errors = stats.rx_crc_errors;
                     link.counters = LinkCounters {
                         received: stats.rx_packets,
                         // Some drivers put one register in several of these.

@@ -94,8 +94,8 @@ impl ParseableParametrized<[u8], GenlHeader> for Device {
 }
 
 /// The kernel numbers a family when it is registered.
-fn family_id() -> Option<u16> {
-    let nlas = vec![GenlCtrlAttrs::FamilyName(Device::family_name().into())];
+pub(crate) fn family_named(name: &str) -> Option<u16> {
+    let nlas = vec![GenlCtrlAttrs::FamilyName(name.into())];
     let request = GenlMessage::from_payload(GenlCtrl { cmd: GenlCtrlCmd::GetFamily, nlas });
     let family = exchange(NETLINK_GENERIC, request, 0).ok()?.pop()?.payload;
     family.nlas.into_iter().find_map(|attribute| match attribute {
@@ -106,7 +106,7 @@ fn family_id() -> Option<u16> {
 
 pub fn xdp_features(interface: u32) -> Option<XdpFeatures> {
     let mut request = GenlMessage::from_payload(Device { index: interface, ..Device::default() });
-    request.set_resolved_family_id(family_id()?);
+    request.set_resolved_family_id(family_named(Device::family_name())?);
     let device = exchange(NETLINK_GENERIC, request, 0).ok()?.pop()?.payload;
     let features = device.xdp_features?;
     Some(XdpFeatures {

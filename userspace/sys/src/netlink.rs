@@ -80,7 +80,12 @@ impl NetlinkDeserializable for Unparsed {
 
 /// The payloads of a dump's answers. Each starts with a header like the request's, and has attributes after that.
 pub(crate) fn dump(protocol: isize, message_type: u16, header: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-    let answers = exchange(protocol, Unparsed { message_type, payload: header.into() }, NLM_F_DUMP)?;
+    ask(protocol, message_type, header, NLM_F_DUMP)
+}
+
+/// The same for any request.
+pub(crate) fn ask(protocol: isize, message_type: u16, payload: &[u8], flags: u16) -> io::Result<Vec<Vec<u8>>> {
+    let answers = exchange(protocol, Unparsed { message_type, payload: payload.into() }, flags)?;
     Ok(answers.into_iter().map(|answer| answer.payload).collect())
 }
 

@@ -10,6 +10,7 @@ pub mod latency;
 mod line;
 pub mod locate;
 mod loss;
+mod measured;
 pub mod profile;
 pub mod requirements;
 pub mod rfc2544;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::line::fit;
 use super::loss::LossCount;
 use super::trend::{self, Intervals, Trend};
-use super::{Common, Experiment, Step, stalled, wider_spread};
+use super::{Common, Experiment, Step, measured, stalled, wider_spread};
 use crate::experiment::bottleneck::{Bottleneck, Confidence, Diagnosis, Discarded, SLIGHT_LOSS};
 use crate::experiment::bottleneck::{ceilings, diagnose, is_mostly_unattributed};
 use crate::findings::{Failure, Result};
@@ -364,6 +364,7 @@ impl Experiment for Profile {
             let packets = show::counted(flow.lost.path - loss.lost, "packet");
             diagnosis.evidence.push(format!("The path lost {packets} in one outage, which limits no rate."));
         }
+        measured::add_evidence(&mut diagnosis, flow, hosts);
         let was_held_up = stalled::revise(&mut diagnosis, trial, flow, spec.direction);
         let sustained_wire_bps = trend.sustained_below_mean_bps(flow);
         diagnosis.evidence.extend(sustained_wire_bps.map(|bps| {

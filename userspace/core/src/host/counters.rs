@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::hardware::{Bus, LinkErrors};
+
 /// `ethtool -S` values that are a level and not a total, so that a difference would mean nothing.
 const GAUGES: [&str; 4] = ["outbound_pci_stalled_rd", "outbound_pci_stalled_wr", "fdir_atr_status", "fdir_sb_status"];
 
@@ -48,6 +50,12 @@ pub struct Counters {
     /// The port's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shapers: Vec<Shaper>,
+    /// Of a physical port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link_errors: Option<LinkErrors>,
+    /// Only in a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bus: Option<Bus>,
 }
 
 fn is_gauge(name: &str) -> bool {
@@ -87,6 +95,8 @@ impl Counters {
         };
         Self {
             shapers: self.shapers.iter().zip(&before.shapers).filter_map(shaped).collect(),
+            link_errors: self.link_errors.zip(before.link_errors).map(|(now, then)| now.since(then)),
+            bus: None,
             elapsed_ns: self.elapsed_ns - before.elapsed_ns,
             cpus: self.cpus.as_ref().map(|cpus| cpus.iter().filter_map(spent).collect()),
             interrupts: rises(&before.interrupts, &self.interrupts),

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::counters::Counters;
+use super::light::Lane;
 use super::pci::Device;
 
 /// One host's part in a trial.
@@ -123,6 +124,9 @@ pub struct Nic {
     /// The same for those that it sends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_firewall: Option<String>,
+    /// The lanes of its optical module that have light.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub light: Vec<Lane>,
     /// What couldn't be read, and why.
     pub unread: Vec<String>,
 }

@@ -36,6 +36,10 @@ pub fn of_nic(nic: &Nic) -> Vec<Finding> {
             format!("sudo ip link set dev {name} up, and check the cable"),
         );
     }
+    if let Some(lane) = nic.light.iter().find(|lane| lane.is_dim()) {
+        let cost = "Frames arrive damaged, or soon will. The fibre is dirty, bent or too long.";
+        add(Warning, "low-light", format!("Its {lane}."), cost, "clean both ends of the fibre, or replace it".into());
+    }
     if nic.mtu < 9000 && nic.line_bps().is_some_and(|bps| bps >= 1e10) {
         let cost =
             format!("It takes {:.1} times the packets of MTU 9000 to fill the link.", 9038.0 / f64::from(nic.mtu + 38));

@@ -1,11 +1,14 @@
 //! Reads what this host and its NICs are like. Nothing here changes anything.
 
+mod bus;
 mod file;
 mod firmware;
 mod nic;
 mod pci;
 mod system;
+mod wire;
 
+pub(crate) use bus::BusWatch;
 pub(crate) use firmware::firmware_interrupts;
 pub(crate) use nic::of as nic;
 pub use system::system;
@@ -25,6 +28,7 @@ use wirepace_datapath::now;
 /// Opens all that needs more privileges than a server keeps.
 pub(crate) fn open_while_privileged() {
     pci::keep_readable();
+    bus::keep_readable();
     firmware_interrupts();
     // Each trial says why there are none.
     let _ = Tracepoints::shared();
@@ -76,5 +80,7 @@ pub(crate) fn counters(nic: &host::Nic) -> Counters {
         nic: ethtool::statistics(&nic.name),
         nic_gauges: host::Named::new(),
         shapers: shapers(&nic.name).unwrap_or_default(),
+        link_errors: wire::errors(nic),
+        bus: None,
     }
 }

@@ -7,7 +7,7 @@ use wirepace_sys::firewall::{self, Traffic};
 use wirepace_sys::link::Link;
 use wirepace_sys::{cpu, ethtool};
 
-use super::pci;
+use super::{pci, wire};
 
 /// A chain that can drop the port's UDP packets of either IP version, if the ruleset can be read.
 fn dropping_chain(interface: &Link, is_outgoing: bool) -> Option<String> {
@@ -57,6 +57,7 @@ pub fn of(nic: &Nic) -> host::Nic {
         pci,
         input_firewall: dropping_chain(&nic.port, false),
         output_firewall: dropping_chain(&nic.port, true),
+        light: wire::light(&nic.port),
         unread,
     }
 }

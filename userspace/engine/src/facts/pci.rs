@@ -78,6 +78,12 @@ fn shared_by_bps(device: &Device, ports: &[Port]) -> Vec<f64> {
     Some(users.map(|port| port.bps).collect::<Vec<_>>()).filter(|speeds| speeds.len() > 1).unwrap_or_default()
 }
 
+/// How many errors of a kind the device has reported, if it has Advanced Error Reporting.
+pub fn error_total(folder: &Path, kind: &str) -> Option<u64> {
+    let counts = text(folder.join(format!("aer_dev_{kind}")))?;
+    counts.lines().find(|line| line.starts_with("TOTAL_"))?.rsplit(' ').next()?.parse().ok()
+}
+
 fn device(folder: &Path, unread: &mut Vec<String>) -> Option<Device> {
     let (address, config) = (folder.file_name()?.to_string_lossy().into_owned(), config(folder)?);
     let mut device = Device::decode(address, &config);
@@ -89,13 +95,7 @@ fn device(folder: &Path, unread: &mut Vec<String>) -> Option<Device> {
     if is_virtual_function(folder) {
         device.note_virtual_function();
     }
-    let total = |kind: &str| {
-        let counts = text(folder.join(format!("aer_dev_{kind}")))?;
-        Some((
-            kind.to_owned(),
-            counts.lines().find(|line| line.starts_with("TOTAL_"))?.rsplit(' ').next()?.parse().ok()?,
-        ))
-    };
+    let total = |kind: &str| Some((kind.to_owned(), error_total(folder, kind)?));
     device.aer_counts = ["correctable", "nonfatal", "fatal"].into_iter().map(total).collect();
     device.numa_node = text(folder.join("numa_node")).and_then(|node| node.parse().ok());
     device.iommu =

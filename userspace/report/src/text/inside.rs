@@ -30,11 +30,15 @@ fn sentences(total: &InterruptionTotal, flows: &[FlowResult]) -> String {
     [Some(format!("{total}.")), packets, total.origin.remedy()].into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
-/// A line for each of the chief origins of stalls, and for each host whose tracepoints would have told more.
+/// A line for each chief origin of stalls, each faulty wire, and each host whose tracepoints would have told more.
 pub(crate) fn lines(trial: &TrialResult) -> Vec<String> {
     let matters = |total: &&InterruptionTotal| total.duration_ns >= LEAST_TOTAL_NS || total.lost_packets > 0;
     let totals: Vec<_> = trial.interruption_totals.iter().filter(matters).take(MOST_ORIGINS).collect();
     let mut lines: Vec<_> = totals.iter().map(|total| format!("stalled: {}", sentences(total, &trial.flows))).collect();
+    for (name, host) in [("near host", &trial.hosts.near), ("far host", &trial.hosts.far)] {
+        let fault = host.as_ref().and_then(|host| host.wire_fault(name));
+        lines.extend(fault.map(|fault| format!("damaged: {} {}", fault.evidence, fault.remedy)));
+    }
     let hosts_lost = trial.flows.iter().any(|flow| flow.lost.off_path() > 0);
     for untraced in &trial.untraced {
         let is_vague = |total: &&InterruptionTotal| {

@@ -81,6 +81,7 @@ pub(crate) fn nic_rows(nic: &Nic) -> Vec<(&'static str, String)> {
             }),
         ),
     ];
+    rows.extend(nic.light.iter().map(|lane| ("light", lane.to_string())));
     rows.extend(nic.unread.iter().map(|what| ("not read", what.clone())));
     rows
 }
