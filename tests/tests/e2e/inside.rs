@@ -63,7 +63,7 @@ fn a_stopped_receiver_has_the_loss_of_its_full_ring() {
     let (mut rig, scratch) = (Rig::direct(), Scratch::default());
     rig.restart_server("", "--ring 128");
     let page = scratch.path("page.html");
-    let client = rig.start_load(&format!("--time 1s --engine xdp --capture whole --html {page}"));
+    let client = rig.start_load(&format!("--time 1s --engine xdp --capture full --html {page}"));
     rig.server().signal("STOP");
     sleep(Duration::from_millis(400));
     rig.server().signal("CONT");
@@ -114,7 +114,8 @@ fn each_kernels_drops_have_their_reason_and_a_routers_are_not_among_them() {
         for drop in flow["host_drops"].as_array().unwrap() {
             assert_eq!(drop["reason"], "NETFILTER_DROP");
             let end = drop["end"].as_str().unwrap();
-            assert_eq!(drop["packets"], flow["lost"][end], "{flow}");
+            // A sender offers a packet again if its batch was cut short there.
+            assert!(end == "sender" || drop["packets"] == flow["lost"][end], "{flow}");
             totals[usize::from(end == "receiver")] += drop["packets"].as_u64().unwrap();
         }
     }

@@ -5,7 +5,8 @@ mod workers;
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
-use std::{env, fs, io};
+use std::time::{Duration, Instant};
+use std::{env, fs, io, thread};
 
 use libbpf_rs::{Link, Object};
 use wirepace_ebpf::tracepoints::PROGRAMS;
@@ -18,6 +19,9 @@ pub use workers::{WorkerWatch, thread_id};
 
 /// Reading the kernel's types takes about half of this for a moment.
 const MEMORY_TO_LOAD: u64 = 24 << 20;
+
+/// Attaching straight after a detach waits tens of milliseconds for RCU, so a group stays this long for the next trial.
+const LINGER: Duration = Duration::from_millis(250);
 
 /// Programs that are attached together.
 #[derive(Clone, Copy)]
@@ -39,9 +43,23 @@ impl Group {
     }
 }
 
-/// A group stays attached until the last of these has gone, or the process has.
+/// A group stays attached until shortly after the last of these has gone, or until the process has.
 pub struct Attached {
-    _links: Arc<Links>,
+    tracepoints: &'static Tracepoints,
+    links: Arc<Links>,
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        self.tracepoints.linger(self.links.clone());
+    }
+}
+
+#[derive(Default)]
+struct Lingering {
+    links: Vec<Arc<Links>>,
+    /// Set while a thread waits to detach them.
+    until: Option<Instant>,
 }
 
 struct Links(Vec<Link>);
@@ -54,6 +72,7 @@ impl Drop for Links {
 
 pub struct Tracepoints {
     programs: Mutex<(Object, [Weak<Links>; 3])>,
+    lingering: Mutex<Lingering>,
     workers: Mutex<workers::Workers>,
     drops: drops::Drops,
 }
@@ -98,15 +117,16 @@ impl Tracepoints {
         let object = load(PROGRAMS, None)?;
         Ok(Self {
             workers: Mutex::new(workers::Workers::new(&object)?),
+            lingering: Mutex::default(),
             drops: drops::Drops::new(&object)?,
             programs: Mutex::new((object, Default::default())),
         })
     }
 
-    pub fn attach(&self, group: Group) -> io::Result<Attached> {
+    pub fn attach(&'static self, group: Group) -> io::Result<Attached> {
         let (object, attached) = &mut *lock(&self.programs);
         if let Some(links) = attached[group as usize].upgrade() {
-            return Ok(Attached { _links: links });
+            return Ok(Attached { tracepoints: self, links });
         }
         let mut links = Links(Vec::new());
         for name in group.programs() {
@@ -116,6 +136,29 @@ impl Tracepoints {
         }
         let links = Arc::new(links);
         attached[group as usize] = Arc::downgrade(&links);
-        Ok(Attached { _links: links })
+        Ok(Attached { tracepoints: self, links })
+    }
+
+    fn linger(&'static self, links: Arc<Links>) {
+        let detach_later = move || {
+            loop {
+                thread::sleep(LINGER);
+                let mut lingering = lock(&self.lingering);
+                if lingering.until <= Some(Instant::now()) {
+                    *lingering = Lingering::default();
+                    return;
+                }
+            }
+        };
+        let mut lingering = lock(&self.lingering);
+        if lingering.until.is_some() || thread::Builder::new().name("detach".into()).spawn(detach_later).is_ok() {
+            lingering.links.push(links);
+            lingering.until = Some(Instant::now() + LINGER);
+        }
+    }
+
+    /// Detaches at once the groups that no trial uses.
+    pub fn detach_unused(&self) {
+        lock(&self.lingering).links.clear();
     }
 }

@@ -38,10 +38,15 @@ fn cells(delays: &Distribution) -> Vec<Cell> {
     let body = || delays.bins.iter().filter(|bin| (low..=high).contains(&bin.0));
     let step = body().zip(body().skip(1)).map(|(a, b)| b.0.saturating_sub(a.0)).min().unwrap_or(1);
     let width = (high.abs_diff(low) / CELLS as u64 + 1).max(step.unsigned_abs().saturating_mul(2));
+    // A batch of packets with one timestamp is one observation, and the sparsest bins show how large a batch is.
+    let mut counts: Vec<_> = body().map(|bin| bin.1).collect();
+    counts.sort_unstable();
+    let batch = counts.get(counts.len() / 10).map_or(1, |count| *count.max(&1)) as f64;
     let mut cells = vec![Cell::default(); CELLS as usize];
     for &(delay_ns, count) in body() {
         let cell = &mut cells[(delay_ns.abs_diff(low) / width) as usize];
-        *cell = Cell { count: cell.count + count as f64, sum_ns: cell.sum_ns + count as f64 * delay_ns as f64 };
+        cell.count += count as f64 / batch;
+        cell.sum_ns += count as f64 / batch * delay_ns as f64;
     }
     cells
 }
@@ -71,14 +76,15 @@ fn summits(cells: &[Cell]) -> Vec<(usize, usize)> {
 impl Peaks {
     /// `None` if there is only one.
     pub fn of(delays: &Distribution) -> Option<Self> {
-        let (cells, packets) = (cells(delays), delays.count() as f64);
+        let cells = cells(delays);
+        let all: f64 = cells.iter().map(|cell| cell.count).sum();
         let summits = summits(&cells);
         let ends = summits.iter().skip(1).map(|(first, _)| *first).chain([cells.len()]);
         let peak = |(&(first, top), end): (&(usize, usize), usize)| {
             let own = &cells[first..end];
             let upper = || own.iter().filter(|cell| 2.0 * cell.count >= cells[top].count);
             let delay_ns = upper().map(|cell| cell.sum_ns).sum::<f64>() / upper().map(|cell| cell.count).sum::<f64>();
-            Peak { delay_ns: delay_ns.round() as i64, share: own.iter().map(|cell| cell.count).sum::<f64>() / packets }
+            Peak { delay_ns: delay_ns.round() as i64, share: own.iter().map(|cell| cell.count).sum::<f64>() / all }
         };
         let peaks: Vec<_> = summits.iter().zip(ends).map(peak).filter(|peak| peak.share >= LEAST_SHARE).collect();
         let [first, .., last] = peaks[..] else { return None };
@@ -117,6 +123,12 @@ mod tests {
     fn uneven_peaks_have_no_spacing() {
         let found = peaks(9_000, |number, noise| [10e3, 30e3, 200e3][number as usize % 3] + noise * 1e3).unwrap();
         assert_eq!((found.peaks.len(), found.spacing_ns), (3, None));
+    }
+
+    #[test]
+    fn batches_that_share_a_timestamp_are_no_peaks() {
+        let of_batch = |batch: i64| 1e4 + fastrand::Rng::with_seed(batch as u64).f64() * 3e4;
+        assert_eq!(peaks(40 * 64, |number, _| of_batch(number / 64)), None);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::accumulator::FlowAccumulator;
 use super::interruptions::{FlowEnd, Host, HostEvidence, Interruption, Origin, StallStart, Untraced, with_packets};
-use super::result::{EndSetup, TrialResult};
+use super::result::{EndSetup, FlowResult, TrialResult};
 use crate::measure::incident::Incident;
 use crate::measure::spikes::Spike;
 use crate::measure::stalls::LEAST_STALL_NS;
@@ -39,27 +39,42 @@ fn is_within(loss: &Incident, gap_ns: f64, (end, start): (FlowEnd, Stamp), durat
     from - start >= -slack_ns && (from - start).saturating_add(loss.length_ns()) <= last_ns
 }
 
-/// Packets that a stall holds up arrive when it ends, and the latest is about as late as it was long.
-fn fits(spike: &Spike, stall: &Interruption) -> bool {
-    let ends_ns = stall.start_ns.saturating_add(stall.duration_ns);
-    let [from_ns, until_ns] = spike.interval_ns;
-    let is_in_interval = (from_ns.saturating_sub(LEAST_STALL_NS)..until_ns).contains(&ends_ns);
-    is_in_interval && (0.75..1.25).contains(&(spike.excess_ns as f64 / stall.duration_ns as f64))
+/// Packets that a stall holds up arrive when it ends.
+fn ends_in(Spike { interval_ns: [from_ns, until_ns], .. }: &Spike, stall: &Interruption) -> bool {
+    (from_ns.saturating_sub(LEAST_STALL_NS)..*until_ns).contains(&stall.start_ns.saturating_add(stall.duration_ns))
 }
 
-/// Each loss and spike goes to the longest stall that it fits.
-fn match_packets(flow: &FlowAccumulator, stalls: &mut [(StallStart, Interruption)]) {
+/// The latest of those packets is about as late as the stall was long.
+fn is_as_long(spike: &Spike, stall: &Interruption) -> bool {
+    (0.75..1.25).contains(&(spike.excess_ns as f64 / stall.duration_ns as f64))
+}
+
+/// How many of its lost packets a stall at each end can account for, by the flow's ledger. The path's loss and a
+/// firewall's only coincide with a stall.
+fn losses_open_to_stalls(flow: &FlowAccumulator, result: &FlowResult) -> [u64; 2] {
+    let discarded = flow.drained.as_ref().map_or(0, |drained| drained.port.discarded);
+    let overflowed = result.lost.receiver.saturating_sub(discarded).saturating_add(result.lost.nic);
+    [result.sender.catch_up_loss.unwrap_or(0), overflowed]
+}
+
+/// Each loss goes to the longest stall that it fits, and each spike to the longest of its interval if it fits that.
+fn match_packets(flow: &FlowAccumulator, result: &FlowResult, stalls: &mut [(StallStart, Interruption)]) {
     let placed = stalls.iter_mut().filter_map(|(start, stall)| Some((place_in(flow, &stall.origin, *start)?, stall)));
     let mut own: Vec<_> = placed.collect();
-    let gap_ns = flow.gap_ns();
-    for loss in flow.losses.iter() {
-        let found = own.iter_mut().find(|(place, stall)| is_within(loss, gap_ns, *place, stall.duration_ns));
-        if let Some((_, stall)) = found {
-            stall.lost_packets = stall.lost_packets.saturating_add(loss.packets);
+    let (gap_ns, mut open) = (flow.gap_ns(), losses_open_to_stalls(flow, result));
+    let mut unmatched = flow.losses.to_vec();
+    for (place, stall) in &mut own {
+        let (open, duration_ns) = (&mut open[place.0 as usize], stall.duration_ns);
+        if *open > 0 {
+            let within = unmatched.extract_if(.., |loss| is_within(loss, gap_ns, *place, duration_ns));
+            let packets = within.map(|loss| loss.packets).fold(0, u64::saturating_add).min(*open);
+            *open -= packets;
+            stall.lost_packets = stall.lost_packets.saturating_add(packets);
         }
     }
     for spike in &flow.spikes.listed {
-        if let Some((_, stall)) = own.iter_mut().find(|(_, stall)| fits(spike, stall)) {
+        let longest = own.iter_mut().map(|(_, stall)| stall).find(|stall| ends_in(spike, stall));
+        if let Some(stall) = longest.filter(|stall| is_as_long(spike, stall)) {
             stall.late_packets = stall.late_packets.saturating_add(spike.packets);
         }
     }
@@ -74,7 +89,7 @@ pub(super) fn add_evidence(hosts: &[HostEvidence; 2], flows: &[FlowAccumulator],
         stall.start_ns = flows.iter().find_map(since_origin).unwrap_or(start.since_load_began_ns);
     }
     for (number, (flow, result)) in flows.iter().zip(&mut trial.flows).enumerate() {
-        match_packets(flow, &mut stalls);
+        match_packets(flow, result, &mut stalls);
         result.late_packets = result.delay_ns.map(|_| flow.spikes.packets);
         let counted = hosts.iter().flat_map(|host| &host.drops).filter(|(flow, _)| *flow == number);
         result.host_drops = counted.map(|(_, drops)| drops.clone()).reduce(|all, more| [all, more].concat());
@@ -93,19 +108,23 @@ mod tests {
     use super::*;
     use crate::measure::stalls::{Cause, Hold};
     use crate::packet::frame::Encapsulation;
+    use crate::results::outcome::Drained;
+    use crate::results::result::ClockBasis;
     use crate::results::trial::TrialAccumulator;
     use crate::results::verdict::Ending;
     use crate::time::{MILLISECOND as MS, Mono, SECOND};
     use crate::trial::{Direction, FlowSettings, FlowSpec, Limit, Mode};
 
     /// The receiver's worker is on CPU 3, and the far host has one stall from 500 to 550 ms.
-    fn stall_on(cpu: usize) -> Interruption {
+    fn stall_on(cpu: usize, dropped_by_receiver: u64) -> Interruption {
         let pattern = Pattern::Paced { gap_ns: 1e5 };
         let spec = FlowSpec::new(Direction::Forward, 100, pattern, Limit::Count(1000), FlowSettings::default());
         let mut flow = FlowAccumulator::new(spec, Encapsulation::default());
         flow.receiver = Some(EndSetup { cpu: Some(3), ..EndSetup::new(Mode::Generic, "eth2".into(), None) });
         let at = |ms: i64| Stamp(7 * SECOND + ms * MS);
         flow.origin = Some(at(0));
+        (flow.sent.packets, flow.tally.counts.lost) = (1040, 1040);
+        flow.drained = Some(Drained::new(dropped_by_receiver, ClockBasis::UNKNOWN));
         for (from, until, packets) in [(100, 101, 2), (510, 550, 38), (400, 900, 1000)] {
             flow.losses.push(Incident::loss([at(from), at(until)], packets));
         }
@@ -126,10 +145,11 @@ mod tests {
 
     #[test]
     fn a_stall_has_only_the_packets_of_its_own_time_length_and_worker() {
-        let own = stall_on(3);
+        let own = stall_on(3, 100);
         assert_eq!((own.start_ns, own.lost_packets, own.late_packets), (500 * MS, 38, 7));
         assert_eq!(own.origin.phrase(), "`hog` held CPU 3 of the far host");
-        let other = stall_on(4);
+        let other = stall_on(4, 100);
         assert_eq!((other.lost_packets, other.late_packets), (0, 0));
+        assert_eq!(stall_on(3, 0).lost_packets, 0, "loss that was not the receiver's");
     }
 }

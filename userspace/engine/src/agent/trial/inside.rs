@@ -24,12 +24,19 @@ pub struct Inside {
 }
 
 impl Inside {
+    /// The first load takes a while, which must not fall in the time that the other end's counters cover.
+    pub fn load() {
+        // `arm` says why there are no tracepoints.
+        let _ = Tracepoints::shared();
+    }
+
     pub fn arm(context: &Context<'_>, senders: &Senders, receivers: &Receivers) -> Self {
         let mut stalls = StallWatch::new([senders.workers(), receivers.workers()].concat());
         let legs = senders.legs.values().map(|own| &own.leg).chain(receivers.legs.values().map(|own| &own.leg));
         let pps = legs.map(|leg| Some(1e9 / leg.spec.pattern.peak_gap_ns()?)).sum();
         let traced = Tracepoints::shared().map_err(String::from).and_then(|tracepoints| {
             let drops = stalls.trace(tracepoints, pps).and_then(|()| FlowDrops::start(tracepoints, senders, receivers));
+            tracepoints.detach_unused();
             drops.map_err(|error| format!("they could not be attached ({error})"))
         });
         Self {

@@ -128,6 +128,7 @@ impl Trial {
         now: Mono,
     ) -> Result<Vec<(usize, u32, EndSetup)>> {
         self.interval_ns = interval_ns;
+        Inside::load();
         let ours: Vec<_> = self.unprepared.extract_if(.., |_, (leg, _)| !context.sends(leg)).collect();
         if ours.iter().any(|(_, (leg, _))| !leg.spec.pattern.is_echo()) {
             let clocks = [self.clocks.own.clone(), peer];
