@@ -1,20 +1,22 @@
 //! The programs on the kernel's tracepoints. A process loads them once, and attaches each only while a trial needs it.
 
 mod drops;
+mod support;
 mod workers;
 
-use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 use libbpf_rs::{Link, Object};
-use wirepace_ebpf::tracepoints::PROGRAMS;
+use wirepace_ebpf::tracepoints::{Flow, PROGRAMS};
 
 use crate::cgroup;
 use crate::privileges::{Capability, missing};
 use crate::program::{io_error, load};
 pub use drops::DropWatch;
+use support::lock;
+pub use support::namespace_inode;
 pub use workers::{WorkerWatch, thread_id};
 
 /// Reading the kernel's types takes about half of this for a moment.
@@ -77,15 +79,6 @@ pub struct Tracepoints {
     drops: drops::Drops,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The inode of one of the calling thread's namespaces, such as `net`.
-pub fn namespace_inode(kind: &str) -> io::Result<u32> {
-    Ok(fs::metadata(format!("/proc/thread-self/ns/{kind}"))?.ino() as u32)
-}
-
 /// What the host lacks for the programs, as far as that shows without loading them.
 fn lack() -> Option<&'static str> {
     let has = |capabilities: &[Capability]| missing(capabilities).is_empty();
@@ -137,6 +130,19 @@ impl Tracepoints {
         let links = Arc::new(links);
         attached[group as usize] = Arc::downgrade(&links);
         Ok(Attached { tracepoints: self, links })
+    }
+
+    pub fn watch_worker(&'static self, cpu: usize, thread_id: u32) -> io::Result<WorkerWatch> {
+        WorkerWatch::start(&self.workers, cpu, thread_id)
+    }
+
+    /// Empties the kernel's buffer, which holds about 4,000 events.
+    pub fn take_events(&self) {
+        lock(&self.workers).take_events();
+    }
+
+    pub fn watch_drops(&'static self, flow: Flow) -> io::Result<DropWatch> {
+        DropWatch::start(&self.drops, flow)
     }
 
     fn linger(&'static self, links: Arc<Links>) {

@@ -19,6 +19,7 @@ mod stalled;
 pub mod sweep;
 pub mod tcp;
 mod trend;
+pub mod values;
 pub mod vary;
 mod wider_spread;
 

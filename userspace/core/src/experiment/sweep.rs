@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::background::Floor;
 use super::loss::LossCount;
 use super::trend::{self, Intervals};
-use super::vary::Comparison;
+use super::values::Comparison;
 use super::{Common, Experiment, Step};
 use crate::findings::{Failure, Result};
 use crate::results::record::Interval;

@@ -123,6 +123,7 @@ pub fn ledger(stored: &Stored) -> Markup {
 fn parts(flow: &FlowResult) -> Markup {
     html! {
         @if let Some(text) = flow.outages.as_deref().and_then(flow::outages) { p.warning { "Outages: " (text) "." } }
+        @if let Some(text) = crate::text::inside::host_drops(flow) { p { "Dropped by a kernel: " (text) "." } }
         @if let Some(text) = flow::subflows(&flow.subflows) { p { "Sub-flows: " (text) "." } }
         @if !flow.sizes.is_empty() { (grid(&flow::SIZE_HEADINGS, &flow::size_rows(flow))) }
     }

@@ -7,6 +7,7 @@ use super::chart::{Axis, Chart, Mark, Point, Scale, Series, Style, Unit};
 use super::source::{Source, distinct};
 use super::time_axis::Clock;
 use crate::text::flow::ns;
+use crate::text::inside;
 
 fn note(stall: &Interruption) -> String {
     let packets = [(stall.lost_packets, "lost packet"), (stall.late_packets, "late packet")];
@@ -39,7 +40,12 @@ pub fn chart(sources: &[&Source], charts: &mut [Chart]) -> Chart {
         Series::new(&wanted, Style::Markers, points)
     });
     let length = Axis::new("Length of the stall", Unit::Ns, Scale::FromZero);
-    Chart::new("Interruptions over time", Clock::Elapsed.axis(), length, series)
+    let mut chart = Chart::new("Interruptions over time", Clock::Elapsed.axis(), length, series)
         .fitted()
-        .saying("These are the longest stalls of both hosts' workers. The plots above have them as grey bands.")
+        .saying("These are the longest stalls of both hosts' workers. The plots above have them as grey bands.");
+    for source in sources {
+        let lines = source.document.trials.iter().take(1).flat_map(inside::lines);
+        chart.caption.extend(lines.map(|line| source.label(line)));
+    }
+    chart
 }

@@ -1,6 +1,6 @@
 //! What `sweep --vary` found of a setting's values.
 
-use wirepace_core::experiment::vary::{Comparison, Figure, Mean};
+use wirepace_core::experiment::values::{Comparison, Figure, Mean};
 use wirepace_core::show::{self, bps};
 
 use super::view::with_ends;

@@ -10,7 +10,7 @@ use libbpf_rs::btf::types::Enum;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object};
 use wirepace_ebpf::tracepoints::Flow;
 
-use super::{Tracepoints, lock};
+use super::support::lock;
 use crate::program::{io_error, map};
 
 /// A capture's socket loses only its own copy of a packet.
@@ -52,16 +52,14 @@ pub struct DropWatch {
     keys: [Vec<u8>; 2],
 }
 
-impl Tracepoints {
-    pub fn watch_drops(&'static self, flow: Flow) -> io::Result<DropWatch> {
-        let number = self.drops.next_flow.fetch_add(1, Ordering::Relaxed).to_ne_bytes();
-        let watch = DropWatch { drops: &self.drops, number, keys: flow.keys() };
-        watch.keys.iter().try_for_each(|key| self.drops.flows.update(key, &number, MapFlags::ANY)).map_err(io_error)?;
+impl DropWatch {
+    pub(super) fn start(drops: &'static Drops, flow: Flow) -> io::Result<Self> {
+        let number = drops.next_flow.fetch_add(1, Ordering::Relaxed).to_ne_bytes();
+        let watch = Self { drops, number, keys: flow.keys() };
+        watch.keys.iter().try_for_each(|key| drops.flows.update(key, &number, MapFlags::ANY)).map_err(io_error)?;
         Ok(watch)
     }
-}
 
-impl DropWatch {
     fn own_keys(&self, counts: &MapHandle) -> Vec<Vec<u8>> {
         counts.keys().filter(|key| key.starts_with(&self.number)).collect()
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, RingBuffer, RingBufferBuilder};
 use wirepace_ebpf::tracepoints::{Event, WORKERS_PER_CPU};
 
-use super::{Tracepoints, lock, namespace_inode};
+use super::support::{lock, namespace_inode};
 use crate::clock;
 use crate::program::{io_error, map};
 
@@ -53,6 +53,11 @@ impl Workers {
         Ok(Self { watched: map(object, "watched")?, slots: BTreeMap::new(), ring, events })
     }
 
+    pub fn take_events(&self) {
+        // The callback never fails.
+        let _ = self.ring.consume();
+    }
+
     /// Changes the worker's slot on its CPU, which is a free one if it has none.
     fn change(&mut self, cpu: usize, id: u64, change: impl FnOnce(&mut Slot)) -> io::Result<()> {
         let slots = self.slots.entry(cpu).or_default();
@@ -73,29 +78,21 @@ impl Workers {
 
 /// One thread that is pinned to one CPU, watched for as long as this lives.
 pub struct WorkerWatch {
-    tracepoints: &'static Tracepoints,
+    workers: &'static Mutex<Workers>,
     cpu: usize,
     id: u64,
 }
 
-impl Tracepoints {
-    pub fn watch_worker(&'static self, cpu: usize, thread_id: u32) -> io::Result<WorkerWatch> {
-        let id = u64::from(namespace_inode("pid")?) << 32 | u64::from(thread_id);
-        lock(&self.workers).change(cpu, id, |slot| slot.watches += 1)?;
-        Ok(WorkerWatch { tracepoints: self, cpu, id })
-    }
-
-    /// Empties the kernel's buffer, which holds about 4,000 events.
-    pub fn take_events(&self) {
-        // The callback never fails.
-        let _ = lock(&self.workers).ring.consume();
-    }
-}
-
 impl WorkerWatch {
+    pub(super) fn start(workers: &'static Mutex<Workers>, cpu: usize, thread_id: u32) -> io::Result<Self> {
+        let id = u64::from(namespace_inode("pid")?) << 32 | u64::from(thread_id);
+        lock(workers).change(cpu, id, |slot| slot.watches += 1)?;
+        Ok(Self { workers, cpu, id })
+    }
+
     /// Those of the events taken so far that lie partly within a time.
     pub fn events(&self, from_ns: i64, until_ns: i64) -> Vec<Event> {
-        let workers = lock(&self.tracepoints.workers);
+        let workers = lock(self.workers);
         let events = lock(&workers.events);
         let own = events.iter().filter(|event| event.cpu == self.cpu && event.worker.is_none_or(|id| id == self.id));
         own.filter(|event| event.from_ns < until_ns && from_ns < event.until_ns).cloned().collect()
@@ -105,6 +102,6 @@ impl WorkerWatch {
 impl Drop for WorkerWatch {
     fn drop(&mut self) {
         // A worker that stays in the map only makes events that nobody asks for.
-        let _ = lock(&self.tracepoints.workers).change(self.cpu, self.id, |slot| slot.watches -= 1);
+        let _ = lock(self.workers).change(self.cpu, self.id, |slot| slot.watches -= 1);
     }
 }

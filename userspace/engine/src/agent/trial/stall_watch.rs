@@ -15,7 +15,7 @@ use crate::facts::firmware_interrupts;
 
 /// The counters are read this often, and after each stall, so that their rise is of the stall's own moment.
 const READING_PERIOD_NS: i64 = 100 * MILLISECOND;
-/// Timing every interrupt takes about 100 ns a packet, which is 1% of a core at this rate.
+/// A softirq can run for every packet. Up to this rate, 200 ns to time each would be 2% of a core.
 const MOST_PPS_WITH_INTERRUPTS: f64 = 100_000.0;
 const SOFTIRQS: [&str; 10] =
     ["HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU"];
