@@ -12,6 +12,7 @@ mod diagnose;
 mod endings;
 mod experiments;
 mod files;
+mod inside;
 mod inspect;
 mod lab;
 mod ledgers;
@@ -41,6 +42,7 @@ mod tcp;
 mod tcp_soak;
 mod traffic;
 mod udpmon;
+mod vary;
 mod vdif;
 
 /// A second's worth of jumbo frames that any machine and the faulty link keep up with.

@@ -1,6 +1,8 @@
 //! A driver's settings and counters, by the ethtool ioctl. Whatever the driver doesn't answer is `None`.
 
+pub mod settings;
 mod uapi;
+pub mod wire;
 
 use crate::sockopt::Plain;
 use std::collections::BTreeMap;

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod cgroup;
 pub mod clock;
 pub mod counters;
 pub mod cpu;
@@ -19,6 +20,8 @@ pub mod netdev;
 mod netlink;
 pub mod nic_clock;
 pub mod packet_socket;
+pub mod pci;
+pub mod pmu;
 pub mod privileges;
 pub mod program;
 pub mod qdisc;
@@ -30,6 +33,7 @@ pub mod sysctl;
 pub mod tap;
 pub mod tcp;
 pub mod throttling;
+pub mod tracepoints;
 pub mod udp;
 pub mod undo;
 pub mod xsk;

@@ -12,14 +12,18 @@ pub mod latency;
 mod line;
 pub mod locate;
 mod loss;
+mod measured;
 pub mod profile;
 pub mod requirements;
 pub mod rfc2544;
 pub mod search;
 pub mod selftest;
+mod stalled;
 pub mod sweep;
 pub mod tcp;
 mod trend;
+pub mod values;
+pub mod vary;
 mod wider_spread;
 
 use schemars::JsonSchema;

@@ -174,6 +174,12 @@ catalog! {
         LabOverrun {} = HostLimit => (
             "the lab's delay line could not keep up, so it lost or delayed frames that it was not asked to")
             hint("lower --rate, or leave out --lab-delay, --lab-loss and --lab-rate");
+        SettingRefused { setting: String, interface: String, cause: String } = SettingRefused => (
+            "cannot vary {setting} on {interface}: {cause}")
+            hint("`wirepace inspect` shows the port's settings and their limits");
+        MemoryLimit { needed_kib: u64, limit_kib: u64 } = HostLimit => (
+            "the trial needs at least {needed_kib} KiB of memory, and the cgroup's limit is {limit_kib} KiB")
+            hint("raise the container's memory limit, or use a smaller --ring or --engine kernel");
         WindowOverLimit { window_bytes: u64, limit_bytes: u64 } = HostLimit => (
             "a window of {window_bytes} bytes is over this host's limit of {limit_bytes}")
             hint("sudo sysctl -w net.core.rmem_max={window_bytes} net.core.wmem_max={window_bytes}");

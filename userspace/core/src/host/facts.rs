@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::counters::Counters;
+use super::light::Lane;
 use super::pci::Device;
 
 /// One host's part in a trial.
@@ -46,6 +47,12 @@ pub struct System {
     pub wmem_max_bytes: Option<u64>,
     /// `None` if there is no limit on this process.
     pub locked_memory_bytes: Option<u64>,
+    /// How many CPUs' worth of time this process's cgroup may use, if it has a quota.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_quota: Option<f64>,
+    /// The cgroup's, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -117,6 +124,9 @@ pub struct Nic {
     /// The same for those that it sends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_firewall: Option<String>,
+    /// The lanes of its optical module that have light.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub light: Vec<Lane>,
     /// What couldn't be read, and why.
     pub unread: Vec<String>,
 }

@@ -36,6 +36,10 @@ pub fn of_nic(nic: &Nic) -> Vec<Finding> {
             format!("sudo ip link set dev {name} up, and check the cable"),
         );
     }
+    if let Some(lane) = nic.light.iter().find(|lane| lane.is_dim()) {
+        let cost = "Frames arrive damaged, or soon will. The fibre is dirty, bent or too long.";
+        add(Warning, "low-light", format!("Its {lane}."), cost, "clean both ends of the fibre, or replace it".into());
+    }
     if nic.mtu < 9000 && nic.line_bps().is_some_and(|bps| bps >= 1e10) {
         let cost =
             format!("It takes {:.1} times the packets of MTU 9000 to fill the link.", 9038.0 / f64::from(nic.mtu + 38));
@@ -193,6 +197,24 @@ pub fn of_system(system: &System) -> Vec<Finding> {
             format!("This process may lock {}.", show::bytes(bytes as f64)),
             "AF_XDP needs 36 MiB or more.",
             "ulimit -l 262144, or run with sudo",
+        );
+    }
+    if let Some(quota) = system.cpu_quota.filter(|quota| system.cpus.is_none_or(|cpus| *quota < cpus as f64)) {
+        add(
+            if quota <= 1.0 { Warning } else { Note },
+            "cpu-quota",
+            format!("Its cgroup may use {} of one CPU.", show::percent(quota)),
+            "A sender spins, and every worker stops once the quota of a period is used up.",
+            "raise or remove the container's CPU limit, or write max to the cgroup's cpu.max",
+        );
+    }
+    if let Some(bytes) = system.memory_limit_bytes.filter(|bytes| *bytes < 160 << 20) {
+        add(
+            Warning,
+            "memory-limit",
+            format!("Its cgroup may use {} of memory.", show::bytes(bytes as f64)),
+            "AF_XDP needs 36 MiB or more for each queue, and a trial that doesn't fit is refused.",
+            "raise the container's memory limit, or the cgroup's memory.max",
         );
     }
     if system.synchronised_within_ns.is_none() && !system.synchronised_without_bound {

@@ -7,10 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::availability::Availability;
+use super::interruptions::{HostDrop, Interruption, InterruptionTotal, Untraced};
 use super::tcp_stream::StreamResult;
 use super::verdict::{Judgement, Verdict};
 use crate::findings::{Error, ErrorCode, Failure, Figures, Level, Notice};
-use crate::host::Hosts;
+use crate::host::{Hosts, Named};
 use crate::measure::bars::{Bar, bars};
 use crate::measure::clock::ClockSource;
 use crate::measure::distribution::{Distribution, Stats};
@@ -18,6 +19,7 @@ use crate::measure::ecn::EcnCounts;
 use crate::measure::event::Place;
 use crate::measure::ledger::Lost;
 use crate::measure::loaded_delay::LoadedDelay;
+use crate::measure::peaks::Peaks;
 use crate::measure::tally::Tally;
 use crate::packet::vdif::Vdif;
 use crate::trial::pacer::Lateness;
@@ -45,6 +47,17 @@ pub struct TrialResult {
     pub loaded_delay: Option<Box<LoadedDelay>>,
     #[serde(default)]
     pub hosts: Box<Hosts>,
+    /// The longest stalls of the workers, longest first. Absent if the hosts didn't look for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interruptions: Option<Vec<Interruption>>,
+    /// All stalls, added up by origin.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub interruption_totals: Vec<InterruptionTotal>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untraced: Vec<Untraced>,
+    /// With `--vary`: the setting, and its value in this trial.
+    #[serde(default, skip_serializing_if = "Named::is_empty")]
+    pub settings: Named<String>,
 }
 
 impl TrialResult {
@@ -60,6 +73,10 @@ impl TrialResult {
             streams: Vec::new(),
             loaded_delay: None,
             hosts: Box::default(),
+            interruptions: None,
+            interruption_totals: Vec::new(),
+            untraced: Vec::new(),
+            settings: Named::new(),
         }
     }
 
@@ -396,6 +413,9 @@ pub struct FlowResult {
     /// For a stream from other equipment: the part of `lost.unattributed` that was lost at the source or on the path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost_upstream: Option<u64>,
+    /// What the kernels discarded, at the ends that use sockets and have tracepoints. Absent if neither does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_drops: Option<Vec<HostDrop>>,
     pub loss_ratio: Option<f64>,
     pub loss_periods: Option<u64>,
     pub loss_period_length: Option<Stats>,
@@ -423,6 +443,12 @@ pub struct FlowResult {
     pub reorder_extent: Option<Stats>,
     /// The one-way delay, or the round trip of a `Request` flow.
     pub delay_ns: Option<Delay>,
+    /// Absent unless the histogram of delay has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay_peaks: Option<Peaks>,
+    /// Packets whose delay was 1 ms or more above their interval's median.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_packets: Option<u64>,
     pub ipdv_ns: Option<Stats>,
     pub pdv_ns: Option<Stats>,
     /// The most that the clocks can have added to, or taken from, a figure of `pdv_ns`.
@@ -499,6 +525,7 @@ impl FlowResult {
             reorder_extent_max: tally.reorder_extent_max(),
             reorder_extent: stats(&histograms.reorder_extent),
             delay_ns: delays.map(|delays| Delay { stats: delays.stats(), basis }),
+            delay_peaks: delays.and_then(Peaks::of),
             ipdv_ns: stats(&histograms.ipdv_ns),
             pdv_ns: histograms.delay_ns.as_ref().map(|delay| delay.above_minimum().stats()),
             pdv_error_bound_ns: basis.variation_bound().filter(|_| histograms.delay_ns.is_some()),

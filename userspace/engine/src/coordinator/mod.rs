@@ -21,6 +21,7 @@ mod testbed;
 mod tests;
 mod totals;
 mod trials;
+mod vary;
 mod warm_up;
 
 pub use observer::Observer;
@@ -29,3 +30,4 @@ pub use routed_loop::Router;
 pub use selftest::SelfTest;
 pub use testbed::{PathOptions, Target};
 pub use trials::Coordinator;
+pub use vary::run_varied;

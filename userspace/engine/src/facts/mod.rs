@@ -1,12 +1,16 @@
 //! Reads what this host and its NICs are like. Nothing here changes anything.
 
+mod bus;
 mod file;
+mod firmware;
 mod nic;
 mod pci;
 mod system;
+mod wire;
 
+pub(crate) use bus::BusWatch;
+pub(crate) use firmware::firmware_interrupts;
 pub(crate) use nic::of as nic;
-pub(crate) use pci::keep_readable as keep_pci_readable;
 pub use system::system;
 
 use wirepace_core::host;
@@ -16,9 +20,19 @@ use wirepace_core::{Context, Result};
 use wirepace_datapath::Nic;
 use wirepace_datapath::link_named;
 use wirepace_sys::link::Link;
+use wirepace_sys::tracepoints::Tracepoints;
 use wirepace_sys::{counters, ethtool, qdisc};
 
 use wirepace_datapath::now;
+
+/// Opens all that needs more privileges than a server keeps.
+pub(crate) fn open_while_privileged() {
+    pci::keep_readable();
+    bus::keep_readable();
+    firmware_interrupts();
+    // Each trial says why there are none.
+    let _ = Tracepoints::shared();
+}
 
 /// The named interface's port. With no name, every physical Ethernet port, or every virtual one if there is none.
 pub fn nics(name: Option<&str>) -> Result<Vec<host::Nic>> {
@@ -66,5 +80,7 @@ pub(crate) fn counters(nic: &host::Nic) -> Counters {
         nic: ethtool::statistics(&nic.name),
         nic_gauges: host::Named::new(),
         shapers: shapers(&nic.name).unwrap_or_default(),
+        link_errors: wire::errors(nic),
+        bus: None,
     }
 }

@@ -6,14 +6,15 @@ use wirepace_core::measure::clock::ClockSource;
 use wirepace_core::measure::distribution::Stats;
 use wirepace_core::measure::ecn::EcnCounts;
 use wirepace_core::measure::ledger::Lost;
+use wirepace_core::measure::peaks::Peaks;
 use wirepace_core::results::record::{FlowStart, Interval};
 use wirepace_core::results::result::{Delay, EndSetup, FlowResult, Outage, SizeResult, SubflowResult, ratio};
 use wirepace_core::show::{self, count, counted, percent};
 use wirepace_core::trial::{Limit, Pattern};
 
-use super::histogram;
 use super::many::total;
 use super::table::{indented, or_dash, table};
+use super::{histogram, inside};
 
 pub fn ns(value: i64) -> String {
     show::ns(value as f64)
@@ -165,6 +166,7 @@ fn counts(flow: &FlowResult) -> Vec<(&'static str, String)> {
         ("reordered", some(flow.reordered, format!(" ({}){extent}", or_dash(flow.reorder_ratio, percent)))),
         ("duplicates", some(flow.duplicates, format!(" ({})", or_dash(flow.duplication_fraction, percent)))),
     ];
+    rows.extend(inside::host_drops(flow).map(|text| ("host drops", text)));
     rows.extend(flow.outages.as_deref().and_then(outages).map(|text| ("outages", text)));
     rows.extend(flow.past_deadline.map(|packets| ("too late", some(packets, " past the deadline".into()))));
     rows.extend(flow.corrupt.map(|packets| ("corrupt", some(packets, String::new()))));
@@ -203,6 +205,15 @@ pub(crate) fn clock(delay: &Delay) -> String {
     delay.basis.error_bound.map_or(source.into(), |bound| format!("{source}; delay is right to within ±{}", ns(bound)))
 }
 
+pub(crate) fn peaks(Peaks { peaks, spacing_ns }: &Peaks) -> String {
+    const MOST_LISTED: usize = 4;
+    let mut places: Vec<_> =
+        peaks.iter().take(MOST_LISTED).map(|peak| format!("{} ({})", ns(peak.delay_ns), percent(peak.share))).collect();
+    places.extend((peaks.len() > MOST_LISTED).then(|| "…".into()));
+    let apart = spacing_ns.map(|spacing| format!(", {} apart", ns(spacing))).unwrap_or_default();
+    format!("{}{apart}, at {}", peaks.len(), places.join(", "))
+}
+
 fn delay_name(flow: &FlowResult) -> &'static str {
     if flow.pattern == Some(Pattern::Request) { "round trip" } else { "one-way delay" }
 }
@@ -213,6 +224,7 @@ pub fn results(flow: &FlowResult) -> Vec<String> {
     let pdv_error =
         flow.pdv_error_bound_ns.filter(|bound| *bound > 0).map(|bound| format!(", and PDV to within ±{}", ns(bound)));
     rows.extend(flow.delay_ns.as_ref().map(|delay| ("clock", clock(delay) + &pdv_error.unwrap_or_default())));
+    rows.extend(flow.delay_peaks.as_ref().map(|found| ("delay peaks", peaks(found))));
     let mut lines: Vec<_> = rows.into_iter().map(|(name, text)| format!("{name:<12}{text}")).collect();
 
     let row = |(name, stats): (&str, Option<Stats>)| {

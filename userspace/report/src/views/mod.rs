@@ -16,6 +16,7 @@ mod soak;
 mod sweep;
 mod tcp;
 pub(crate) mod tcp_time;
+mod vary;
 pub(crate) mod view;
 
 use schemars::{Schema, SchemaGenerator};
