@@ -32,7 +32,6 @@ mod sockopt;
 pub mod sysctl;
 pub mod tap;
 pub mod tcp;
-pub mod throttling;
 pub mod tracepoints;
 pub mod udp;
 pub mod undo;

@@ -7,7 +7,7 @@ use wirepace_core::results::tcp::Sample;
 use wirepace_core::time::{MILLISECOND, Mono};
 use wirepace_datapath::{SHORTEST_FOR_SHARES_NS, lock, now};
 use wirepace_sys::counters::{self, CpuTime};
-use wirepace_sys::{clock, throttling};
+use wirepace_sys::{cgroup, clock};
 
 /// A read or a write returns every few milliseconds, and no scheduler keeps a thread waiting for this long.
 const LEAST_PAUSE_NS: i64 = 200 * MILLISECOND;
@@ -69,7 +69,7 @@ impl EffortMeter {
             at,
             thread_ns: self.booked.1,
             run_queue_ns: counters::run_queue_ns(),
-            throttled_ns: throttling::throttled_ns(),
+            throttled_ns: cgroup::cpu_quota().and_then(|quota| quota.throttled_ns()),
             paused_ns: self.paused_ns,
             streams_ns,
             cpu: counters::cpu_times().and_then(|mut times| times.remove(&self.cpu)),
