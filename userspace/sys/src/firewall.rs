@@ -86,12 +86,9 @@ fn action(expressions: Attributes<'_>) -> Option<Action<'_>> {
     for (_, expression) in expressions.iter() {
         let (name, data) = (expression.get(NFTA_EXPR_NAME).text(), expression.get(NFTA_EXPR_DATA));
         let number = |attribute| data.get(attribute).big_endian_i32();
+        let is_udp = || data.get(NFTA_CMP_DATA).get(NFTA_DATA_VALUE).0 == [libc::IPPROTO_UDP as u8];
         match name {
-            "cmp" if has_loaded_protocol && number(NFTA_CMP_OP) == Some(libc::NFT_CMP_EQ) => {
-                if data.get(NFTA_CMP_DATA).get(NFTA_DATA_VALUE).0 != [libc::IPPROTO_UDP as u8] {
-                    return None;
-                }
-            }
+            "cmp" if has_loaded_protocol && number(NFTA_CMP_OP) == Some(libc::NFT_CMP_EQ) && !is_udp() => return None,
             "immediate" => {
                 let verdict = data.get(NFTA_IMMEDIATE_DATA).get(NFTA_DATA_VERDICT);
                 match verdict.get(NFTA_VERDICT_CODE).big_endian_i32() {

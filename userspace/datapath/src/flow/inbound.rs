@@ -346,7 +346,6 @@ impl Inbound {
         &self.setup
     }
 
-    ///
     pub fn worker(&self) -> Option<Arc<Worker>> {
         self.worker.as_ref().map(|lease| lease.worker.clone())
     }

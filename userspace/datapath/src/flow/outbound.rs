@@ -214,7 +214,6 @@ impl Outbound {
         &self.setup
     }
 
-    ///
     pub fn worker(&self) -> Arc<Worker> {
         self.worker.worker.clone()
     }

@@ -46,9 +46,11 @@ fn seconds(ns: i64) -> Option<f64> {
     Some(ns as f64 / 1e9)
 }
 
+type GaugeFamily = Family<Labels, Gauge<f64, AtomicU64>>;
+
 /// By name, each with its help.
 #[derive(Default)]
-struct Gauges(BTreeMap<&'static str, (&'static str, Family<Labels, Gauge<f64, AtomicU64>>)>);
+struct Gauges(BTreeMap<&'static str, (&'static str, GaugeFamily)>);
 
 fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {
     [labels.clone(), vec![(name, show::printable(&value.to_string()))]].concat()

@@ -1,6 +1,7 @@
 //! Keeps one flow of a soak going: starts each trial, follows it to its end, and books the time in between.
 
 use wirepace_core::findings::{Note, Notice};
+use wirepace_core::host::Hosts;
 use wirepace_core::plan::{Plan, Slot};
 use wirepace_core::results::journal::Unattended;
 use wirepace_core::results::record::{Record, SoakTrial, TraceRow};
@@ -52,7 +53,7 @@ impl Observer for Records<'_> {
                 total.tally = std::mem::take(&mut total.tally).coarsened(COARSE_BITS);
             }
             Record::Checkpoint(total) => total.flow = self.flow.into(),
-            Record::SoakTrialEnd(end) if self.log.trials > DETAILED_TRIALS => end.result.hosts = Box::default(),
+            Record::SoakTrialEnd(end) if self.log.trials > DETAILED_TRIALS => *end.result.hosts = Hosts::default(),
             _ => {}
         }
         let delay_step = self.log.add(&record);
