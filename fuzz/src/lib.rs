@@ -6,10 +6,12 @@
 mod files;
 mod messages;
 mod packets;
+mod peers;
 
 pub use files::{pci, plans, results, traces};
 pub use messages::control;
 pub use packets::{frames, stamp, streams, udpmon};
+pub use peers::{iperf3, twamp};
 
 /// Pieces with a one-byte length before each.
 fn pieces(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -57,4 +57,4 @@ macro_rules! targets {
     )+};
 }
 
-targets!(control frames pci plans results stamp streams traces udpmon);
+targets!(control frames iperf3 pci plans results stamp streams traces twamp udpmon);

@@ -12,6 +12,7 @@ mod endings;
 mod experiments;
 mod files;
 mod inspect;
+mod iperf3;
 mod ledgers;
 mod listen;
 mod live;
@@ -35,6 +36,7 @@ mod stamp;
 mod targets;
 mod tcp;
 mod traffic;
+mod twamp;
 mod udpmon;
 mod vdif;
 

@@ -4,6 +4,7 @@ mod bar;
 mod client;
 mod commands;
 mod console;
+mod far_host;
 mod input;
 mod options;
 mod signals;

@@ -27,8 +27,8 @@ pub mod xdp;
 
 pub use clock::{WallClock, now};
 pub use flow::{
-    Datapath, Greeter, HostOptions, Inbound, InboundReport, Listener, NatTraversal, Outbound, PortSet, ReceiveOptions,
-    Route, SendOptions, TooBig,
+    Datapath, Greeter, Heads, HostOptions, Inbound, InboundReport, Listener, NatTraversal, Outbound, PortSet,
+    ReceiveOptions, Route, SendOptions, TooBig,
 };
 pub use nic::{
     Attribution, DropCounters, Missed, Nic, NicDrops, PortCounters, choose_cpus, link_named, moderation_warning,

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use socket2::Socket;
 use wirepace_core::findings::{Error, Note, Reason, Warning};
 use wirepace_core::packet::frame::{Encapsulation, SENT_TTL};
-use wirepace_core::results::record::{FlowStart, Record};
+use wirepace_core::results::record::{FlowStart, Record, TraceRow};
 use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::results::verdict::{Judgement, Verdict};
 use wirepace_core::time::{MILLISECOND, Mono, SECOND, Stamp, utc};
@@ -45,9 +45,12 @@ pub struct Answer {
     pub sequence: u32,
     /// The time that the far end took to answer, if it says.
     pub held_ns: Option<i64>,
+    /// A reflector's own number for the reply, and its [`far_ns`](crate::directions::Reflection::far_ns).
+    pub reflected: Option<(u32, [i64; 2])>,
 }
 
 /// Where the far end is, and how this host is to reach it.
+#[derive(Clone)]
 pub struct Destination {
     pub name: String,
     pub port: u16,
@@ -58,6 +61,48 @@ pub struct Destination {
     /// This host's address and port. A router's reflector may answer only the ones that it is configured for.
     pub local_address: Option<IpAddr>,
     pub local_port: Option<u16>,
+}
+
+impl Destination {
+    /// Gives `attempt` each of the name's addresses, until it succeeds.
+    pub(crate) fn try_each<T>(&self, mut attempt: impl FnMut(SocketAddr) -> Result<T>) -> Result<T> {
+        let unknown = |why: &dyn std::fmt::Display| {
+            Failure::of(Error::UnknownHost { host: self.name.clone(), error: why.to_string() })
+        };
+        let mut failure = unknown(&if self.local_address.is_some() {
+            "it has no address of --bind's family"
+        } else {
+            "it has no address"
+        });
+        for mut address in (self.name.as_str(), self.port).to_socket_addrs().map_err(|error| unknown(&error))? {
+            if address.ip().to_canonical().is_ipv4() {
+                address.set_ip(address.ip().to_canonical());
+            }
+            if self.local_address.is_some_and(|local| local.is_ipv4() != address.is_ipv4()) {
+                continue;
+            }
+            match attempt(address) {
+                Ok(reached) => return Ok(reached),
+                Err(why) => failure = why,
+            }
+        }
+        Err(failure)
+    }
+
+    pub(crate) fn check_link(&self, link: &Link, address: SocketAddr) -> Result<()> {
+        if self.interfaces.is_empty() || self.interfaces.contains(&link.name) {
+            return Ok(());
+        }
+        let message = format!("the route to {} is through {}, not {}", address.ip(), link.name, self.interfaces[0]);
+        Err(Failure::input(message).hint("leave out --interface, or give an address on its network"))
+    }
+
+    pub(crate) fn take_cpu(&self) -> Result<()> {
+        let Some(number) = self.cpu else { return Ok(()) };
+        cpu::become_worker(number).map_err(|error| {
+            Failure::input(format!("cannot run on CPU {number}: {error}")).hint("give --cpus one of this host's")
+        })
+    }
 }
 
 pub struct Peer<E> {
@@ -89,6 +134,17 @@ fn connect(socket: Socket, address: SocketAddr, dscp: u8) -> io::Result<(Socket,
     Ok((socket, Link::by_index(route::lookup(local, address)?.interface)?))
 }
 
+/// A trial that was interrupted still has to fetch its counts.
+pub(crate) struct Undisturbed;
+
+impl Observer for Undisturbed {
+    fn record(&mut self, _: Record) {}
+    fn trace(&mut self, _: usize, _: &[TraceRow]) {}
+    fn is_interrupted(&self) -> bool {
+        false
+    }
+}
+
 pub(crate) fn interrupted() -> Failure {
     Failure::of(Error::InterruptedBeforeLoad {})
 }
@@ -96,42 +152,18 @@ pub(crate) fn interrupted() -> Failure {
 impl<E: Echo> Peer<E> {
     /// Takes the first of the name's addresses that answers, and returns the round trip too.
     pub fn reach(echo: impl Fn() -> E, to: &Destination, observer: &dyn Observer) -> Result<(Self, i64)> {
-        if let Some(number) = to.cpu {
-            cpu::become_worker(number).map_err(|error| {
-                Failure::input(format!("cannot run on CPU {number}: {error}")).hint("give --cpus one of this host's")
-            })?;
-        }
-        let unknown = |why: &dyn std::fmt::Display| {
-            Failure::of(Error::UnknownHost { host: to.name.clone(), error: why.to_string() })
-        };
-        let mut failure = unknown(&if to.local_address.is_some() {
-            "it has no address of --bind's family"
-        } else {
-            "it has no address"
-        });
-        for mut address in (to.name.as_str(), to.port).to_socket_addrs().map_err(|error| unknown(&error))? {
-            if address.ip().to_canonical().is_ipv4() {
-                address.set_ip(address.ip().to_canonical());
-            }
-            if to.local_address.is_some_and(|local| local.is_ipv4() != address.is_ipv4()) {
-                continue;
-            }
-            match Self::open(echo(), address, to).and_then(|mut peer| peer.greet(observer).map(|ns| (peer, ns))) {
-                Ok(reached) => return Ok(reached),
-                Err(why) => failure = why,
-            }
-        }
-        Err(failure)
+        to.take_cpu()?;
+        to.try_each(|address| {
+            let mut peer = Self::open(echo(), address, to)?;
+            peer.greet(E::LEAST_BYTES, observer).map(|round_trip_ns| (peer, round_trip_ns))
+        })
     }
 
-    fn open(echo: E, address: SocketAddr, to: &Destination) -> Result<Self> {
+    pub(crate) fn open(echo: E, address: SocketAddr, to: &Destination) -> Result<Self> {
         let (socket, link) = connect(bind(address, to)?, address, to.dscp)
             .cannot(format!("reach {address}"))
             .map_err(|why| why.hint("check the address, and this host's routes"))?;
-        if !to.interfaces.is_empty() && !to.interfaces.contains(&link.name) {
-            let message = format!("the route to {} is through {}, not {}", address.ip(), link.name, to.interfaces[0]);
-            return Err(Failure::input(message).hint("leave out --interface, or give an address on its network"));
-        }
+        to.check_link(&link, address)?;
         let (clock, inbox) = (WallClock::default(), udp::Inbox::new(1, BUFFER_BYTES));
         Ok(Self { echo, socket, clock, address, next_sequence: 0, trials: 0, inbox, link, cpu: to.cpu })
     }
@@ -202,10 +234,10 @@ impl<E: Echo> Peer<E> {
         self.send(&packet).map(|_| sequence)
     }
 
-    fn greet(&mut self, observer: &dyn Observer) -> Result<i64> {
+    pub(crate) fn greet(&mut self, size: u32, observer: &dyn Observer) -> Result<i64> {
         let mut asked = Vec::new();
         for _ in 0..TRIES {
-            asked.push((now(), self.probe(E::LEAST_BYTES, E::LEAST_BYTES)?));
+            asked.push((now(), self.probe(size, size)?));
             let answer = self.receive(now() + SECOND, observer, |echo, packet, arrived| {
                 let answered = echo.parse_reply(packet)?.sequence;
                 asked
@@ -214,8 +246,12 @@ impl<E: Echo> Peer<E> {
                     .map(|(sent, _)| (arrived - *sent, packet.len()))
             })?;
             match answer {
-                Some((round_trip_ns, bytes)) if bytes == E::LEAST_BYTES as usize => return Ok(round_trip_ns.max(0)),
-                Some((_, bytes)) => return Err(self.wrong_size(E::LEAST_BYTES, bytes)),
+                Some((round_trip_ns, bytes)) if bytes == size as usize => {
+                    // From this gap on, a reflector that counts for itself differs from one that copies our numbers.
+                    self.next_sequence = self.next_sequence.wrapping_add(1);
+                    return Ok(round_trip_ns.max(0));
+                }
+                Some((_, bytes)) => return Err(self.wrong_size(size, bytes)),
                 None if observer.is_interrupted() => return Err(interrupted()),
                 None => {}
             }

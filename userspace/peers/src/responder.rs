@@ -27,7 +27,7 @@ use crate::timing::arrival;
 /// Room for any datagram, over IPv6 too.
 pub const BUFFER_BYTES: usize = LARGEST_PAYLOAD + 20;
 const BATCH: usize = 16;
-const RECEIVE_BUFFER_BYTES: i32 = 32 << 20;
+pub(crate) const RECEIVE_BUFFER_BYTES: i32 = 32 << 20;
 /// So that the sender can count the hops back.
 const REPLY_TTL: u8 = 255;
 pub(crate) const STAMP_PORT: u16 = 862;
@@ -94,8 +94,28 @@ fn bind_failure(name: &str, local: SocketAddr, error: &io::Error) -> Failure {
     listen_failure(&format!("answer {name} on"), local, error, &format!("--{}-port", name.to_lowercase()))
 }
 
+/// Opens a socket at `address`, or with none, one for each IP version that the host has.
+pub(crate) fn bind_each(
+    name: &str,
+    address: Option<SocketAddr>,
+    port: u16,
+    open: impl Fn(SocketAddr) -> io::Result<Socket>,
+) -> Result<Vec<Socket>> {
+    let everywhere = vec![(Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into()];
+    let mut sockets = Vec::new();
+    for mut local in address.map_or(everywhere, |address| vec![address]) {
+        local.set_port(port);
+        match open(local) {
+            Ok(socket) => sockets.push(socket),
+            Err(error) if address.is_none() && error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
+            Err(error) => return Err(bind_failure(name, local, &error)),
+        }
+    }
+    Ok(sockets)
+}
+
 /// Older services on these ports answer anything, so one forged packet would start an endless exchange.
-fn may_be_a_service(port: u16) -> bool {
+pub(crate) fn may_be_a_service(port: u16) -> bool {
     port < 1024 && port != STAMP_PORT
 }
 
@@ -107,17 +127,7 @@ impl<R: Respond> Responder<R> {
 
     /// As [`Self::bind`], for an address that may have a zone. Its own port is not used.
     pub fn bind_at(protocol: R, address: Option<SocketAddr>, port: u16, allowed: AllowList) -> Result<Self> {
-        let everywhere = vec![(Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into()];
-        let mut sockets = Vec::new();
-        for mut local in address.map_or(everywhere, |address| vec![address]) {
-            local.set_port(port);
-            match open(local) {
-                Ok(socket) => sockets.push(socket),
-                Err(error) if address.is_none() && error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
-                Err(error) => return Err(bind_failure(R::NAME, local, &error)),
-            }
-        }
-        Ok(Self { protocol, sockets, allowed })
+        Ok(Self { protocol, sockets: bind_each(R::NAME, address, port, open)?, allowed })
     }
 
     /// Answers within a server's limits until the process ends, on a thread that has the caller's capabilities.

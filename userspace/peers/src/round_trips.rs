@@ -16,20 +16,22 @@ use wirepace_engine::coordinator::Observer;
 use wirepace_engine::now;
 use wirepace_sys::clock;
 
-use crate::peer::{Echo, Peer, doubt_far_end};
+use crate::directions::{Reflection, Splitter};
+use crate::peer::{Answer, Echo, Peer, doubt_far_end};
 use crate::timing::approach;
 
 /// The next request goes only once the last one's wait is over, so every gap is overdue as soon as it is seen.
 const NO_MORE_WAIT_NS: i64 = i64::MIN;
 const INTERVAL_NS: i64 = SECOND;
 
-struct RoundTrips {
-    flow: FlowAccumulator,
-    meter: Meter,
-    start: Mono,
+pub(crate) struct RoundTrips {
+    pub flow: FlowAccumulator,
+    pub meter: Meter,
+    pub start: Mono,
     reported_ns: i64,
     /// Replies whose own timestamps can't be right.
     mistimed: u64,
+    splitter: Splitter,
 }
 
 impl RoundTrips {
@@ -40,6 +42,24 @@ impl RoundTrips {
         self.flow.tally.add(&tally);
         let utc_ns = Some(clock::wall() - (now() - self.start) + span[0]);
         observer.record(Record::Interval(Box::new(Interval { utc_ns, ..interval })));
+    }
+
+    pub fn report_if_due(&mut self, number: usize, observer: &mut dyn Observer) {
+        if now() - self.start - self.reported_ns >= INTERVAL_NS {
+            self.report(number, observer);
+        }
+    }
+
+    /// Takes the reply to the trial's request with this `number`.
+    pub fn take_reply(&mut self, number: u64, answer: Answer, sent: Mono, arrived: Mono) {
+        let held_ns = answer.held_ns.unwrap_or(0);
+        let is_possible = (0..=arrived - sent).contains(&held_ns);
+        self.mistimed += u64::from(!is_possible);
+        self.record(number, if is_possible { sent + held_ns } else { sent }, arrived);
+        if let Some((reflector_sequence, far_ns)) = answer.reflected {
+            let near_ns = [sent.0, arrived.0];
+            self.splitter.add(Reflection { sequence: answer.sequence, reflector_sequence, near_ns, far_ns });
+        }
     }
 
     fn is_over(&self) -> bool {
@@ -58,6 +78,7 @@ impl RoundTrips {
                 self.meter.finish(sequence + 1, &mut ());
             }
             self.record(sequence, arrived, arrived);
+            self.splitter.add_stray();
         }
     }
 
@@ -71,16 +92,35 @@ impl RoundTrips {
 impl<E: Echo> Peer<E> {
     /// `wait_ns` is how long each request's reply is awaited.
     pub fn round_trips(&mut self, spec: &FlowSpec, wait_ns: i64, observer: &mut dyn Observer) -> Result<TrialResult> {
+        let mut trial = self.begin_round_trips(spec, Meter::new(NO_MORE_WAIT_NS, gaps_for(0.0, 0)), observer)?;
+        let outcome = self.exchange(&mut trial, wait_ns, observer);
+        self.end_round_trips(trial, outcome, 0, observer)
+    }
+
+    pub(crate) fn begin_round_trips(
+        &self,
+        spec: &FlowSpec,
+        meter: Meter,
+        observer: &mut dyn Observer,
+    ) -> Result<RoundTrips> {
         spec.validate()?;
         let sender = self.setup(Mode::Plain);
         let receiver = EndSetup { timestamp: Some(Timestamp::Kernel), ..sender.clone() };
         self.announce(spec, sender.clone(), Some(receiver.clone()), observer);
         let mut flow = FlowAccumulator::new(spec.clone(), self.encapsulation());
         (flow.sender, flow.receiver) = (Some(sender), Some(receiver));
-        let meter = Meter::new(NO_MORE_WAIT_NS, gaps_for(0.0, 0));
-        let mut trial = RoundTrips { flow, meter, start: now(), reported_ns: 0, mistimed: 0 };
+        Ok(RoundTrips { flow, meter, start: now(), reported_ns: 0, mistimed: 0, splitter: Splitter::default() })
+    }
 
-        let ending = match self.exchange(&mut trial, wait_ns, observer) {
+    /// `dropped` is the replies that this host had no room for.
+    pub(crate) fn end_round_trips(
+        &mut self,
+        mut trial: RoundTrips,
+        outcome: Result<()>,
+        dropped: u64,
+        observer: &mut dyn Observer,
+    ) -> Result<TrialResult> {
+        let ending = match outcome {
             Ok(()) if observer.is_interrupted() => Ending::Interrupted,
             Ok(()) => Ending::Completed,
             Err(why) if trial.meter.next_sequence() == 0 => return Err(why),
@@ -89,14 +129,18 @@ impl<E: Echo> Peer<E> {
         trial.meter.finish(trial.flow.sent.packets, &mut ());
         trial.report(self.trials, observer);
 
-        let RoundTrips { mut flow, mistimed, .. } = trial;
+        let RoundTrips { mut flow, mistimed, splitter, .. } = trial;
+        let reply_bytes = flow.spec.reply_bytes.unwrap_or(flow.spec.payload_bytes);
         let histograms = Box::new(flow.tally.histograms.clone());
-        observer.record(Record::Histograms { trial: self.trials, flow: spec.name.clone(), histograms });
+        observer.record(Record::Histograms { trial: self.trials, flow: flow.spec.name.clone(), histograms });
         let basis = ClockBasis::new(ClockSource::Shared, None);
-        flow.drained = Some(Drained::new(0, basis));
+        flow.drained = Some(Drained::new(dropped, basis));
         let mut result = TrialAccumulator::new(vec![flow], ending).result();
         if mistimed > 0 {
             result.add_notice(Warning::ImpossibleTimestamps { round_trips: mistimed });
+        }
+        if let Some(flow) = result.flows.first_mut() {
+            (flow.reply_bytes, flow.directions) = (Some(reply_bytes), splitter.finish().map(Box::new));
         }
         doubt_far_end(&mut result);
         Ok(self.publish(result, observer))
@@ -121,27 +165,21 @@ impl<E: Echo> Peer<E> {
                 let answer = echo.parse_reply(packet)?;
                 let age = sequence.wrapping_sub(answer.sequence);
                 if age == 0 && arrived <= deadline {
-                    return Some((answer.held_ns.unwrap_or(0), arrived, packet.len()));
+                    return Some((answer, arrived, packet.len()));
                 }
                 trial.take_stray(age, arrived);
                 None
             })?;
             match reply {
                 Some((_, _, bytes)) if bytes != reply_bytes as usize => return Err(self.wrong_size(reply_bytes, bytes)),
-                Some((held_ns, arrived, _)) => {
-                    let is_possible = (0..=arrived - sent).contains(&held_ns);
-                    trial.mistimed += u64::from(!is_possible);
-                    trial.record(number, if is_possible { sent + held_ns } else { sent }, arrived);
-                }
+                Some((answer, arrived, _)) => trial.take_reply(number, answer, sent, arrived),
                 // Its wait was cut short, so it is neither received nor lost.
                 None if observer.is_interrupted() && trial.meter.next_sequence() <= number => {
                     trial.flow.sent.packets = number;
                 }
                 None => {}
             }
-            if now() - trial.start - trial.reported_ns >= INTERVAL_NS {
-                trial.report(self.trials, observer);
-            }
+            trial.report_if_due(self.trials, observer);
             while now() - sent < E::LEAST_GAP_NS {
                 approach(sent + E::LEAST_GAP_NS);
             }

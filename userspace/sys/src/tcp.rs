@@ -24,6 +24,7 @@ pub struct Info {
     pub rtt_us: u32,
     pub min_rtt_us: u32,
     pub retransmits: u32,
+    pub acknowledged_bytes: u64,
     pub window_limited_us: u64,
     pub buffer_limited_us: u64,
     /// The time since the peer's kernel last acknowledged anything.
@@ -39,6 +40,7 @@ pub fn info(socket: &Socket) -> io::Result<Info> {
         rtt_us: info.tcpi_rtt,
         cwnd_segments: info.tcpi_snd_cwnd,
         retransmits: info.tcpi_total_retrans,
+        acknowledged_bytes: info.tcpi_bytes_acked,
         min_rtt_us: info.tcpi_min_rtt,
         window_limited_us: info.tcpi_rwnd_limited,
         buffer_limited_us: info.tcpi_sndbuf_limited,

@@ -3,20 +3,21 @@
 use std::time::Duration;
 
 use clap::Args;
-use wirepace_core::Result;
 use wirepace_core::experiment::latency::{Latency, Varied};
 use wirepace_core::experiment::{Common, Experiment, Step, requirements};
+use wirepace_core::results::result::TrialResult;
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::SECOND;
-use wirepace_core::trial::{Direction, PathFacts, Thresholds};
+use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, PathFacts, Thresholds};
 use wirepace_core::units::{parse_bps, parse_duration, parse_share};
+use wirepace_core::{Failure, Result};
 use wirepace_engine::coordinator::Observer;
-use wirepace_peers::peer::{Echo, Peer};
-use wirepace_peers::{stamp, udpmon};
+use wirepace_peers::peer::{Destination, Echo, Peer};
+use wirepace_peers::{stamp, twamp, udpmon};
 
 use crate::client::{ExperimentOptions, conduct_and_judge};
 use crate::console::Console;
-use crate::options::protocol::{FarEnd, Protocol, STAMP, UDPMON_ECHO};
+use crate::options::protocol::{FarEnd, Protocol, STAMP, TWAMP_ECHO, UDPMON_ECHO};
 use crate::options::{EndOptions, LimitOptions, SizesOptions, THRESHOLDS, Without, parse_payload};
 
 const USUAL_SIZES: u32 = 8;
@@ -40,7 +41,7 @@ pub struct Arguments {
     hops: Vec<f64>,
     #[command(flatten)]
     limit: LimitOptions,
-    /// What HOST speaks: wirepace, stamp (or TWAMP Light) or udpmon
+    /// What HOST speaks: wirepace, twamp, stamp (or TWAMP Light) or udpmon
     #[arg(
         long,
         value_name = "NAME",
@@ -74,6 +75,44 @@ impl Arguments {
         })
     }
 
+    /// Checks the options for another tool, and opens the outputs.
+    fn prepare(&self, far_end: &FarEnd, usual_port: u16, console: &mut Console) -> Result<(Destination, FlowSettings)> {
+        far_end.check_options(&console.syntax)?;
+        let client = &self.common.client;
+        let settings = client.flow.settings()?;
+        let to = far_end.destination(&client.target, usual_port, &settings)?;
+        console.open(&client.output).map(|()| (to, settings))
+    }
+
+    fn given_sizes(&self, path: &PathFacts) -> Result<impl Iterator<Item = u32>> {
+        Ok(self.sizes.payloads(path, &[])?.into_iter().chain(self.request_size.or(self.reply_size)))
+    }
+
+    /// `run_trial` is given each flow, and how long to await a reply.
+    fn conduct_with_peer(
+        &self,
+        settings: FlowSettings,
+        path: &PathFacts,
+        console: &mut Console,
+        mut run_trial: impl FnMut(&FlowSpec, i64, &mut Console) -> Result<TrialResult>,
+    ) -> Result<()> {
+        let wait_ns = path.round_trip_ns + settings.wait_ns.unwrap_or(SECOND);
+        let experiment =
+            self.experiment(Common { direction: Direction::Forward, settings, path: path.clone() }, path)?;
+        self.conduct(experiment, console, |experiment, console| {
+            while let Some(Step::Udp(flow)) = experiment.next() {
+                console.expect_time_left(Duration::from_nanos(experiment.time_left_ns().max(0) as u64));
+                let trial = run_trial(&flow, wait_ns, console)?;
+                match trial.verdict {
+                    Verdict::Interrupted => break,
+                    Verdict::Failed => return trial.failure().map_or(Ok(()), Err),
+                    _ => experiment.absorb(&trial),
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// `back` is the path that replies take.
     fn experiment(&self, common: Common, back: &PathFacts) -> Result<Latency> {
         let out = &common.path;
@@ -95,6 +134,16 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     match arguments.protocol {
         Protocol::Stamp => to_peer::<stamp::Sender>(arguments, &STAMP, stamp::PORT, console),
         Protocol::Udpmon => to_peer::<udpmon::Client>(arguments, &UDPMON_ECHO, udpmon::PORT, console),
+        Protocol::Twamp => {
+            let (to, settings) = arguments.prepare(&TWAMP_ECHO, twamp::PORT, console)?;
+            let mut peer = twamp::Client::reach(to, console)?;
+            let path = peer.path();
+            arguments.given_sizes(&path)?.try_for_each(|size| peer.check_size(size))?;
+            arguments
+                .conduct_with_peer(settings, &path, console, |flow, wait_ns, console| peer.run(flow, wait_ns, console))
+        }
+        Protocol::Iperf3 => Err(Failure::input("an iperf3 server answers no packet, so it gives no round trip")
+            .hint("`wirepace tcp --protocol iperf3` gives TCP's own")),
         Protocol::Wirepace => {
             let (mut coordinator, common) = arguments.common.open(console)?;
             let back = coordinator.path(common.direction.opposite(), console)?;
@@ -110,30 +159,10 @@ fn to_peer<E: Echo + Default>(
     usual_port: u16,
     console: &mut Console,
 ) -> Result<()> {
-    far_end.check_options(&console.syntax)?;
-    let client = &arguments.common.client;
-    let settings = client.flow.settings()?;
-    let to = far_end.destination(&client.target, usual_port, &settings)?;
-    console.open(&client.output)?;
+    let (to, settings) = arguments.prepare(far_end, usual_port, console)?;
     let (mut peer, round_trip_ns) = Peer::reach(E::default, &to, console)?;
     let path = peer.survey(round_trip_ns, true, console)?;
-    let sizes = arguments.sizes.payloads(&path, &[])?;
-    let fixed = arguments.request_size.or(arguments.reply_size);
-    sizes.into_iter().chain(fixed).try_for_each(|size| peer.check_size(size))?;
-
-    let wait_ns = round_trip_ns + settings.wait_ns.unwrap_or(SECOND);
-    let experiment =
-        arguments.experiment(Common { direction: Direction::Forward, settings, path: path.clone() }, &path)?;
-    arguments.conduct(experiment, console, |experiment, console| {
-        while let Some(Step::Udp(flow)) = experiment.next() {
-            console.expect_time_left(Duration::from_nanos(experiment.time_left_ns().max(0) as u64));
-            let trial = peer.round_trips(&flow, wait_ns, console)?;
-            match trial.verdict {
-                Verdict::Interrupted => break,
-                Verdict::Failed => return trial.failure().map_or(Ok(()), Err),
-                _ => experiment.absorb(&trial),
-            }
-        }
-        Ok(())
-    })
+    arguments.given_sizes(&path)?.try_for_each(|size| peer.check_size(size))?;
+    arguments
+        .conduct_with_peer(settings, &path, console, |flow, wait_ns, console| peer.round_trips(flow, wait_ns, console))
 }

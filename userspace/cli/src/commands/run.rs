@@ -13,12 +13,12 @@ use wirepace_core::units::{Rate, parse_positive_duration};
 use wirepace_core::{Failure, Result};
 use wirepace_engine::multicast::Group;
 use wirepace_peers::peer::Peer;
-use wirepace_peers::udpmon;
+use wirepace_peers::{iperf3, twamp, udpmon};
 use wirepace_report::views::Summary;
 
 use crate::client::ClientOptions;
 use crate::console::Console;
-use crate::options::protocol::{GROUP, Protocol, UDPMON_STREAM};
+use crate::options::protocol::{GROUP, IPERF3_UDP, Protocol, TWAMP_STREAM, UDPMON_STREAM};
 use crate::options::{MixOptions, ThresholdOptions, TrafficOptions, VdifOptions, WayOptions};
 
 const USUAL_TIME_NS: i64 = 10 * SECOND;
@@ -53,7 +53,7 @@ pub struct Arguments {
     /// How many routers a flow to a multicast group may cross, plus one [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..), hide_short_help = true)]
     ttl: Option<u8>,
-    /// What HOST speaks: wirepace or udpmon. For STAMP and TWAMP Light, use `latency`
+    /// What HOST speaks: wirepace, iperf3, twamp or udpmon. For STAMP and TWAMP Light, use `latency`
     #[arg(
         long,
         value_name = "NAME",
@@ -85,6 +85,12 @@ impl Arguments {
         self.vdif.apply(flow, &self.traffic.size, path)
     }
 
+    fn flows(&self, direction: Direction, rate: Rate, path: &PathFacts) -> Result<Vec<FlowSpec>> {
+        let flow = self.flow(direction, rate, path)?;
+        let name = |number| if self.ways.flows > 1 { format!("{direction}-{number}") } else { direction.to_string() };
+        Ok((1..=self.ways.flows).map(|number| FlowSpec { name: name(number), ..flow.clone() }).collect())
+    }
+
     fn pattern(&self, gap_ns: Option<f64>) -> Pattern {
         match (self.burst.zip(self.burst_period), gap_ns) {
             (Some((packets, period)), _) => {
@@ -104,6 +110,8 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     }
     match arguments.protocol {
         Protocol::Wirepace => {}
+        Protocol::Iperf3 => return to_iperf3(arguments, rate, console),
+        Protocol::Twamp => return to_twamp(arguments, rate, console),
         Protocol::Udpmon => return to_udpmon(arguments, rate, console),
         Protocol::Stamp => {
             return Err(Failure::input("a STAMP reflector counts nothing, so it can't take a stream")
@@ -127,10 +135,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let mut coordinator = arguments.client.connect(console)?;
     coordinator.outlive_outages();
     for &direction in arguments.ways.directions() {
-        let flow = arguments.flow(direction, rate, &coordinator.path(direction, console)?)?;
-        let name =
-            |number| if arguments.ways.flows > 1 { format!("{direction}-{number}") } else { direction.to_string() };
-        trial.flows.extend((1..=arguments.ways.flows).map(|number| FlowSpec { name: name(number), ..flow.clone() }));
+        trial.flows.extend(arguments.flows(direction, rate, &coordinator.path(direction, console)?)?);
     }
     let result = coordinator.run(&trial, console)?;
     console.assessment = arguments.thresholds.thresholds().assess(&result);
@@ -172,4 +177,40 @@ fn to_udpmon(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result
 fn at_worst(mut result: TrialResult) -> TrialResult {
     result.flows.iter_mut().for_each(|flow| flow.receiver.packets -= flow.reordered);
     result
+}
+
+fn judge_peers_trial(arguments: &Arguments, result: &TrialResult, console: &mut Console) -> Result<()> {
+    console.assessment = arguments.thresholds.thresholds().assess(result);
+    result.failure().map_or(Ok(()), Err)
+}
+
+fn to_iperf3(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result<()> {
+    IPERF3_UDP.check_options(&console.syntax)?;
+    let (client, directions) = (&arguments.client, arguments.ways.directions());
+    check_flow_count(arguments.ways.flows.saturating_mul(directions.len()))?;
+    let mut trial = TrialSpec { flows: Vec::new(), interval_ns: check_interval(arguments.interval)?, trace: false };
+    let to = IPERF3_UDP.destination(&client.target, iperf3::PORT, &client.flow.settings()?)?;
+    console.open(&client.output)?;
+
+    let mut peer = iperf3::Client::reach(to, client.target.near.for_agent(&client.flow.xdp), console)?;
+    for &direction in directions {
+        trial.flows.extend(arguments.flows(direction, rate, &peer.path())?);
+    }
+    let result = peer.run(&trial, console)?;
+    judge_peers_trial(arguments, &result, console)
+}
+
+fn to_twamp(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result<()> {
+    TWAMP_STREAM.check_options(&console.syntax)?;
+    let settings = arguments.client.flow.settings()?;
+    let to = TWAMP_STREAM.destination(&arguments.client.target, twamp::PORT, &settings)?;
+    console.open(&arguments.client.output)?;
+
+    let mut peer = twamp::Client::reach(to, console)?;
+    let path = peer.path();
+    // A router polices what reaches its processor.
+    let rate = arguments.traffic.rate().map_or(Rate::PacketsPerSecond(100.0), |_| rate);
+    let flow = arguments.flow(Direction::Forward, rate, &path)?;
+    let result = peer.run(&flow, path.round_trip_ns + settings.wait_ns.unwrap_or(SECOND), console)?;
+    judge_peers_trial(arguments, &result, console)
 }

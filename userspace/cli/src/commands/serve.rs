@@ -75,7 +75,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let made = (given.is_none() && !arguments.open).then(Key::generate).transpose()?;
     let key = made.as_deref().map(Key::from_text).transpose()?.or(given);
     let bind = arguments.bind.as_ref().map(|address| socket_address(address, 0)).transpose()?;
-    let responders = arguments.protocols.bind(bind, &arguments.access.allowed())?;
+    let responders = arguments.protocols.bind(bind, &arguments.access.allowed(), arguments.open)?;
     // Before any thread starts, since each has capabilities of its own. Every flow binds the server's port again.
     server::shed_privileges(arguments.port < FIRST_FREE_PORT)?;
     let (limits, metrics) = (arguments.access.limits(arguments.open), arguments.metrics.wanted());

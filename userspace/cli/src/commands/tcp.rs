@@ -7,11 +7,12 @@ use wirepace_core::experiment::requirements::Requirements;
 use wirepace_core::experiment::tcp::Tcp;
 use wirepace_core::trial::{FlowSettings, TcpSpec, check_flow_count};
 use wirepace_core::units::{Rate, parse_bps, parse_bytes, parse_duration, parse_list, parse_positive_duration};
-use wirepace_engine::coordinator::Coordinator;
 
 use crate::client::conduct_and_judge;
 use crate::console::Console;
-use crate::options::{DscpOptions, List, LiveOptions, THRESHOLDS, TargetOptions, WayOptions, XdpOptions, parse_rates};
+use crate::far_host::FarHost;
+use crate::options::protocol::{IPERF3_TCP, Protocol};
+use crate::options::{DscpOptions, List, LiveOptions, THRESHOLDS, TargetOptions, WayOptions, parse_rates};
 
 /// What does TCP make of the same path?
 #[derive(Args)]
@@ -20,6 +21,16 @@ use crate::options::{DscpOptions, List, LiveOptions, THRESHOLDS, TargetOptions, 
 pub struct Arguments {
     #[command(flatten)]
     target: TargetOptions,
+    /// What HOST speaks: wirepace or iperf3
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "wirepace",
+        hide_possible_values = true,
+        help_heading = "Target",
+        hide_short_help = true
+    )]
+    protocol: Protocol,
     #[command(flatten)]
     ways: WayOptions,
     /// How long each trial lasts
@@ -61,10 +72,8 @@ fn parse_windows(text: &str) -> std::result::Result<List<u32>, String> {
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let (ways, streams) = (arguments.ways.directions(), arguments.ways.flows);
     check_flow_count(streams.saturating_mul(ways.len()))?;
-    let (target, route) = (arguments.target.target()?, arguments.target.path()?);
-    console.open(&arguments.output)?;
-    let host = arguments.target.near.for_agent(&XdpOptions::default());
-    let mut coordinator = Coordinator::open_by(route, target, host, None, console)?;
+    let mut coordinator =
+        FarHost::open(arguments.protocol, &IPERF3_TCP, &arguments.target, &arguments.output, console)?;
     let common =
         Common { direction: ways[0], settings: FlowSettings::default(), path: coordinator.path(ways[0], console)? };
     // Both ends hold to one segment size.

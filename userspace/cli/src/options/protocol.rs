@@ -16,7 +16,9 @@ const USE_SERVE: &str = "run `wirepace serve` at the far end and leave out --pro
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Protocol {
     Wirepace,
+    Iperf3,
     Stamp,
+    Twamp,
     Udpmon,
 }
 
@@ -25,6 +27,7 @@ pub struct FarEnd {
     /// Those that apply besides the common ones.
     options: &'static str,
     remedy: &'static str,
+    takes_xdp: bool,
 }
 
 pub const GROUP: FarEnd = FarEnd {
@@ -32,11 +35,13 @@ pub const GROUP: FarEnd = FarEnd {
     options: "mix rate spacing poisson burst burst-period vdif station ttl xdp-mode socket-mode ecn \
         catch-up busy-poll",
     remedy: "measure the flow at each receiver with `wirepace listen`",
+    takes_xdp: true,
 };
 pub const UDPMON_STREAM: FarEnd = FarEnd {
     name: "--protocol udpmon",
     options: "protocol wait live max-loss rate spacing poisson burst burst-period catch-up",
     remedy: USE_SERVE,
+    takes_xdp: false,
 };
 pub const UDPMON_ECHO: FarEnd = FarEnd {
     options: "protocol wait live max-loss max-delay sizes frame-sizes hops request-size reply-size",
@@ -47,6 +52,23 @@ pub const STAMP: FarEnd = FarEnd {
     name: "--protocol stamp",
     options: "protocol wait live max-loss max-delay sizes frame-sizes hops",
     remedy: USE_SERVE,
+    takes_xdp: false,
+};
+pub const TWAMP_ECHO: FarEnd = FarEnd { name: "--protocol twamp", ..STAMP };
+pub const TWAMP_STREAM: FarEnd = FarEnd {
+    options: "protocol wait live max-loss max-delay rate spacing poisson burst burst-period catch-up",
+    ..TWAMP_ECHO
+};
+pub const IPERF3_UDP: FarEnd = FarEnd {
+    name: "--protocol iperf3",
+    options: "protocol wait live max-loss rate spacing poisson burst burst-period catch-up reverse bidir flows interval \
+        rx-engine",
+    remedy: USE_SERVE,
+    takes_xdp: true,
+};
+pub const IPERF3_TCP: FarEnd = FarEnd {
+    options: "protocol live reverse bidir flows interval congestion window rate zero-copy min-rate",
+    ..IPERF3_UDP
 };
 
 impl FarEnd {
@@ -66,9 +88,9 @@ impl FarEnd {
         given.find(|long| !applies(long)).map_or(Ok(()), |long| Err(self.refusal(&format!("--{long}"))))
     }
 
-    /// For another tool, which is reached by kernel sockets.
+    /// For another tool.
     pub fn destination(&self, target: &TargetOptions, usual_port: u16, settings: &FlowSettings) -> Result<Destination> {
-        if settings.sender.engine == Some(Engine::Xdp) {
+        if !self.takes_xdp && settings.sender.engine == Some(Engine::Xdp) {
             return Err(self.refusal("the xdp engine"));
         }
         let (name, port) = target.host.clone().ok_or_else(|| Failure::input("--protocol needs a HOST"))?;

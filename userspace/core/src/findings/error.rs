@@ -312,6 +312,9 @@ catalog! {
             "{far_end} speaks version {theirs}, not {ours}")
             hint("run UDPmon 1.5 there, or `wirepace serve --protocol udpmon`");
         PeerBusy { far_end: String } = ServerBusy => ("{far_end} is busy with another test") hint("try again in a minute");
+        PeerRefused { far_end: String, why: String } = ServerRefused => ("{far_end} refused the test: {why}");
+        PeerBrokeOff { far_end: String, why: String } = ConnectionLost => ("the connection to {far_end} failed: {why}")
+            hint("check that this is the right port and --protocol, and see the far end's log");
         PayloadTooSmall { tool: String, least_bytes: u32, payload_bytes: u32 } = BadInput => (
             "a {tool} takes payloads of at least {least_bytes} bytes, not {payload_bytes}")
             hint("use sizes from {least_bytes} up");

@@ -14,6 +14,9 @@ catalog! {
             "a hop on the {direction} path has an MTU of {mtu}, so the largest payload is {largest_payload_bytes} bytes");
         PeerPathMtu { far_end: String, largest_payload_bytes: u32 } = "path-mtu" => (
             "the largest payload is {largest_payload_bytes} bytes: a hop, or {far_end}, passes nothing larger");
+        /// Another tool's server runs one test at a time, and has one.
+        WaitingForPeer { far_end: String, limit_ns: i64 } = "far-end-busy" => (
+            "{far_end} is busy with another test; waiting for up to {}", crate::show::ns(limit_ns as f64));
         /// The path failed under load, and the run waits for it.
         Redialling {} = "redialling" => ("the server is out of reach; dialling again, and the load pauses");
         /// The path is back after an outage.

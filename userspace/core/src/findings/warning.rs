@@ -208,6 +208,8 @@ catalog! {
         /// UDPmon's responder gives no times.
         TotalsOnly {} = "totals-only" => (
             "UDPmon's responder reports only totals, so delay, jitter and spacing were not measured.");
+        Iperf3TotalsOnly {} = "totals-only" => (
+            "iperf3 reports only totals, so delay, spacing and reordering were not measured, and a duplicate can hide a loss.");
         /// UDPmon's responder can't tell reordering from duplication.
         ReorderedOrDuplicated { packets: u64 } = "reordered-or-duplicated" => (
             "It counts late packets and duplicates alike. If the {} shown as reordered were duplicates, as many more \

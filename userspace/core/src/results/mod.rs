@@ -3,6 +3,7 @@
 pub mod accumulator;
 pub mod availability;
 mod blame;
+pub mod directions;
 pub mod document;
 pub mod journal;
 pub mod multicast;

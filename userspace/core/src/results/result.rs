@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::availability::Availability;
+use super::directions::Directions;
 use super::tcp_stream::StreamResult;
 use super::verdict::{Judgement, Verdict};
 use crate::findings::{Error, ErrorCode, Failure, Figures, Level, Notice};
@@ -392,6 +393,9 @@ pub struct FlowResult {
     /// The far end of a round trip.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub responder: Option<EndSetup>,
+    /// For round trips to a STAMP or TWAMP reflector.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub directions: Option<Box<Directions>>,
     pub lost: Lost,
     /// For a stream from other equipment: the part of `lost.unattributed` that was lost at the source or on the path.
     #[serde(default, skip_serializing_if = "Option::is_none")]

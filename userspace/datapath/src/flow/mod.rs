@@ -1,5 +1,6 @@
 //! Flows as their users see them: set up in the best mode that works, started, read, and wound up.
 
+mod heads;
 mod host;
 mod host_rules;
 mod inbound;
@@ -11,6 +12,7 @@ mod port_set;
 mod role;
 mod route;
 
+pub use heads::Heads;
 pub use host::{Datapath, HostOptions};
 pub use inbound::{Inbound, InboundReport, ReceiveOptions};
 pub use keepalive::Greeter;

@@ -187,8 +187,8 @@ impl PortSet {
     ) -> Result<Output> {
         let cpus = self.cpus(&route.egress, spec.pattern.is_echo())?;
         if mode.engine() == Engine::Kernel {
-            let output =
-                SocketOutput::new(route.copy_socket()?, mode, Probes, token, spec).cannot("set up a socket")?;
+            let output = SocketOutput::new(route.copy_socket()?, mode, Probes(route.rewrite), token, spec)
+                .cannot("set up a socket")?;
             return Ok(Output::Socket(self.datapath.pool.lease(&cpus)?, output));
         }
         let demand =

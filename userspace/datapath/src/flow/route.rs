@@ -11,6 +11,7 @@ use wirepace_core::findings::Error;
 use wirepace_core::findings::Warning;
 use wirepace_core::packet::frame::SENT_TTL;
 use wirepace_core::packet::frame::{Addressing, Encapsulation, multicast_mac};
+use wirepace_core::packet::probe::Probe;
 use wirepace_core::time::{Mono, SECOND};
 use wirepace_core::trial::{FlowSettings, FlowSpec};
 use wirepace_core::{Context, Failure, Result};
@@ -58,6 +59,9 @@ pub struct Route {
     /// The source ports that a flow takes in turn, of which the first is `local`'s.
     pub ports: Vec<u16>,
     pub nat_traversal: Option<NatTraversal>,
+    /// For a peer that is another tool: makes its header of each probe. The first two bytes must be zero, as must the
+    /// flow's token.
+    pub rewrite: Option<fn(&Probe) -> Probe>,
     /// They keep other programs off those ports.
     reservations: Vec<UdpSocket>,
     /// Looked up at once, since attaching may reset the link and make the kernel forget it.
@@ -108,6 +112,7 @@ impl Route {
             egress_down_at: None,
             ports: vec![local.port()],
             nat_traversal: None,
+            rewrite: None,
             reservations: Vec::new(),
         })
     }
@@ -126,6 +131,7 @@ impl Route {
             egress_down_at: None,
             ports: vec![local.port()],
             nat_traversal: None,
+            rewrite: None,
             reservations: Vec::new(),
         }
     }
@@ -263,6 +269,7 @@ impl Route {
             destination: self.peer,
             dscp: spec.settings.dscp,
         };
-        FlowFrames::of_flow(spec, &addressing, &self.ports, token)
+        let frames = FlowFrames::of_flow(spec, &addressing, &self.ports, token)?;
+        Ok(frames.rewritten(self.rewrite, self.local.port()))
     }
 }

@@ -4,6 +4,7 @@
 //! [`stream::StreamReceiver`] is the sink for other equipment's packets.
 
 mod flows;
+pub mod heads;
 mod intervals;
 mod nic_stamps;
 mod receiver;

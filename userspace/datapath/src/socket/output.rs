@@ -31,8 +31,8 @@ pub trait Payload {
     fn encode(&self, probe: &Probe) -> [u8; PROBE_BYTES];
 }
 
-/// Our own probe.
-pub struct Probes;
+/// Our own probe, or what a route makes of it.
+pub struct Probes(pub Option<fn(&Probe) -> Probe>);
 
 impl Payload for Probes {
     /// A path check or the control connection finds a port that is closed, and the flow's owner reads of the size.
@@ -40,7 +40,7 @@ impl Payload for Probes {
 
     #[inline]
     fn encode(&self, probe: &Probe) -> [u8; PROBE_BYTES] {
-        probe.to_bytes()
+        self.0.map_or(*probe, |rewrite| rewrite(probe)).to_bytes()
     }
 }
 

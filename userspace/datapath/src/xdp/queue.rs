@@ -79,6 +79,7 @@ struct Variety {
     /// Indices into `sizes`.
     order: Cycle<u8>,
     ports: Cycle<u16>,
+    rewrite: Option<fn(&Probe) -> Probe>,
 }
 
 #[derive(Default)]
@@ -108,9 +109,18 @@ impl FlowFrames {
             let sizes = payloads.into_iter().map(|bytes| of_size(bytes).map(|size| (size.template, size.layout)));
             let sizes = sizes.collect::<Result<_>>()?;
             let cycles = Cycle::new(mix.map_or(vec![0], |mix| mix.order())).zip(Cycle::new(ports.iter().copied()));
-            frames.variety = cycles.map(|(order, ports)| Box::new(Variety { sizes, order, ports }));
+            frames.variety = cycles.map(|(order, ports)| Box::new(Variety { sizes, order, ports, rewrite: None }));
         }
         Ok(frames)
+    }
+
+    /// For a flow of one size from `port`, if its packets have another tool's header.
+    pub(crate) fn rewritten(mut self, rewrite: Option<fn(&Probe) -> Probe>, port: u16) -> Self {
+        if let Some((order, ports)) = rewrite.and_then(|_| Cycle::new([0]).zip(Cycle::new([port]))) {
+            let sizes = Box::new([(self.template.clone(), self.layout)]);
+            self.variety = Some(Box::new(Variety { sizes, order, ports, rewrite }));
+        }
+        self
     }
 
     /// The largest size's template, and then each of a variety's.
@@ -174,10 +184,10 @@ impl<K> SharedQueue<K> {
         mut probe: Probe,
         packets: usize,
     ) -> usize {
-        let Variety { sizes, order, ports } = variety;
+        let Variety { sizes, order, ports, rewrite } = variety;
         let write_next = |prefix: &mut [u8; PREFIX_BYTES]| {
             let (template, layout) = &sizes[usize::from(order.at(probe.sequence))];
-            template.write_from(prefix, ports.at(probe.sequence), &probe);
+            template.write_from(prefix, ports.at(probe.sequence), &rewrite.map_or(probe, |it| it(&probe)));
             probe.sequence += 1;
             *layout
         };
@@ -257,6 +267,8 @@ impl<K: Kick> Transmit for QueueOut<'_, K> {
             return 0;
         }
         self.shared.is_reserved = false;
-        self.shared.queue.outbox.waiting(&self.frames.template.token().to_be_bytes())
+        let token = self.frames.template.token().to_be_bytes();
+        let is_rewritten = self.frames.variety.as_ref().is_some_and(|variety| variety.rewrite.is_some());
+        self.shared.queue.outbox.waiting(if is_rewritten { &token[..2] } else { &token })
     }
 }

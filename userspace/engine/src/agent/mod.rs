@@ -19,4 +19,5 @@ mod waiting;
 
 pub use limits::{Activity, Budget, Limits, Reservation};
 pub use shared::{Agent, IntervalHook, ServerOptions};
+pub use streams::{configure as configure_stream, transfer};
 pub use wirepace_datapath::HostOptions;

@@ -1,7 +1,7 @@
 //! A TCP trial at one agent: a pinned thread for each stream.
 
 mod effort;
-mod transfer;
+pub mod transfer;
 
 use std::io::{self, ErrorKind, Write};
 use std::net::TcpStream;
@@ -52,7 +52,7 @@ fn congestion_failure(name: &str, error: &io::Error) -> Failure {
     })
 }
 
-fn configure(socket: &Socket, spec: &TcpSpec, sends: bool) -> Result<()> {
+pub fn configure(socket: &Socket, spec: &TcpSpec, sends: bool) -> Result<()> {
     if let Some(bytes) = spec.window_bytes {
         let granted = tcp::set_window(socket, bytes as i32).cannot("set the window")?;
         if granted < bytes as usize {

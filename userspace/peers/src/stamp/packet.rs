@@ -113,6 +113,11 @@ impl Reply {
         packet
     }
 
+    /// When the reflector had the request and when it replied, from an origin of its own.
+    pub fn times_ns(&self) -> [i64; 2] {
+        [self.received, self.reflector.sent].map(|time| time.since(Timestamp(0), self.reflector.error))
+    }
+
     /// How long the reflector says that it held the packet.
     pub fn held_ns(&self) -> i64 {
         self.reflector.sent.since(self.received, self.reflector.error)

@@ -29,6 +29,7 @@ impl Echo for Sender {
     fn parse_reply(&self, packet: &[u8]) -> Option<Answer> {
         // A plain echo of the request has no estimate there.
         let reply = Reply::parse(packet).filter(|reply| reply.sender.error == self.error)?;
-        Some(Answer { sequence: reply.sender.sequence, held_ns: Some(reply.held_ns()) })
+        let reflected = Some((reply.reflector.sequence, reply.times_ns()));
+        Some(Answer { sequence: reply.sender.sequence, held_ns: Some(reply.held_ns()), reflected })
     }
 }

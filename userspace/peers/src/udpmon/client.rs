@@ -1,10 +1,8 @@
 //! The client's commands to a responder.
 
 use wirepace_core::findings::Error;
-use wirepace_core::results::record::{Record, TraceRow};
 use wirepace_core::time::{SECOND, Stamp};
 use wirepace_core::{Failure, Result};
-use wirepace_engine::coordinator::Observer;
 use wirepace_engine::now;
 
 use super::blocks::{
@@ -13,7 +11,7 @@ use super::blocks::{
 };
 use super::message::{COMMAND_BYTES, LEAST_ECHO_BYTES, Message, VERSION, code};
 use crate::bytes::field;
-use crate::peer::{Answer, Echo, Peer, TRIES};
+use crate::peer::{Answer, Echo, Peer, TRIES, Undisturbed};
 
 /// Small enough for any IPv6 path.
 const SLICE_BYTES: usize = 1200;
@@ -33,7 +31,7 @@ impl Echo for Client {
 
     fn parse_reply(&self, packet: &[u8]) -> Option<Answer> {
         let reply = Message::parse(packet).filter(|reply| reply.code == code::ECHO_REPLY)?;
-        Some(Answer { sequence: reply.frame.try_into().ok()?, held_ns: None })
+        Some(Answer { sequence: reply.frame.try_into().ok()?, held_ns: None, reflected: None })
     }
 }
 
@@ -46,17 +44,6 @@ pub(super) struct FarDrops {
     pub udp: u64,
     /// Few responders tell.
     pub nic: Option<u64>,
-}
-
-/// A trial that was interrupted still has to fetch its counts.
-pub(super) struct Undisturbed;
-
-impl Observer for Undisturbed {
-    fn record(&mut self, _: Record) {}
-    fn trace(&mut self, _: usize, _: &[TraceRow]) {}
-    fn is_interrupted(&self) -> bool {
-        false
-    }
 }
 
 impl Peer<Client> {

@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod iperf3;
 mod pscheduler;
 mod stamp;
+mod twamp;
 mod udpmon;
 
 use wirepace_core::time::{Mono, SECOND, Stamp};

@@ -165,7 +165,15 @@ fn counts(flow: &FlowResult) -> Vec<(&'static str, String)> {
         ("reordered", some(flow.reordered, format!(" ({}){extent}", or_dash(flow.reorder_ratio, percent)))),
         ("duplicates", some(flow.duplicates, format!(" ({})", or_dash(flow.duplication_fraction, percent)))),
     ];
+    // A far end that gives only totals can't tell these.
+    if receiver.packets > 0 && flow.reorder_ratio.is_none() {
+        rows.retain(|(name, _)| *name != "reordered" && (*name != "duplicates" || flow.duplicates > 0));
+    }
     rows.extend(flow.outages.as_deref().and_then(outages).map(|text| ("outages", text)));
+    let each_way = flow.directions.as_ref().and_then(|ways| ways.forward.lost.zip(ways.reverse.lost));
+    rows.extend(
+        each_way.map(|(out, back)| ("each way", format!("{} lost forward, {} in reverse", count(out), count(back)))),
+    );
     rows.extend(flow.past_deadline.map(|packets| ("too late", some(packets, " past the deadline".into()))));
     rows.extend(flow.corrupt.map(|packets| ("corrupt", some(packets, String::new()))));
     rows.extend(flow.ecn.and_then(ecn).map(|text| ("ECN", text)));
@@ -204,7 +212,7 @@ pub(crate) fn clock(delay: &Delay) -> String {
 }
 
 fn delay_name(flow: &FlowResult) -> &'static str {
-    if flow.pattern == Some(Pattern::Request) { "round trip" } else { "one-way delay" }
+    if flow.pattern == Some(Pattern::Request) || flow.reply_bytes.is_some() { "round trip" } else { "one-way delay" }
 }
 
 pub fn results(flow: &FlowResult) -> Vec<String> {
@@ -223,6 +231,11 @@ pub fn results(flow: &FlowResult) -> Vec<String> {
     let delay = (delay_name(flow), flow.delay_ns.map(|delay| delay.stats));
     let rows: Vec<_> = [delay, ("IPDV", flow.ipdv_ns), ("PDV", flow.pdv_ns), ("spacing", flow.spacing_ns)]
         .into_iter()
+        .chain(
+            flow.directions
+                .iter()
+                .flat_map(|ways| [("IPDV forward", ways.forward.ipdv_ns), ("IPDV reverse", ways.reverse.ipdv_ns)]),
+        )
         .filter_map(row)
         .collect();
     if !rows.is_empty() {

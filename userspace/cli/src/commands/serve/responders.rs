@@ -8,7 +8,7 @@ use wirepace_core::access::AllowList;
 use wirepace_core::{Failure, Result};
 use wirepace_engine::agent::Budget;
 use wirepace_peers::responder::{Respond, Responder};
-use wirepace_peers::{stamp, udpmon};
+use wirepace_peers::{iperf3, stamp, udpmon};
 
 use crate::console::Console;
 use crate::options::protocol::Protocol;
@@ -17,9 +17,12 @@ use crate::options::protocol::Protocol;
 #[group(id = "protocols")]
 #[command(next_help_heading = "Other tools' clients (they need no key)")]
 pub struct Options {
-    /// Also answer stamp (and so TWAMP Light), udpmon or both, with no key
+    /// Also answer iperf3, stamp (and so TWAMP Light) or udpmon, with no key
     #[arg(long, value_name = "LIST", value_delimiter = ',', hide_possible_values = true)]
     protocol: Vec<Protocol>,
+    /// iperf3's TCP and UDP port [default: 5201]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1024..), hide_short_help = true)]
+    iperf3_port: Option<u16>,
     /// STAMP's UDP port [default: 862]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..), hide_short_help = true)]
     stamp_port: Option<u16>,
@@ -33,11 +36,21 @@ pub type Start = Box<dyn FnOnce(Arc<Budget>, Option<Vec<usize>>, &mut Console) -
 
 impl Options {
     /// STAMP's port needs a privilege that the server may then give up.
-    pub fn bind(&self, address: Option<SocketAddr>, allowed: &AllowList) -> Result<Vec<Start>> {
+    pub fn bind(&self, address: Option<SocketAddr>, allowed: &AllowList, is_open: bool) -> Result<Vec<Start>> {
+        if self.protocol.contains(&Protocol::Twamp) {
+            return Err(Failure::input("the server doesn't answer TWAMP's control protocol")
+                .hint("--protocol stamp answers TWAMP Light"));
+        }
+        let iperf3 = self.port(Protocol::Iperf3, "iperf3", self.iperf3_port, iperf3::PORT)?;
+        if iperf3.is_some() && !is_open && allowed.0.is_empty() {
+            return Err(Failure::input("iperf3 has no key, so anyone could load this host's link")
+                .hint("name its clients' networks with --allow, or add --open"));
+        }
         let stamp = self.port(Protocol::Stamp, "stamp", self.stamp_port, stamp::PORT)?;
         let udpmon = self.port(Protocol::Udpmon, "udpmon", self.udpmon_port, udpmon::PORT)?;
         let stamp = stamp.map(|port| bind::<stamp::Reflector>(address, port, allowed));
-        stamp.into_iter().chain(udpmon.map(|port| bind::<udpmon::Udpmon>(address, port, allowed))).collect()
+        let udpmon = udpmon.map(|port| bind::<udpmon::Udpmon>(address, port, allowed));
+        [iperf3.map(|port| bind_iperf3(address, port)), stamp, udpmon].into_iter().flatten().collect()
     }
 
     fn port(&self, protocol: Protocol, name: &str, given: Option<u16>, usual: u16) -> Result<Option<u16>> {
@@ -48,6 +61,14 @@ impl Options {
         }
         Ok(is_wanted.then_some(given.unwrap_or(usual)))
     }
+}
+
+fn bind_iperf3(address: Option<SocketAddr>, port: u16) -> Result<Start> {
+    let server = iperf3::Server::bind(address, port)?;
+    Ok(Box::new(move |budget, cpus, console| {
+        console.print(&[format!("Also answering iperf3 on TCP and UDP port {port}, with no key.")]);
+        server.start(budget, cpus)
+    }))
 }
 
 fn bind<R: Respond + Default>(address: Option<SocketAddr>, port: u16, allowed: &AllowList) -> Result<Start> {

@@ -1,0 +1,289 @@
+//! The client's side of the control connection, and the trials of an experiment over it.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use wirepace_core::experiment::{Experiment, Step};
+use wirepace_core::findings::{Error, Note, Notice};
+use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::results::result::TrialResult;
+use wirepace_core::results::verdict::Verdict;
+use wirepace_core::time::{MILLISECOND, Mono, SECOND};
+use wirepace_core::trial::{Direction, PathFacts, TrialSpec};
+use wirepace_core::{Failure, Result};
+use wirepace_datapath::{Datapath, HostOptions, duration, now, random};
+use wirepace_engine::coordinator::Observer;
+
+use super::message::{Cookie, Parameters, Results, StreamTotals, refusal, state};
+use crate::control::{Control, broken};
+use crate::peer::{Destination, interrupted};
+
+const TOOL: &str = "iperf3 server";
+const LONGEST_BUSY_NS: i64 = 60 * SECOND;
+/// iperf3 closes its port between tests.
+const LONGEST_RESTART_NS: i64 = 2 * SECOND;
+
+/// One test's control connection. Dropping it before the test's end tells the server so.
+pub(super) struct Test {
+    pub control: Control,
+    pub cookie: Cookie,
+    is_over: bool,
+}
+
+/// A far end that runs `iperf3 -s`.
+pub struct Client {
+    pub(super) to: Destination,
+    pub(super) address: SocketAddr,
+    pub(super) datapath: Arc<Datapath>,
+    pub(super) path: PathFacts,
+    pub(super) trials: usize,
+    /// The connection that found the path. Closing it unused would end a server that takes only one test.
+    first: Option<Test>,
+}
+
+fn far_end(address: SocketAddr) -> String {
+    format!("the {TOOL} at {address}")
+}
+
+fn rest(until: Mono, observer: &dyn Observer) {
+    while now() < until && !observer.is_interrupted() {
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+impl Test {
+    /// Waits for a server that is busy. `has_served` is whether it is known to have been there a moment ago.
+    fn open(address: SocketAddr, to: &Destination, mut has_served: bool, observer: &mut dyn Observer) -> Result<Self> {
+        let (began, mut last_heard, mut has_told) = (now(), now(), false);
+        loop {
+            let pause_ns = match Self::try_open(address, to, observer) {
+                Ok(Some(test)) => return Ok(test),
+                Ok(None) if now() - began >= LONGEST_BUSY_NS => {
+                    return Err(Failure::of(Error::PeerBusy { far_end: far_end(address) }));
+                }
+                // A server that is winding our own last test up is no news.
+                Ok(None) if has_served && !has_told && now() - began < LONGEST_RESTART_NS => 100 * MILLISECOND,
+                Ok(None) => {
+                    if !std::mem::replace(&mut has_told, true) {
+                        let limit_ns = LONGEST_BUSY_NS;
+                        observer.note(Note::WaitingForPeer { far_end: far_end(address), limit_ns }.into());
+                    }
+                    (has_served, last_heard) = (true, now());
+                    SECOND
+                }
+                Err(_) if has_served && now() - last_heard < LONGEST_RESTART_NS => 100 * MILLISECOND,
+                Err(why) => return Err(why),
+            };
+            rest(now() + pause_ns, observer);
+            if observer.is_interrupted() {
+                return Err(interrupted());
+            }
+        }
+    }
+
+    /// `None` if the server is busy.
+    fn try_open(address: SocketAddr, to: &Destination, observer: &dyn Observer) -> Result<Option<Self>> {
+        let control = Control::dial(TOOL, address, to)?;
+        let mut cookie = [0; size_of::<Cookie>()];
+        crate::bytes::put(&mut cookie, 0, hex::encode(random::<18>()?).as_bytes());
+        let mut test = Self { control, cookie, is_over: true };
+        // A busy server may have answered and closed already.
+        let _ = test.control.write(&cookie);
+        match test.state(&|| observer.is_interrupted())? {
+            state::PARAM_EXCHANGE => test.is_over = false,
+            state::BUSY => return Ok(None),
+            other => return Err(test.unexpected(other)),
+        }
+        Ok(Some(test))
+    }
+
+    pub fn broken(&self, error: &io::Error) -> Failure {
+        broken(self.far_end(), error)
+    }
+
+    pub fn far_end(&self) -> String {
+        far_end(self.control.peer)
+    }
+
+    fn state(&self, should_stop: &dyn Fn() -> bool) -> Result<u8> {
+        self.control.message(should_stop).map(|[state]| state).map_err(|error| self.broken(&error))
+    }
+
+    fn unexpected(&self, state: u8) -> Failure {
+        let why = match state {
+            state::SERVER_ERROR => match self.control.message(&|| false) {
+                Ok(number) => {
+                    let why = refusal::words(u32::from_be_bytes(number));
+                    return Failure::of(Error::PeerRefused { far_end: self.far_end(), why });
+                }
+                Err(error) => return self.broken(&error),
+            },
+            state::SERVER_TERMINATE => "it was stopped",
+            _ => "its answer is not iperf3's",
+        };
+        self.broken(&io::Error::new(ErrorKind::InvalidData, why))
+    }
+
+    fn expect(&self, wanted: u8, should_stop: &dyn Fn() -> bool) -> Result<()> {
+        let state = self.state(should_stop)?;
+        if state == wanted { Ok(()) } else { Err(self.unexpected(state)) }
+    }
+
+    /// Returns when the server awaits the streams.
+    pub fn propose(&self, parameters: &Parameters, observer: &dyn Observer) -> Result<()> {
+        self.control.write_json(parameters).map_err(|error| self.broken(&error))?;
+        self.expect(state::CREATE_STREAMS, &|| observer.is_interrupted())
+    }
+
+    pub fn await_start(&self, observer: &dyn Observer) -> Result<()> {
+        let should_stop = || observer.is_interrupted();
+        self.expect(state::TEST_START, &should_stop)?;
+        self.expect(state::TEST_RUNNING, &should_stop)
+    }
+
+    /// A server has nothing good to say while a test runs.
+    pub fn check_running(&self) -> Result<()> {
+        if self.control.has_news() { Err(self.unexpected(self.state(&|| false)?)) } else { Ok(()) }
+    }
+
+    /// Ends the test, even after an interruption, and gives the server's results for ours.
+    pub fn finish(&mut self, ours: &Results) -> Result<Results> {
+        self.control.write(&[state::TEST_END]).map_err(|error| self.broken(&error))?;
+        self.expect(state::EXCHANGE_RESULTS, &|| false)?;
+        let theirs = self.control.write_json(ours).and_then(|()| self.control.read_json());
+        let theirs = theirs.map_err(|error| self.broken(&error))?;
+        self.is_over = true;
+        // The results are in, so the farewell can't fail the trial.
+        let _ = self.expect(state::DISPLAY_RESULTS, &|| false);
+        let _ = self.control.write(&[state::DONE]);
+        Ok(theirs)
+    }
+
+    pub fn counts_disagree(&self) -> Failure {
+        Failure::of(Error::PeerCountsDisagree { far_end: self.far_end() })
+    }
+
+    pub fn totals_of<'a>(&self, results: &'a Results, stream: usize) -> Result<&'a StreamTotals> {
+        results.stream(stream).ok_or_else(|| self.counts_disagree())
+    }
+}
+
+impl Drop for Test {
+    fn drop(&mut self) {
+        if !self.is_over {
+            // The connection's end tells it too.
+            let _ = self.control.write(&[state::CLIENT_TERMINATE]);
+        }
+    }
+}
+
+/// The parameters for streams in these directions, with whole seconds enough for `length_ns`.
+pub(super) fn parameters(directions: &[Direction], length_ns: Option<i64>, traffic_class: u8) -> Result<Parameters> {
+    let forward = directions.iter().take_while(|way| **way == Direction::Forward).count();
+    let reverse = directions.len() - forward;
+    let bidirectional = forward > 0 && reverse > 0;
+    if directions[forward..].contains(&Direction::Forward) || bidirectional && forward != reverse {
+        return Err(Failure::input("iperf3 takes as many streams in each direction, the forward ones first"));
+    }
+    Ok(Parameters {
+        time: length_ns.map_or(0, |ns| ns.unsigned_abs().div_ceil(SECOND as u64).try_into().unwrap_or(0)),
+        parallel: forward.max(reverse) as u32,
+        reverse: forward == 0,
+        bidirectional,
+        traffic_class,
+        ..Parameters::default()
+    })
+}
+
+/// Passes a trial's intervals to the experiment too.
+struct SharedWithExperiment<'a, E> {
+    observer: &'a mut dyn Observer,
+    experiment: &'a mut E,
+}
+
+impl<E: Experiment> Observer for SharedWithExperiment<'_, E> {
+    fn record(&mut self, record: Record) {
+        if let Record::Interval(interval) = &record {
+            self.experiment.interval(interval);
+        }
+        self.observer.record(record);
+    }
+
+    fn trace(&mut self, _: usize, _: &[TraceRow]) {}
+
+    fn note(&mut self, note: Notice) {
+        self.observer.note(note);
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.observer.is_interrupted()
+    }
+}
+
+impl Client {
+    pub fn reach(to: Destination, host: HostOptions, observer: &mut dyn Observer) -> Result<Self> {
+        let datapath = Datapath::new(host)?;
+        let test = to.try_each(|address| Test::open(address, &to, false, observer))?;
+        let (address, path) = (test.control.peer, test.control.path()?);
+        to.check_link(&test.control.link()?, address)?;
+        Ok(Self { to, address, datapath, path, trials: 0, first: Some(test) })
+    }
+
+    /// It is taken to be the same both ways.
+    pub fn path(&self) -> PathFacts {
+        self.path.clone()
+    }
+
+    pub(super) fn next_test(&mut self, observer: &mut dyn Observer) -> Result<Test> {
+        match self.first.take().filter(|test| !test.control.has_news()) {
+            Some(test) => Ok(test),
+            None => Test::open(self.address, &self.to, true, observer),
+        }
+    }
+
+    pub(super) fn publish(&mut self, result: TrialResult, observer: &mut dyn Observer) -> TrialResult {
+        observer.record(Record::Result { trial: self.trials, result: result.clone() });
+        self.trials += 1;
+        result
+    }
+
+    /// As [`Coordinator::run_experiment`](wirepace_engine::coordinator::Coordinator::run_experiment). A step that
+    /// iperf3 has no means for is offered to [`Experiment::do_without`].
+    pub fn run_experiment<E: Experiment>(&mut self, experiment: &mut E, observer: &mut dyn Observer) -> Result<()> {
+        while let Some(step) = experiment.next().filter(|_| !observer.is_interrupted()) {
+            observer.expect_time_left(duration(experiment.time_left_ns()));
+            let outcome = match step {
+                Step::Udp(flow) => {
+                    let spec = TrialSpec { interval_ns: experiment.interval_ns(&flow), ..TrialSpec::of(flow) };
+                    self.run(&spec, &mut SharedWithExperiment { observer, experiment })
+                }
+                Step::Flows(spec) => self.run(&spec, &mut SharedWithExperiment { observer, experiment }),
+                Step::Tcp(spec) => self.run_tcp(&spec, observer),
+                Step::Rest { ns } => {
+                    rest(now() + ns, observer);
+                    continue;
+                }
+                Step::Traced(_) => Err(unsupported("a trace of every packet")),
+                Step::Routes(_) => Err(unsupported("a trace of the route")),
+            };
+            match outcome {
+                Ok(trial) if matches!(trial.verdict, Verdict::Interrupted | Verdict::Failed) => {
+                    experiment.absorb_partial(&trial);
+                    return trial.failure().map_or(Ok(()), Err);
+                }
+                Ok(trial) => experiment.absorb(&trial),
+                Err(why) if observer.is_interrupted() || !experiment.do_without(&why) => return Err(why),
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn unsupported(what: &str) -> Failure {
+    Failure::input(format!("an iperf3 server has no means for {what}"))
+        .hint("run `wirepace serve` at the far end and leave out --protocol")
+}

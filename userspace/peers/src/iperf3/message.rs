@@ -1,0 +1,182 @@
+//! What goes over the control connection: states, and JSON behind its length.
+
+use std::io::{self, ErrorKind};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use wirepace_datapath::now;
+
+use super::datagram::Counter;
+use crate::control::{Control, PATIENCE_NS};
+
+/// 36 characters and a zero.
+pub type Cookie = [u8; 37];
+
+const LARGEST_JSON_BYTES: usize = 256 << 10;
+
+pub mod state {
+    pub const TEST_START: u8 = 1;
+    pub const TEST_RUNNING: u8 = 2;
+    pub const TEST_END: u8 = 4;
+    pub const PARAM_EXCHANGE: u8 = 9;
+    pub const CREATE_STREAMS: u8 = 10;
+    pub const SERVER_TERMINATE: u8 = 11;
+    pub const CLIENT_TERMINATE: u8 = 12;
+    pub const EXCHANGE_RESULTS: u8 = 13;
+    pub const DISPLAY_RESULTS: u8 = 14;
+    pub const DONE: u8 = 16;
+    /// Two numbers follow: one of [`super::refusal`]'s kind, and an `errno`.
+    pub const SERVER_ERROR: u8 = 0xfe;
+    pub const BUSY: u8 = 0xff;
+}
+
+/// The numbers for which an iperf3 client has fitting words.
+pub mod refusal {
+    pub const DURATION: u32 = 5;
+    pub const STREAMS: u32 = 6;
+    pub const BLOCK_SIZE: u32 = 7;
+    pub const WINDOW: u32 = 8;
+    pub const UNIMPLEMENTED: u32 = 13;
+    pub const RATE: u32 = 27;
+    pub const AUTHENTICATION: u32 = 142;
+
+    pub fn words(number: u32) -> String {
+        match number {
+            DURATION => "it is too long".into(),
+            STREAMS => "it has too many streams".into(),
+            BLOCK_SIZE => "its packets are too large or too small".into(),
+            WINDOW => "its window is too large".into(),
+            UNIMPLEMENTED => "it needs something that the server lacks".into(),
+            RATE => "its rate is over the server's limit".into(),
+            AUTHENTICATION => "the server wants a user name and password, which Wirepace can't give".into(),
+            _ => format!("iperf3's error {number}, which its log explains"),
+        }
+    }
+}
+
+fn is_usual<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// iperf3 takes a flag as set if its key is there at all, so what is unset is left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parameters {
+    #[serde(skip_serializing_if = "is_usual")]
+    pub tcp: bool,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub udp: bool,
+    /// Seconds at the start that don't count, beside `time`.
+    pub omit: u32,
+    /// In seconds. 0 is until the client ends it.
+    pub time: u32,
+    /// Streams in each direction.
+    pub parallel: u32,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub reverse: bool,
+    /// The client's sending streams come first.
+    #[serde(skip_serializing_if = "is_usual")]
+    pub bidirectional: bool,
+    /// The bytes of a datagram, or of a write.
+    pub len: u32,
+    /// Each stream's payload, in bit/s. 0 is no limit.
+    #[serde(skip_serializing_if = "is_usual")]
+    pub bandwidth: u64,
+    /// The same, kept by the kernel.
+    #[serde(skip_serializing_if = "is_usual")]
+    pub fqrate: u64,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub burst: u32,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub pacing_timer: u32,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub window: u32,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub nodelay: bool,
+    #[serde(rename = "TOS", skip_serializing_if = "is_usual")]
+    pub traffic_class: u8,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub flowlabel: u32,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub congestion: Option<String>,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub udp_counters_64bit: u8,
+    #[serde(skip_serializing_if = "is_usual")]
+    pub dont_fragment: u8,
+}
+
+impl Parameters {
+    pub fn counter(&self) -> Counter {
+        if self.udp_counters_64bit == 0 { Counter::Bits32 } else { Counter::Bits64 }
+    }
+
+    pub fn streams(&self) -> usize {
+        self.parallel as usize * (1 + usize::from(self.bidirectional))
+    }
+
+    pub fn server_sends(&self, stream: usize) -> bool {
+        if self.bidirectional { stream >= self.parallel as usize } else { self.reverse }
+    }
+}
+
+/// One end's totals for a stream. iperf3 writes large counts as floating-point numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StreamTotals {
+    pub id: u32,
+    pub bytes: f64,
+    /// Negative if unknown.
+    pub retransmits: f64,
+    /// In seconds, as are the times.
+    pub jitter: f64,
+    /// A receiver's lost datagrams, of those up to `packets`.
+    pub errors: f64,
+    /// The highest count that was sent, or seen.
+    pub packets: f64,
+    #[serde(default)]
+    pub start_time: f64,
+    #[serde(default)]
+    pub end_time: f64,
+}
+
+impl StreamTotals {
+    /// iperf3 numbers its streams 1, 3, 4 and so on.
+    pub fn of_stream(index: usize) -> Self {
+        Self { id: if index == 0 { 1 } else { index as u32 + 2 }, retransmits: -1.0, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Results {
+    /// In percent of one core.
+    pub cpu_util_total: f64,
+    pub cpu_util_user: f64,
+    pub cpu_util_system: f64,
+    /// 1 or 0, or -1 from an end that only receives. Some versions write -1 as 2^64 - 1, here and in `retransmits`.
+    pub sender_has_retransmits: f64,
+    #[serde(default, skip_serializing_if = "is_usual")]
+    pub congestion_used: Option<String>,
+    pub streams: Vec<StreamTotals>,
+}
+
+impl Results {
+    pub fn stream(&self, index: usize) -> Option<&StreamTotals> {
+        self.streams.iter().find(|stream| stream.id == StreamTotals::of_stream(index).id)
+    }
+}
+
+impl Control {
+    pub(super) fn write_json(&self, value: &impl Serialize) -> io::Result<()> {
+        let json = serde_json::to_vec(value)?;
+        self.write(&[&(json.len() as u32).to_be_bytes()[..], &json].concat())
+    }
+
+    pub(super) fn read_json<T: DeserializeOwned>(&self) -> io::Result<T> {
+        let length = u32::from_be_bytes(self.message(&|| false)?) as usize;
+        if length > LARGEST_JSON_BYTES {
+            return Err(io::Error::new(ErrorKind::InvalidData, "its message is too long"));
+        }
+        let mut json = vec![0; length];
+        self.read(&mut json, now() + PATIENCE_NS, &|| false)?;
+        Ok(serde_json::from_slice(&json)?)
+    }
+}

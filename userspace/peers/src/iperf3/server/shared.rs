@@ -1,0 +1,41 @@
+//! What the server's threads have in common.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, mpsc};
+
+use socket2::Socket;
+use tracing::warn;
+use wirepace_core::time::{Mono, SECOND};
+use wirepace_datapath::{lock, now};
+use wirepace_engine::agent::Budget;
+
+use crate::iperf3::message::Cookie;
+
+pub const NAME: &str = "iperf3";
+/// A peer must not be able to fill the log.
+const QUIET_NS: i64 = 10 * SECOND;
+
+/// Gives a session its streams, each with a number that orders them as they came.
+pub type Delivery = mpsc::Sender<(u64, Socket)>;
+
+pub struct Shared {
+    pub budget: Arc<Budget>,
+    /// They are counted apart from the server's own clients, so that those with no key can't take their places.
+    pub sessions: Mutex<HashMap<Cookie, (IpAddr, Delivery)>>,
+    /// A UDP hello has no cookie, so the sessions of one address take turns to open their streams.
+    pub awaited_hellos: Mutex<HashMap<IpAddr, Delivery>>,
+    pub unnamed: AtomicUsize,
+    pub quiet_until: Mutex<Mono>,
+}
+
+impl Shared {
+    pub fn complain(&self, peer: SocketAddr, why: &str) {
+        let mut quiet_until = lock(&self.quiet_until);
+        if now() >= *quiet_until {
+            *quiet_until = now() + QUIET_NS;
+            warn!("{NAME} test from {peer}: {why}");
+        }
+    }
+}
