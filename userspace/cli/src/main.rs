@@ -5,6 +5,7 @@ mod baseline;
 mod client;
 mod commands;
 mod console;
+mod far_host;
 mod input;
 mod options;
 mod signals;

@@ -28,8 +28,8 @@ pub mod xdp;
 
 pub use clock::{WallClock, now};
 pub use flow::{
-    Datapath, Greeter, HostOptions, Inbound, InboundReport, Listener, NatTraversal, Outbound, PortSet, ReceiveOptions,
-    Route, SendOptions, TooBig,
+    Datapath, Greeter, Heads, HostOptions, Inbound, InboundReport, Listener, NatTraversal, Outbound, PortSet,
+    ReceiveOptions, Route, SendOptions, TooBig,
 };
 pub use memory::require_memory;
 pub use nic::{

@@ -26,6 +26,7 @@ pub struct Info {
     pub retransmits: u32,
     /// The time with data to send or in flight, which includes the next two.
     pub busy_us: u64,
+    pub acknowledged_bytes: u64,
     pub window_limited_us: u64,
     pub buffer_limited_us: u64,
     /// The time since the peer's kernel last acknowledged anything.
@@ -41,6 +42,7 @@ pub fn info(socket: &Socket) -> io::Result<Info> {
         rtt_us: info.tcpi_rtt,
         cwnd_segments: info.tcpi_snd_cwnd,
         retransmits: info.tcpi_total_retrans,
+        acknowledged_bytes: info.tcpi_bytes_acked,
         min_rtt_us: info.tcpi_min_rtt,
         busy_us: info.tcpi_busy_time,
         window_limited_us: info.tcpi_rwnd_limited,
