@@ -40,7 +40,7 @@ impl PortSet {
     /// the interface to itself.
     pub fn receive_heads(&mut self, route: &Route, choice: EndChoice, notify: &dyn Fn(Notice)) -> Result<Heads> {
         let (nic, socket) = (&route.ingress, route.copy_socket()?);
-        let worker = self.datapath.pool.lease(&self.cpus(nic, false)?)?;
+        let worker = self.datapath.pool.lease(&self.datapath.cpus_for(nic)?)?;
         let (rule, counts) = (StreamRule { destination: route.local }, Arc::<HeadCounts>::default());
         let mut modes = choice.ladder(false);
         // Zero-copy is a way into a socket, and heads pass through none.
