@@ -56,8 +56,7 @@ fn on_clock(sources: &[&Source], clock: Clock, most_columns: usize) -> Vec<Chart
         charts.insert(0, events::chart(sources));
         events::mark_coincidences(sources, &mut charts);
     } else {
-        let stalls = stalls::chart(sources, &mut charts);
-        charts.push(stalls);
+        stalls::mark(sources, &mut charts);
     }
     charts.extend(heat::charts(sources, &lanes, clock));
     charts
