@@ -197,7 +197,8 @@ fn a_runs_plots_hold_its_figures_and_hover_zoom_and_export() {
     let top = place(&mut browser, &format!("onScreen('Delay over time', [{spike}.x, {spike}.high])"));
     let greatest = browser.evaluate(&format!("valueText(charts[2].y, {})", delay["max"]));
     let tip = tip_at(&mut browser, top);
-    assert!(tip.ends_with(&format!(" to {}", greatest.as_str().unwrap())), "{tip}");
+    // A stall at that time adds a line of its own.
+    assert!(tip.lines().any(|line| line.ends_with(&format!(" to {}", greatest.as_str().unwrap()))), "{tip}");
 
     // The link dropped packets 10, 11 and 300, sent a millisecond apart. The losses became final a second later.
     let losses = browser.evaluate("charts[1].series[0].points.map((point) => point.x / 1e6)");
