@@ -18,7 +18,7 @@ const BUILD_BENCH: [&str; 3] = ["--release", "--package", "wirepace-bench"];
 const USAGE: &str = "usage: cargo xtask COMMAND
 
   demo [OPTION...]       send 10 Gbit/s between two private namespaces; options go to `wirepace run --lab`
-  dist                   a .deb, an .rpm and a tarball, in target/dist
+  dist [--native]        a .deb, an .rpm and a tarball in target/dist, for arm64 too unless --native
   test [FILTER]          formatting, lints and tests
   vm-test [--kernel K]   real drivers on emulated NICs, under Linux 7, 6.12 and 6.1
   bench [OPTION...]      Wirepace's speed beside its peers'; --help lists the options";
@@ -65,7 +65,8 @@ fn test_all() -> Result<()> {
 fn dispatch(words: &[&str]) -> Result<()> {
     match words {
         ["demo", options @ ..] => demo(options),
-        ["dist"] => dist::dist(),
+        ["dist"] => dist::dist(false),
+        ["dist", "--native"] => dist::dist(true),
         ["test"] => test_all(),
         ["test", filter @ ..] => testing::run_tests(testing::lint_and_build()?, filter),
         ["vm-test"] => vm::test(None, &[]),

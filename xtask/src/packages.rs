@@ -64,6 +64,14 @@ pub const DIST: &[Package] = &[
     package("systemd-analyze", "systemd", "systemd"),
 ];
 
+/// For arm64, on x86-64. Its static libraries come from Debian.
+pub const CROSS: &[Package] = &[
+    package("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu", "gcc-aarch64-linux-gnu"),
+    package("/usr/aarch64-linux-gnu/include/stdio.h", "libc6-dev-arm64-cross", "glibc-aarch64-linux-gnu-devel"),
+    package("apt-get", "apt", "apt"),
+    package("/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring", "debian-keyring"),
+];
+
 pub const GUESTS: &[Package] = &[
     package("apt-get", "apt", "apt"),
     package("dpkg-deb", "dpkg", "dpkg"),

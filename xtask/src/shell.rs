@@ -50,7 +50,7 @@ fn cargo_program() -> OsString {
     env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
 }
 
-fn in_workspace(mut cargo: Command) -> Command {
+pub fn in_workspace(mut cargo: Command) -> Command {
     // Cargo set these for xtask itself. Build scripts that read them would otherwise run again after each plain build.
     for (name, _) in env::vars_os().filter(|(name, _)| {
         name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))

@@ -1,6 +1,5 @@
 //! The three packages, each made by its distribution's own tool.
 
-use std::env::consts::ARCH;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,21 +7,22 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::VERSION;
-use super::tree::{Layout, lay_out, open_to_all, write};
+use super::toolchain::GLIBC;
+use super::tree::{Binary, Layout, lay_out, open_to_all, write};
 use crate::shell::{output, run, workspace};
 
-pub fn deb(binary: &Path, glibc: &str, work: &Path, folder: &Path) -> Result<PathBuf> {
+pub fn deb(binary: &Binary, work: &Path, folder: &Path) -> Result<PathBuf> {
     let tree = work.join("deb");
     let layout = Layout { prefix: "/usr", pscheduler: "lib/pscheduler", zsh: "share/zsh/vendor-completions" };
     lay_out(binary, &layout, &tree.join("usr"))?;
-    let architecture = output(Command::new("dpkg").arg("--print-architecture"))?.trim().to_owned();
+    let architecture = binary.architecture.debian;
     let usage = output(Command::new("du").args(["--summarize", "--apparent-size", "-k"]).arg(&tree))?;
     for (name, mode) in [("control", 0o644), ("triggers", 0o644), ("postinst", 0o755), ("prerm", 0o755)] {
         let text = fs::read_to_string(workspace().join("packaging/deb").join(name))?
             .replace("@VERSION@", VERSION)
-            .replace("@ARCHITECTURE@", &architecture)
+            .replace("@ARCHITECTURE@", architecture)
             .replace("@KIB@", usage.split('\t').next().unwrap_or_default())
-            .replace("@GLIBC@", glibc);
+            .replace("@GLIBC@", GLIBC);
         write(&tree.join("DEBIAN").join(name), text, mode)?;
     }
     open_to_all(&tree)?;
@@ -31,12 +31,12 @@ pub fn deb(binary: &Path, glibc: &str, work: &Path, folder: &Path) -> Result<Pat
     Ok(file)
 }
 
-pub fn rpm(binary: &Path, work: &Path, folder: &Path) -> Result<PathBuf> {
+pub fn rpm(binary: &Binary, work: &Path, folder: &Path) -> Result<PathBuf> {
     let tree = work.join("rpm");
     let layout = Layout { prefix: "/usr", pscheduler: "libexec/pscheduler", zsh: "share/zsh/site-functions" };
     lay_out(binary, &layout, &tree.join("usr"))?;
     open_to_all(&tree)?;
-    let name = format!("wirepace-{VERSION}-1.{ARCH}.rpm");
+    let name = format!("wirepace-{VERSION}-1.{}.rpm", binary.architecture.name);
     let definitions = [
         format!("wirepace_version {VERSION}"),
         format!("wirepace_tree {}", tree.display()),
@@ -45,14 +45,14 @@ pub fn rpm(binary: &Path, work: &Path, folder: &Path) -> Result<PathBuf> {
         format!("_rpmfilename {name}"),
     ];
     run(Command::new("rpmbuild")
-        .args(["--quiet", "-bb"])
+        .args(["--quiet", "-bb", "--target", binary.architecture.name])
         .args(definitions.iter().flat_map(|definition| ["--define", definition]))
         .arg(workspace().join("packaging/rpm/wirepace.spec")))?;
     Ok(folder.join(name))
 }
 
-pub fn tarball(binary: &Path, work: &Path, folder: &Path) -> Result<PathBuf> {
-    let name = format!("wirepace-{VERSION}-linux-{ARCH}");
+pub fn tarball(binary: &Binary, work: &Path, folder: &Path) -> Result<PathBuf> {
+    let name = format!("wirepace-{VERSION}-linux-{}", binary.architecture.name);
     let layout = Layout { prefix: "/usr/local", pscheduler: "lib/pscheduler", zsh: "share/zsh/site-functions" };
     lay_out(binary, &layout, &work.join(&name))?;
     open_to_all(&work.join(&name))?;

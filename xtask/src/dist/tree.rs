@@ -2,11 +2,12 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::toolchain::Architecture;
 use crate::shell::{run, workspace};
 
 const UNIT: &str = include_str!("../../../packaging/wirepace.service");
@@ -17,6 +18,13 @@ const SYSTEM_FILES: [(&str, &str); 3] = [
     ("lib/firewalld/services/wirepace.xml", include_str!("../../../packaging/firewalld.xml")),
 ];
 const PLUGIN_STEPS: [&str; 6] = ["enumerate", "can-run", "duration", "participant-data", "run", "merged-results"];
+
+pub struct Binary {
+    pub path: PathBuf,
+    pub architecture: Architecture,
+    /// The build that this machine can run, which writes the man pages.
+    pub native: PathBuf,
+}
 
 /// Where a format's users expect things. The last two are relative to the first.
 pub struct Layout {
@@ -36,9 +44,9 @@ fn unit_for(binary: &str) -> String {
 }
 
 /// Fills `folder`, which will be installed as the layout's prefix.
-pub fn lay_out(binary: &Path, layout: &Layout, folder: &Path) -> Result<()> {
+pub fn lay_out(binary: &Binary, layout: &Layout, folder: &Path) -> Result<()> {
     let installed = format!("{}/bin/wirepace", layout.prefix);
-    write(&folder.join("bin/wirepace"), fs::read(binary)?, 0o755)?;
+    write(&folder.join("bin/wirepace"), fs::read(&binary.path)?, 0o755)?;
     write(&folder.join("lib/systemd/system/wirepace.service"), unit_for(&installed), 0o644)?;
     for (path, text) in SYSTEM_FILES {
         write(&folder.join(path), text, 0o644)?;
@@ -48,7 +56,7 @@ pub fn lay_out(binary: &Path, layout: &Layout, folder: &Path) -> Result<()> {
         write(&path, format!("#!/bin/sh\nexec {installed} pscheduler {step}\n"), 0o755)?;
     }
 
-    run(Command::new(binary).arg("manual").arg(folder.join("share")))?;
+    run(Command::new(&binary.native).arg("manual").arg(folder.join("share")))?;
     run(Command::new("gzip").args(["-9", "--no-name", "--recursive"]).arg(folder.join("share/man")))?;
     fs::rename(folder.join("share/zsh/site-functions"), folder.join(layout.zsh))?;
 

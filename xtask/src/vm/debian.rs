@@ -42,23 +42,33 @@ fn has_igb() -> bool {
 
 impl Debian {
     pub fn open(folder: &Path) -> Result<Self> {
+        Self::with_sources("amd64", &SOURCES, folder)
+    }
+
+    pub fn stable_for(architecture: &str, folder: &Path) -> Result<Self> {
+        Self::with_sources(architecture, &SOURCES[..2], folder)
+    }
+
+    fn with_sources(architecture: &str, suites: &[&str], folder: &Path) -> Result<Self> {
         for part in ["lists/partial", "cache/archives/partial"] {
             fs::create_dir_all(folder.join(part))?;
         }
         let folder = folder.canonicalize()?;
         let source = |suite| {
             format!(
-                "deb [arch=amd64 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/{suite} main\n"
+                "deb [arch={architecture} signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/{suite} main\n"
             )
         };
-        fs::write(folder.join("sources.list"), SOURCES.map(source).concat())?;
+        fs::write(folder.join("sources.list"), suites.iter().map(source).collect::<String>())?;
         let places = [
             ("Etc::SourceList", "sources.list"),
             ("Etc::SourceParts", "none"),
             ("State::Lists", "lists"),
             ("Cache", "cache"),
         ];
-        let options = places.map(|(name, place)| format!("-oDir::{name}={}", folder.join(place).display())).into();
+        let mut options =
+            places.map(|(name, place)| format!("-oDir::{name}={}", folder.join(place).display())).to_vec();
+        options.push(format!("-oAPT::Architecture={architecture}"));
         let debian = Self { folder, options };
         run(debian.apt("apt-get").args(["update", "-qq"]))?;
         Ok(debian)

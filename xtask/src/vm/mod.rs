@@ -2,7 +2,7 @@
 //!
 //! A guest's NICs are joined in pairs to each other, and to nothing of the host's.
 
-mod debian;
+pub mod debian;
 mod initramfs;
 
 use std::collections::BTreeMap;
