@@ -5,6 +5,7 @@
 use std::fs;
 
 use fastrand::Rng;
+use wirepace_engine::control::message::{Event, Request};
 
 const NUMBERS: [&str; 8] =
     ["0", "-1", "1e308", "65536", "4294967296", "9223372036854775807", "-9223372036854775808", "18446744073709551615"];
@@ -58,3 +59,14 @@ macro_rules! targets {
 }
 
 targets!(control frames iperf3 pci plans results stamp streams traces twamp udpmon);
+
+/// A line that no longer parses is turned away at once, and its mutations test nothing.
+#[test]
+fn each_control_seed_is_a_message_of_this_protocol() {
+    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/seeds/control")).unwrap() {
+        for line in fs::read_to_string(file.unwrap().path()).unwrap().lines() {
+            let (request, event) = (serde_json::from_str::<Request>(line), serde_json::from_str::<Event>(line));
+            assert!(request.is_ok() || event.is_ok(), "{request:?} {event:?} in {line}");
+        }
+    }
+}

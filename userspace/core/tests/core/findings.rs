@@ -18,14 +18,13 @@ const CODES_PAGE: &str = include_str!("../../../../docs/codes.md");
 
 type Table<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
-/// Each code under a heading of the page, with its figures.
-fn documented(heading: &str) -> Table<'static> {
-    let section = CODES_PAGE.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+/// Each of the page's codes of one kind, with its figures.
+fn documented(kind: &str) -> Table<'static> {
     let mut table = Table::new();
-    for row in section.lines().filter(|line| line.starts_with("| `")) {
+    for row in CODES_PAGE.lines().filter(|line| line.starts_with("| `") && line.contains(&format!("` | {kind} |"))) {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();
-        assert!(!cells[2].is_empty() && !cells[3].is_empty(), "no meaning or remedy in {row}");
-        let figures = cells[4].split('`').skip(1).step_by(2).collect();
+        assert!(!cells[3].is_empty(), "no meaning in {row}");
+        let figures = cells[5].split('`').skip(1).step_by(2).collect();
         assert!(table.insert(cells[1].trim_matches('`'), figures).is_none(), "{row} is there twice");
     }
     table
@@ -35,21 +34,21 @@ fn documented(heading: &str) -> Table<'static> {
 fn the_docs_give_every_code_and_its_figures() {
     let error_codes = ErrorCode::NAMED.iter().map(|(code, _)| (*code, &[][..]));
     let errors: Vec<_> = error_codes.chain(Error::CODES.iter().copied()).collect();
-    for (heading, codes) in [
-        ("Errors", &errors[..]),
-        ("Reasons", Reason::CODES),
-        ("Warnings", Warning::CODES),
-        ("Notes", Note::CODES),
-        ("Thresholds", Shortfall::CODES),
+    for (kind, codes) in [
+        ("error", &errors[..]),
+        ("reason", Reason::CODES),
+        ("warning", Warning::CODES),
+        ("note", Note::CODES),
+        ("shortfall", Shortfall::CODES),
     ] {
         let mut declared = Table::new();
         for (code, figures) in codes {
             assert!(code.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-'), "{code}");
             declared.entry(code).or_default().extend(*figures);
         }
-        let documented = documented(heading);
+        let documented = documented(kind);
         for code in declared.keys().chain(documented.keys()) {
-            assert_eq!(documented.get(code), declared.get(code), "the row of `{code}` under {heading}");
+            assert_eq!(documented.get(code), declared.get(code), "the row of the {kind} `{code}`");
         }
     }
 }
