@@ -26,15 +26,17 @@ fn with_a_cable() -> Host {
 /// What is set on the two ports. It is shorter while one is away.
 fn settings(host: &Host) -> String {
     host.sh("cd /proc/sys/net; grep -rs . ipv[46]/conf/out ipv[46]/conf/in ipv[46]/neigh/out ipv[46]/neigh/in | sort
-        tc qdisc show | sort; ip -4 route show table all; ip neigh show nud permanent; ip -o addr show | grep -o 'fe80::77/' || true")
+        tc qdisc show | sort; ip -4 route show table all; ip -6 route show proto boot; ip neigh show nud permanent; ip -o addr show | grep -o 'fe80::77/' || true")
 }
 
 #[test]
-fn sysctls_and_link_local_addresses_are_put_back_even_after_sigkill() {
+fn sysctls_routes_and_link_local_addresses_are_put_back_even_after_sigkill() {
     let ((routed, _router), scratch) = (around_a_router(), Scratch::default());
     for (number, (host, options)) in [(routed, ROUTED), (with_a_cable(), "--engine kernel")].iter().enumerate() {
         host.sh("cd /proc/sys/net; echo 2 > ipv4/conf/in/arp_announce; echo 1 > ipv6/conf/out/disable_ipv6
-            echo 1234 > ipv4/neigh/in/retrans_time_ms; ip addr add fe80::77/64 dev in");
+            echo 1234 > ipv4/neigh/in/retrans_time_ms; ip addr add fe80::77/64 dev in
+            ip route add 198.19.7.0/24 dev in table 7; ip route add 2001:2:0:7::/64 dev in metric 9
+            ip route add 2001:2:0:8::/64 via 2001:2:0:7::1 dev in");
         let before = settings(host);
         host.run(&format!("run --loop out,in {options} {BRIEF}")).document(0);
         assert_eq!(settings(host), before);
@@ -52,11 +54,10 @@ fn sysctls_and_link_local_addresses_are_put_back_even_after_sigkill() {
 fn a_port_that_would_lose_a_setting_is_refused() {
     for (setting, named) in [
         ("tc qdisc add dev in root tbf rate 1gbit burst 99000 limit 999000", "tbf"),
-        ("ip route add 198.19.7.0/24 dev in table 7", "198.19.7.0/24"),
-        ("ip route add 2001:2:0:7::/64 dev in", "2001:2:0:7::/64"),
+        ("ip route add 198.19.7.0/24 nexthop dev in nexthop dev out", "198.19.7.0/24"),
+        ("ip route add 2001:2:0:7::/64 dev in expires 999", "2001:2:0:7::/64"),
         ("ip neigh add 198.19.7.1 lladdr 02:00:00:00:00:07 dev in", "198.19.7.1"),
         ("echo 1400 > /proc/sys/net/ipv6/conf/in/mtu", "1400"),
-        ("ip route add 198.19.7.0/24 dev out", "198.19.7.0/24"),
     ] {
         let host = with_a_cable();
         host.sh(setting);
@@ -66,4 +67,8 @@ fn a_port_that_would_lose_a_setting_is_refused() {
         }
         assert_eq!(settings(&host), before);
     }
+    // OUT stays where it is, and Linux would drop its routes with the address that it got for the run.
+    let host = with_a_cable();
+    host.sh("ip route add 198.19.7.0/24 dev out");
+    host.run(&format!("run --loop out,in --engine kernel {BRIEF}")).assert_refused(3, &["198.19.7.0/24"]);
 }

@@ -2,6 +2,8 @@
 
 mod settings;
 
+pub use settings::AddedRoute;
+
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::{AsFd, AsRawFd};

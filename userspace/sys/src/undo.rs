@@ -32,8 +32,8 @@ const LONGEST_SYSCTL: usize = 64;
 pub enum Change<'a> {
     /// To a link in the calling thread's namespace.
     AddressAdded { link: &'a Link, address: IpAddr, prefix_length: u8 },
-    /// A link that is up in the calling thread's namespace goes to another. It gets its sysctls and its link-local
-    /// addresses back, and nothing else that was set on it.
+    /// A link that is up in the calling thread's namespace goes to another. It gets its sysctls, its link-local
+    /// addresses and its plain routes back, and nothing else that was set on it.
     Moved { link: &'a Link, to: &'a Namespace },
     /// An offload goes off, such as `rx-lro`.
     OffloadSwitchedOff { interface: &'a str, feature: &'a str },
@@ -154,6 +154,9 @@ fn moving_back(link: &Link, home: &Namespace, away: &Namespace) -> io::Result<Ve
         steps.push(Step::netlink(home, add, NLM_F_CREATE | NLM_F_EXCL, libc::EEXIST)?);
     }
     steps.push(Step::netlink(home, Message::SetLink(brought_up(addressed(0, vec![name]))), 0, 0)?);
+    for add in link.route_requests()? {
+        steps.push(Step::netlink(home, add, NLM_F_CREATE, libc::EEXIST)?);
+    }
     Ok(steps)
 }
 

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use wirepace_core::findings::Error;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::{link_named, require_capabilities};
-use wirepace_sys::link::Link;
+use wirepace_sys::link::{AddedRoute, Link};
 use wirepace_sys::namespace::Namespace;
 use wirepace_sys::privileges::Capability;
 use wirepace_sys::sysctl;
@@ -93,14 +93,17 @@ pub(super) fn check_separable(out: &str, input: &str) -> Result<()> {
     require_capabilities("--loop with kernel sockets", &[Capability::SysAdmin, Capability::NetAdmin])
 }
 
-fn route_or_neighbour(link: &Link, is_ipv6: bool) -> io::Result<Option<String>> {
-    let route = link.added_route(is_ipv6)?.map(|destination| format!("its route to {destination}"));
+fn route_or_neighbour(link: &Link, is_ipv6: bool, is_lost: fn(&AddedRoute) -> bool) -> io::Result<Option<String>> {
+    let route = link.added_routes(is_ipv6)?.into_iter().find(is_lost).map(|route| match route.destination() {
+        Some(network) => format!("its route to {network}"),
+        None => "its default route".into(),
+    });
     Ok(route.or(link.added_neighbour(is_ipv6)?.map(|address| format!("its neighbour entry for {address}"))))
 }
 
 /// What a port would lose by getting an address for the run: Linux drops its routes with its last IPv4 address.
 fn setting_to_lose_with_address(link: &Link) -> io::Result<Option<String>> {
-    if link.addresses()?.iter().any(IpAddr::is_ipv4) { Ok(None) } else { route_or_neighbour(link, false) }
+    if link.addresses()?.iter().any(IpAddr::is_ipv4) { Ok(None) } else { route_or_neighbour(link, false, |_| true) }
 }
 
 /// What a port would lose by moving to another namespace, and would not get back.
@@ -116,8 +119,8 @@ pub(super) fn setting_to_lose(link: &Link) -> Result<Option<String>> {
             link.controller.map(|_| "its place in a bond or bridge".into()),
             vlan.map(|vlan| format!("the link of {}", vlan.name)),
             link.added_qdisc()?.map(|kind| format!("its {kind} qdisc")),
-            route_or_neighbour(link, false)?,
-            route_or_neighbour(link, true)?,
+            route_or_neighbour(link, false, |route| !route.can_be_restored())?,
+            route_or_neighbour(link, true, |route| !route.can_be_restored())?,
             sysctl::ipv6_mtu(&link.name).filter(|mtu| *mtu != link.mtu).map(|mtu| format!("its IPv6 MTU of {mtu}")),
             sysctl.map(|sysctl| format!("the value of {}, which is read-only here", sysctl.path.display())),
         ])

@@ -3,10 +3,11 @@
 use std::io;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourFlags};
 use netlink_packet_route::neighbour::{NeighbourMessage, NeighbourState};
-use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol};
+use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol};
 use netlink_packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
@@ -15,6 +16,48 @@ use crate::netlink::request;
 
 fn family(is_ipv6: bool) -> AddressFamily {
     if is_ipv6 { AddressFamily::Inet6 } else { AddressFamily::Inet }
+}
+
+fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match address {
+        RouteAddress::Inet(address) => Some((*address).into()),
+        RouteAddress::Inet6(address) => Some((*address).into()),
+        _ => None,
+    }
+}
+
+pub struct AddedRoute(RouteMessage);
+
+impl AddedRoute {
+    /// `None` for a default route.
+    pub fn destination(&self) -> Option<IpNet> {
+        let address = |it: &RouteAttribute| if let RouteAttribute::Destination(to) = it { ip(to) } else { None };
+        IpNet::new(self.0.attributes.iter().find_map(address)?, self.0.header.destination_prefix_length).ok()
+    }
+
+    fn covers(&self, address: IpAddr) -> bool {
+        let is_of_its_family = self.0.header.address_family == family(address.is_ipv6());
+        is_of_its_family && self.destination().is_none_or(|network| network.contains(&address))
+    }
+
+    fn gateway(&self) -> Option<IpAddr> {
+        self.0.attributes.iter().find_map(|it| if let RouteAttribute::Gateway(via) = it { ip(via) } else { None })
+    }
+
+    /// Whether it has one next hop of its own, and no end to its life.
+    pub fn can_be_restored(&self) -> bool {
+        self.0.attributes.iter().all(|attribute| match attribute {
+            RouteAttribute::CacheInfo(info) => info.expires == 0,
+            RouteAttribute::Destination(_)
+            | RouteAttribute::Gateway(_)
+            | RouteAttribute::Metrics(_)
+            | RouteAttribute::Oif(_)
+            | RouteAttribute::Preference(_)
+            | RouteAttribute::Priority(_)
+            | RouteAttribute::Table(_) => true,
+            _ => false,
+        })
+    }
 }
 
 impl Link {
@@ -31,28 +74,44 @@ impl Link {
         Ok(request(Message::GetQueueDiscipline(TcMessage::default()), NLM_F_DUMP)?.into_iter().find_map(kind))
     }
 
-    /// The destination of a route by this interface, in any table, that the kernel would not make again by itself.
-    pub fn added_route(&self, is_ipv6: bool) -> io::Result<Option<String>> {
+    /// The routes by this interface, in any table, that the kernel would not make again by itself.
+    pub fn added_routes(&self, is_ipv6: bool) -> io::Result<Vec<AddedRoute>> {
         let is_ours = |attribute: &RouteAttribute| match attribute {
             RouteAttribute::Oif(index) => *index == self.index,
             RouteAttribute::MultiPath(hops) => hops.iter().any(|hop| hop.interface_index == self.index),
             _ => false,
         };
-        let address = |attribute: &RouteAttribute| match attribute {
-            RouteAttribute::Destination(RouteAddress::Inet(address)) => Some(IpAddr::from(*address)),
-            RouteAttribute::Destination(RouteAddress::Inet6(address)) => Some(IpAddr::from(*address)),
-            _ => None,
-        };
-        let destination = |message| {
-            let Message::NewRoute(RouteMessage { header, attributes, .. }) = message else { return None };
-            let is_added = ![RouteProtocol::Kernel, RouteProtocol::Ra].contains(&header.protocol);
-            let prefix =
-                attributes.iter().find_map(address).map(|it| format!("{it}/{}", header.destination_prefix_length));
-            (is_added && attributes.iter().any(is_ours)).then(|| prefix.unwrap_or_else(|| "default".into()))
+        let added = |message| {
+            let Message::NewRoute(route) = message else { return None };
+            let is_added = ![RouteProtocol::Kernel, RouteProtocol::Ra].contains(&route.header.protocol);
+            (is_added && route.attributes.iter().any(is_ours)).then_some(AddedRoute(route))
         };
         let mut query = RouteMessage::default();
         query.header.address_family = family(is_ipv6);
-        Ok(request(Message::GetRoute(query), NLM_F_DUMP)?.into_iter().find_map(destination))
+        Ok(request(Message::GetRoute(query), NLM_F_DUMP)?.into_iter().filter_map(added).collect())
+    }
+
+    /// The requests that make its routes again, those with a gateway last.
+    pub(crate) fn route_requests(&self) -> io::Result<Vec<Message>> {
+        let mut routes = self.added_routes(false)?;
+        routes.extend(self.added_routes(true)?);
+        routes.retain(AddedRoute::can_be_restored);
+        routes.sort_by_key(|route| route.gateway().is_some());
+        let is_on_link = |gateway: IpAddr| {
+            let covers = |route: &AddedRoute| route.gateway().is_none() && route.covers(gateway);
+            matches!(gateway, IpAddr::V6(gateway) if gateway.is_unicast_link_local()) || routes.iter().any(covers)
+        };
+        let request = |route: &AddedRoute| {
+            let mut message = route.0.clone();
+            message.attributes.retain(|attribute| !matches!(attribute, RouteAttribute::CacheInfo(_)));
+            message.header.flags &= RouteFlags::Onlink;
+            // An IPv6 route outlives the address that put its gateway on the link, but can't be added without one.
+            if route.gateway().is_some_and(|gateway| !is_on_link(gateway)) {
+                message.header.flags |= RouteFlags::Onlink;
+            }
+            Message::NewRoute(message)
+        };
+        Ok(routes.iter().map(request).collect())
     }
 
     /// The address of a permanent or a proxy neighbour entry.
