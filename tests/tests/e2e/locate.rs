@@ -1,7 +1,7 @@
 //! `locate`, among parallel routers of which the test chose the bad ones.
 
 use serde_json::{Value, json};
-use wirepace_tests::{B, DATA, Host, Rig, column, expect, number};
+use wirepace_tests::{B, DATA, Host, Rig, column, expect, number, wait_until};
 
 const FAR: &str = "198.18.3.2";
 const LOAD: &str = "--size 200 --rate 4000pps --count 4800 --spread 12 --local-ports 40002..40020 --wait 200ms";
@@ -148,4 +148,19 @@ fn hops_are_not_trusted_where_a_router_hashes_the_socket() {
     };
     expect(&locate(1), json!({"finding": "routes-in-doubt", "suspects": []}));
     expect(&locate(3), json!({"finding": "hops", "suspects": ["198.18.11.2", "198.18.21.2"]}));
+}
+
+#[test]
+fn interrupted_while_it_traces_it_gives_the_routes_so_far() {
+    let rig = Rig::routed();
+    // A router that never answers is asked for 4 s.
+    rig.middle.filter("output", "icmp type time-exceeded counter drop");
+    let client = rig.a.start(&format!("locate {B} --spread 4 --rate 1M --time 30s"));
+    wait_until("the router is asked", || rig.middle.filtered()[0] > 0);
+    client.signal("INT");
+    let summary = &client.finish().document(130)["summary"];
+    expect(
+        summary,
+        json!({"finding": null, "paths.0.state": "undecided", "paths.0.sent": 0, "paths.0.loss_ratio": null}),
+    );
 }

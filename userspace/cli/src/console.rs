@@ -195,7 +195,9 @@ impl Console {
         self.bar.take().inspect(|bar| bar.finish_and_clear());
         self.results.splice(..0, assessment.into_iter().flat_map(outcome::lines));
         let is_empty = views::is_experiment(&self.document) && self.document.trials.is_empty() && assessment.is_none();
-        if !is_empty {
+        // `locate` has its routes before any trial.
+        let has_routes = matches!(&self.summary, Some(Summary::Locate(found)) if !found.paths.is_empty());
+        if !is_empty || has_routes {
             self.print(&views::conclusion(&self.document, self.summary.as_ref(), self.is_brief));
         }
         // Long results push the outcome off the screen, so the last line repeats it.

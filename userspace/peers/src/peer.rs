@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use socket2::Socket;
 use wirepace_core::findings::{Error, Note, Reason, Warning};
 use wirepace_core::packet::frame::{Encapsulation, SENT_TTL};
-use wirepace_core::results::record::{FlowStart, Record, TraceRow};
+use wirepace_core::results::record::{FlowStart, Record};
 use wirepace_core::results::result::{EndSetup, TrialResult};
 use wirepace_core::results::verdict::{Judgement, Verdict};
 use wirepace_core::time::{MILLISECOND, Mono, SECOND, Stamp, utc};
@@ -132,17 +132,6 @@ fn connect(socket: Socket, address: SocketAddr, dscp: u8) -> io::Result<(Socket,
     udp::enlarge_receive_buffer(&socket, 1 << 20)?;
     let local = socket.local_addr()?.as_socket().ok_or(ErrorKind::AddrNotAvailable)?;
     Ok((socket, Link::by_index(route::lookup(local, address)?.interface)?))
-}
-
-/// A trial that was interrupted still has to fetch its counts.
-pub(crate) struct Undisturbed;
-
-impl Observer for Undisturbed {
-    fn record(&mut self, _: Record) {}
-    fn trace(&mut self, _: usize, _: &[TraceRow]) {}
-    fn is_interrupted(&self) -> bool {
-        false
-    }
 }
 
 pub(crate) fn interrupted() -> Failure {

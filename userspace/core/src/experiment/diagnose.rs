@@ -52,8 +52,8 @@ impl Diagnose {
         let port_bps = ways.iter().filter_map(|way| way.path.line_bps).reduce(f64::min);
         let ways = ways.map(|common| Evidence::new(common, limits, congestion.map(String::from), port_bps));
         ways.iter().try_for_each(|way| way.plain_transfer().validate())?;
-        let (intervals, trials, remarks) = Default::default();
-        Ok(Self { ways, running: None, intervals, trials, spent_ns: 0, finished: 0, remarks })
+        let intervals = Intervals::default();
+        Ok(Self { ways, running: None, intervals, trials: Vec::new(), spent_ns: 0, finished: 0, remarks: Vec::new() })
     }
 
     /// Takes a limit that the server named in a refusal. Returns whether it was news.

@@ -197,7 +197,9 @@ impl Experiment for Locate {
     fn summary(&self) -> Summary {
         let routes = || self.routes.iter().flatten();
         let untimed = LossTimes::default();
-        let loaded = self.live().zip(self.flows.iter().flatten());
+        // Before the load, a path has its hops and no packets.
+        let unloaded = vec![FlowResult::default(); self.live().count()];
+        let loaded = self.live().zip(self.flows.as_ref().unwrap_or(&unloaded));
         let loaded: Vec<_> = loaded
             .map(|(route, flow)| Port { route, flow, times: self.loss_times.get(&flow.name).unwrap_or(&untimed) })
             .collect();

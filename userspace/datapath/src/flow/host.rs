@@ -117,8 +117,14 @@ impl Datapath {
         let new = || {
             let port = Mutex::new(Port::new(self.pool.clone()));
             let is_named = self.is_named(nic);
-            let (stamping, tap, hash_changes) = Default::default();
-            (Arc::new(Interface { port, stamping, tap, hash_changes, is_named }), now())
+            let interface = Interface {
+                port,
+                stamping: Mutex::default(),
+                tap: Mutex::default(),
+                hash_changes: Mutex::default(),
+                is_named,
+            };
+            (Arc::new(interface), now())
         };
         lock(&self.interfaces).entry(nic.port.index).or_insert_with(new).0.clone()
     }

@@ -151,7 +151,7 @@ fn trace(context: &Context<'_>, query: &RouteQuery, ports: Ports) -> Result<Even
     let round_ns = within_rate_ns.max(LEAST_ROUND_NS + context.path.side_channel.round_trip_ns());
     let (start, mut inbox) = (now(), udp::Inbox::new(8, PROBE_BYTES));
     let mut last_news = start;
-    while now() - start < LONGEST_NS && now() - last_news < QUIET_NS.max(MOST_HOPS as i64 * round_ns) {
+    'rounds: while now() - start < LONGEST_NS && now() - last_news < QUIET_NS.max(MOST_HOPS as i64 * round_ns) {
         let mut has_asked = false;
         for trace in traces.iter_mut().flatten() {
             has_asked |= trace.ask(query.traffic_class)?;
@@ -161,7 +161,9 @@ fn trace(context: &Context<'_>, query: &RouteQuery, ports: Ports) -> Result<Even
         }
         let round_ends = now() + round_ns;
         while now() < round_ends {
-            pause(context.link)?;
+            if is_confirmed(context.link)? {
+                break 'rounds;
+            }
         }
         for trace in traces.iter_mut().flatten() {
             if trace.listen(&mut inbox) {

@@ -17,9 +17,9 @@ use super::observer::Observer;
 use super::trials::Coordinator;
 
 /// Passes a trial's trace to the experiment, its intervals to both, and all else to the observer.
-struct SharedWithExperiment<'a, E> {
-    observer: &'a mut dyn Observer,
-    experiment: &'a mut E,
+pub struct SharedWithExperiment<'a, E> {
+    pub observer: &'a mut dyn Observer,
+    pub experiment: &'a mut E,
 }
 
 impl<E: Experiment> Observer for SharedWithExperiment<'_, E> {

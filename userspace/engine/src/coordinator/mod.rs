@@ -24,7 +24,8 @@ mod trials;
 mod vary;
 mod warm_up;
 
-pub use observer::Observer;
+pub use experiment::SharedWithExperiment;
+pub use observer::{Observer, Undisturbed};
 pub use remote::Remote;
 pub use routed_loop::Router;
 pub use selftest::SelfTest;

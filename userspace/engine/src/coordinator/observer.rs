@@ -27,3 +27,14 @@ pub trait Observer {
     /// Whether the user has asked to stop.
     fn is_interrupted(&self) -> bool;
 }
+
+/// For fetching what was measured before an interruption.
+pub struct Undisturbed;
+
+impl Observer for Undisturbed {
+    fn record(&mut self, _: Record) {}
+    fn trace(&mut self, _: usize, _: &[TraceRow]) {}
+    fn is_interrupted(&self) -> bool {
+        false
+    }
+}

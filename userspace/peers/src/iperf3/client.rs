@@ -7,15 +7,15 @@ use std::thread;
 use std::time::Duration;
 
 use wirepace_core::experiment::{Experiment, Step};
-use wirepace_core::findings::{Error, Note, Notice};
-use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::findings::{Error, Note};
+use wirepace_core::results::record::Record;
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::{MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{Direction, PathFacts, TrialSpec};
 use wirepace_core::{Failure, Result};
 use wirepace_datapath::{Datapath, HostOptions, duration, now, random};
-use wirepace_engine::coordinator::Observer;
+use wirepace_engine::coordinator::{Observer, SharedWithExperiment};
 
 use super::message::{Cookie, Parameters, Results, StreamTotals, refusal, state};
 use crate::control::{Control, broken};
@@ -196,31 +196,6 @@ pub(super) fn parameters(directions: &[Direction], length_ns: Option<i64>, traff
         traffic_class,
         ..Parameters::default()
     })
-}
-
-/// Passes a trial's intervals to the experiment too.
-struct SharedWithExperiment<'a, E> {
-    observer: &'a mut dyn Observer,
-    experiment: &'a mut E,
-}
-
-impl<E: Experiment> Observer for SharedWithExperiment<'_, E> {
-    fn record(&mut self, record: Record) {
-        if let Record::Interval(interval) = &record {
-            self.experiment.interval(interval);
-        }
-        self.observer.record(record);
-    }
-
-    fn trace(&mut self, _: usize, _: &[TraceRow]) {}
-
-    fn note(&mut self, note: Notice) {
-        self.observer.note(note);
-    }
-
-    fn is_interrupted(&self) -> bool {
-        self.observer.is_interrupted()
-    }
 }
 
 impl Client {

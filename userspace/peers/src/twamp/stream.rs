@@ -13,10 +13,10 @@ use wirepace_core::trial::FlowSpec;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::send::sending_failure;
 use wirepace_datapath::{Payload, now, send_from_this_thread};
-use wirepace_engine::coordinator::Observer;
+use wirepace_engine::coordinator::{Observer, Undisturbed};
 use wirepace_sys::udp;
 
-use crate::peer::{Answer, Echo, Peer, Undisturbed};
+use crate::peer::{Answer, Echo, Peer};
 use crate::responder::RECEIVE_BUFFER_BYTES;
 use crate::round_trips::RoundTrips;
 use crate::stamp;

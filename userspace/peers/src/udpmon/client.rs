@@ -3,6 +3,7 @@
 use wirepace_core::findings::Error;
 use wirepace_core::time::{SECOND, Stamp};
 use wirepace_core::{Failure, Result};
+use wirepace_engine::coordinator::Undisturbed;
 use wirepace_engine::now;
 
 use super::blocks::{
@@ -11,7 +12,7 @@ use super::blocks::{
 };
 use super::message::{COMMAND_BYTES, LEAST_ECHO_BYTES, Message, VERSION, code};
 use crate::bytes::field;
-use crate::peer::{Answer, Echo, Peer, TRIES, Undisturbed};
+use crate::peer::{Answer, Echo, Peer, TRIES};
 
 /// Small enough for any IPv6 path.
 const SLICE_BYTES: usize = 1200;

@@ -17,12 +17,12 @@ use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::send::sending_failure;
 use wirepace_datapath::{DropCounters, Payload, send_from_this_thread};
 use wirepace_datapath::{Nic, now};
-use wirepace_engine::coordinator::Observer;
+use wirepace_engine::coordinator::{Observer, Undisturbed};
 
 use super::client::{Client, FarDrops};
 use super::counts::Arrivals;
 use super::message::{COMMAND_BYTES, data_prefix};
-use crate::peer::{Peer, Undisturbed, doubt_far_end};
+use crate::peer::{Peer, doubt_far_end};
 
 /// The responder's counters are of 32 bits, and signed.
 const MOST_PACKETS: u64 = i32::MAX as u64;

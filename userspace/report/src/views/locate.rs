@@ -22,7 +22,10 @@ impl View for Summary {
         };
         let background = self.paths.iter().find(|path| path.state == PathState::Background && path.lost > 0);
         let lead = background.map_or(lead.clone(), |path| format!("{lead}, where a better path {}", harm(path)));
-        Some(match self.finding? {
+        let Some(finding) = self.finding else {
+            return Some(format!("It was stopped before any load, and had found {all} so far."));
+        };
+        Some(match finding {
             Finding::Clean => {
                 let most = self.paths.iter().filter_map(|path| Some(path.loss_interval?[1])).fold(0.0, f64::max);
                 format!("No packet was lost on {all}. A loss under {} could have gone unseen.", percent(most))
