@@ -26,7 +26,9 @@ fn for_the_lab(command: &str) -> String {
 #[test]
 fn every_command_works() {
     let (mut rig, scratch) = (Rig::direct(), Scratch::default());
-    let commands: Vec<_> = GUIDES.lines().filter_map(|line| line.strip_prefix("    ")).collect();
+    // Output is in fenced blocks, and commands are indented.
+    let prose = GUIDES.split("```").step_by(2).flat_map(str::lines);
+    let commands: Vec<_> = prose.filter_map(|line| line.strip_prefix("    ")).collect();
     assert!(commands.len() > 15 && commands.iter().all(|command| command.starts_with("wirepace ")));
     rig.restart_server("", &commands[0].replace("wirepace serve", "").replace("eth2", "vb"));
     let _sites = rig.a.serve("");

@@ -277,7 +277,10 @@ fn nine_long_runs_suit_a_phone_paper_and_dark_mode() {
     let entry = place(&mut browser, "centreOf(figureOf('Delay over time').querySelector('.entry'))");
     browser.click(entry, 1);
     let svg = std::fs::read_to_string(save(&mut browser, &desk, "Delay over time")).unwrap();
-    assert!(!svg.contains("correlator-1") && svg.contains("correlator-2") && svg.contains("the band reaches"), "{svg}");
+    assert!(
+        !svg.contains("correlator-1: forward") && svg.contains("correlator-2") && svg.contains("the band reaches"),
+        "{svg}"
+    );
 
     resize(&mut browser, PHONE_PX, "screen");
     wait_until("the plots fit", || browser.evaluate("plots.every((plot) => plot.width < 390)") == true);

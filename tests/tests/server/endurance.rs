@@ -28,10 +28,12 @@ impl Rest {
     }
 
     fn is_reached_again(&self, rig: &Rig, after: &str) {
-        wait_until(&format!("the server has let everything go after {after}"), || {
-            let within =
-                holdings(rig.server()).into_iter().zip(self.threads_and_descriptors).all(|(now, then)| now <= then);
-            within && !rig.b.has_xdp("vb") && memory_kib(rig) < self.memory_kib
+        wait_until(&format!("the server has no more threads or descriptors after {after}"), || {
+            holdings(rig.server()).into_iter().zip(self.threads_and_descriptors).all(|(now, then)| now <= then)
+        });
+        wait_until(&format!("its XDP program has gone after {after}"), || !rig.b.has_xdp("vb"));
+        wait_until(&format!("it has under {} KiB after {after}", self.memory_kib), || {
+            memory_kib(rig) < self.memory_kib
         });
         eprintln!("after {after}: {} KiB, threads and descriptors {:?}", memory_kib(rig), holdings(rig.server()));
     }
@@ -77,7 +79,7 @@ fn five_hundred_idle_or_slow_connections_keep_no_client_out() {
     let rest = Rest::of_fresh(&rig);
     let connect = |number: usize| {
         let mut stream = TcpStream::connect((B, 7230)).unwrap();
-        stream.write_all(&b"WIREPACE\x01\x00\x00"[..number % 12]).unwrap();
+        stream.write_all(&b"WIREPACE\x02\x00\x00"[..number % 12]).unwrap();
         stream
     };
     let _idle: Vec<_> = rig.a.inside(|| (0..500).map(connect).collect());

@@ -1,8 +1,6 @@
 //! Network interfaces: what they are, and the few changes that the lab and `--loop` make to them.
 
-mod settings;
-
-pub use settings::AddedRoute;
+pub mod settings;
 
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
