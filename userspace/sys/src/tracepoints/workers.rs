@@ -101,7 +101,13 @@ impl WorkerWatch {
 
 impl Drop for WorkerWatch {
     fn drop(&mut self) {
+        let mut workers = lock(self.workers);
         // A worker that stays in the map only makes events that nobody asks for.
-        let _ = lock(self.workers).change(self.cpu, self.id, |slot| slot.watches -= 1);
+        let _ = workers.change(self.cpu, self.id, |slot| slot.watches -= 1);
+        // Each event's name is a small allocation, which would keep an idle server from returning that page.
+        if workers.slots.values().flatten().all(|slot| slot.watches == 0) {
+            workers.take_events();
+            *lock(&workers.events) = VecDeque::new();
+        }
     }
 }
