@@ -185,9 +185,20 @@ impl<K> SharedQueue<K> {
         packets: usize,
     ) -> usize {
         let Variety { sizes, order, ports, rewrite } = variety;
+        // A choice for each packet would keep the probe in memory, which slows the loop below by a third.
+        if let Some(rewrite) = rewrite {
+            let (template, layout) = &sizes[0];
+            let (port, mut sequence) = (ports.at(0), probe.sequence);
+            let write_next = move |prefix: &mut [u8; PREFIX_BYTES]| {
+                template.write_from(prefix, port, &rewrite(&Probe { sequence, ..probe }));
+                sequence += 1;
+                *layout
+            };
+            return self.in_turn(turn, |outbox| outbox.push_each(largest, packets, write_next));
+        }
         let write_next = |prefix: &mut [u8; PREFIX_BYTES]| {
             let (template, layout) = &sizes[usize::from(order.at(probe.sequence))];
-            template.write_from(prefix, ports.at(probe.sequence), &rewrite.map_or(probe, |it| it(&probe)));
+            template.write_from(prefix, ports.at(probe.sequence), &probe);
             probe.sequence += 1;
             *layout
         };
