@@ -11,7 +11,7 @@ use crate::rings::COUNTED_PACKETS;
 
 /// On x86-64 with Rust 1.95. Lower them when the loops get shorter.
 const KNOWN: [(&str, &str, f64); 3] =
-    [("send", "plain", 73.7), ("receive", "plain", 200.5), ("receive", "imix", 268.8)];
+    [("send", "plain", 73.7), ("receive", "plain", 148.3), ("receive", "imix", 177.6)];
 const ALLOWED_GROWTH: f64 = 1.1;
 
 fn per_packet(name: &str, traffic: &str) -> Result<f64> {

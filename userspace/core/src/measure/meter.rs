@@ -1,7 +1,7 @@
 //! The measurement of one flow. Both engines and `analyze` feed every packet through here.
 
 use super::incident::least_outage_ns;
-use super::parts::PortLosses;
+use super::parts::{PortLosses, SizeRecorder};
 use super::recorder::Recorder;
 use super::sequence::{Loss, Seen, Sequence};
 use super::tally::Block;
@@ -87,6 +87,12 @@ impl Latest {
     }
 }
 
+/// The recorder of this size's delays, or that of the whole flow if it has only one size.
+#[inline(always)]
+fn delays_of<'a>(size: Option<usize>, sizes: &'a mut [SizeRecorder], whole: &'a mut Recorder) -> &'a mut Recorder {
+    size.and_then(|size| sizes.get_mut(size)).map_or(whole, |size| &mut size.delay_ns)
+}
+
 /// Memory for open gaps: enough for every other packet to be missing throughout `wait_ns`, within a cap.
 pub fn gaps_for(packets_per_second: f64, wait_ns: i64) -> usize {
     ((packets_per_second * wait_ns as f64 / 2e9) as usize).clamp(1 << 12, 1 << 18)
@@ -163,21 +169,6 @@ impl Meter {
         self.losses.by_port.clone()
     }
 
-    /// As [`Self::record`], for a packet whose size has this index in the flow's mix.
-    #[inline]
-    pub fn record_of_size(&mut self, size: usize, packet: &Packet, observer: &mut impl LossObserver) -> bool {
-        let (received, corrupt) = (self.block.counts.received, self.block.counts.corrupt);
-        let is_own = self.record(packet, observer);
-        let Block { counts, sizes, .. } = &mut *self.block;
-        if let Some(size) = sizes.get_mut(size) {
-            size.corrupt += counts.corrupt - corrupt;
-            if counts.received > received {
-                size.delay_ns.record(packet.arrived - packet.sent);
-            }
-        }
-        is_own
-    }
-
     /// Offers a delay seen before the flow began. The least becomes the baseline that delays are binned from.
     pub fn suggest_baseline(&mut self, delay_ns: i64) {
         if !self.has_begun {
@@ -212,15 +203,19 @@ impl Meter {
     /// Returns whether the packet is one of the flow's own, rather than an implausible one.
     #[inline]
     pub fn record(&mut self, packet: &Packet, observer: &mut impl LossObserver) -> bool {
+        self.record_of_size(None, packet, observer)
+    }
+
+    /// As [`Self::record`], given the index of the packet's size in the flow's mix.
+    #[inline]
+    pub fn record_of_size(&mut self, size: Option<usize>, packet: &Packet, observer: &mut impl LossObserver) -> bool {
         if packet.sequence >= self.ceiling {
             self.ignore();
             return false;
         }
-        if !packet.intact
-            || self.record_run(packet.sequence, packet.marks, &[[packet.sent, packet.arrived]], |times| Some(*times))
-                == 0
-        {
-            self.record_unusual(packet, observer);
+        let describe = |packet: &Packet| packet.intact.then_some(([packet.sent, packet.arrived], size));
+        if self.record_mixed_run(packet.sequence, packet.marks, std::slice::from_ref(packet), describe) == 0 {
+            self.record_unusual(size, packet, observer);
         }
         true
     }
@@ -261,10 +256,7 @@ impl Meter {
                 break;
             }
             recorders.ipdv_ns.record(delay_ns.wrapping_sub(latest.delay_ns));
-            recorders.delay_ns.record(delay_ns);
-            if let Some(size) = size.and_then(|size| sizes.get_mut(size)) {
-                size.delay_ns.record(delay_ns);
-            }
+            delays_of(size, sizes, &mut recorders.delay_ns).record(delay_ns);
             latest.follow(arrived, delay_ns, &mut recorders.spacing_ns);
             taken += 1;
         }
@@ -275,7 +267,7 @@ impl Meter {
     }
 
     #[inline(never)]
-    fn record_unusual(&mut self, packet: &Packet, observer: &mut impl LossObserver) {
+    fn record_unusual(&mut self, size: Option<usize>, packet: &Packet, observer: &mut impl LossObserver) {
         self.end_usual();
         if packet.sequence != self.sequence.next() || !packet.intact {
             self.book_overdue(packet.arrived, observer);
@@ -314,8 +306,11 @@ impl Meter {
             Seen::Reordered { .. } => {}
         }
         match delay {
-            Some(delay) => self.receive(packet, delay, matches!(seen, Seen::InOrder { .. })),
-            None => self.block.counts.corrupt += 1,
+            Some(delay) => self.receive(size, packet, delay, matches!(seen, Seen::InOrder { .. })),
+            None => {
+                self.block.counts.corrupt += 1;
+                size.and_then(|size| self.block.sizes.get_mut(size)).into_iter().for_each(|size| size.corrupt += 1);
+            }
         }
     }
 
@@ -327,11 +322,11 @@ impl Meter {
         }
     }
 
-    fn receive(&mut self, packet: &Packet, delay: i64, is_in_order: bool) {
+    fn receive(&mut self, size: Option<usize>, packet: &Packet, delay: i64, is_in_order: bool) {
         if self.baseline_ns.is_none() {
             self.suggest_baseline(delay);
         }
-        let Block { counts, recorders, incidents, .. } = &mut *self.block;
+        let Block { counts, recorders, incidents, sizes, .. } = &mut *self.block;
         if std::mem::replace(&mut self.has_begun, true) {
             if packet.arrived - self.latest.arrived > self.silence_ns {
                 incidents.silence([self.latest.arrived, packet.arrived], self.latest.delay_ns);
@@ -342,7 +337,7 @@ impl Meter {
         } else {
             self.latest = Latest { arrived: packet.arrived, delay_ns: delay, jitter_ns: 0.0 };
         }
-        recorders.delay_ns.record(delay);
+        delays_of(size, sizes, &mut recorders.delay_ns).record(delay);
         counts.received += 1;
         self.usual_since = counts.received;
         counts.past_deadline += u64::from(delay > self.deadline_ns);

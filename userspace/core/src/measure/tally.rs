@@ -222,6 +222,7 @@ pub struct Block {
     pub(crate) recorders: Histograms<Recorder>,
     pub began: Stamp,
     pub(crate) incidents: Incidents,
+    /// A mixed flow's delays are recorded only here, to spare the packet path a histogram. `take` adds them up.
     pub(crate) sizes: Vec<SizeRecorder>,
 }
 
@@ -244,6 +245,7 @@ impl Block {
     /// Empties the block for reuse.
     pub fn take(&mut self) -> Tally {
         self.incidents.take();
+        self.sizes.iter_mut().for_each(|size| self.recorders.delay_ns.add(&mut size.delay_ns));
         let sizes = self.sizes.iter_mut().map(SizeRecorder::take).collect();
         let mut tally = Tally { counts: std::mem::take(&mut self.counts), sizes, ..Tally::default() };
         for (taken, recorder) in tally.histograms.each_mut().into_iter().zip(self.recorders.each_mut()) {

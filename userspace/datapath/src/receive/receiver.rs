@@ -500,7 +500,7 @@ impl Receiver {
             intact: !verify || whole && is_intact(),
             marks: arrival.marks,
         };
-        if self.meter.record_of_size(size, &packet, &mut self.tracer) {
+        if self.meter.record_of_size(Some(size), &packet, &mut self.tracer) {
             let row = if packet.intact { TraceRow::Received } else { TraceRow::Corrupt };
             self.tracer.add(|| row(packet.sequence, packet.sent.0, packet.arrived - packet.sent));
         }
