@@ -36,11 +36,12 @@ pub const BARE_PROGRAMS: [&[u8]; 2] = [object!("bare"), object!("bare-trim")];
 pub const SLOTS: usize = 256;
 pub const QUEUES: usize = 256;
 /// Ring buffers for heads that one interface can have.
-pub const RINGS: usize = 256;
+pub const RINGS: usize = 1024;
 /// How much of a frame a ring buffer takes.
 pub const HEAD_BYTES: usize = 128;
 pub const NOTE_BYTES: usize = 32;
 const CHECKED_QUEUE_AT: usize = 16;
+const QUEUE_RINGS_AT: usize = 24;
 const PACKETS_AT: usize = 80;
 /// Each queue's counter has a cache line to itself.
 const COUNTER_BYTES: usize = 64;
@@ -79,6 +80,11 @@ pub enum Delivery {
     Heads {
         ring: u32,
     },
+    /// As heads, to a ring buffer for each of so many queues. Their indices follow one another.
+    HeadsByQueue {
+        first_ring: u32,
+        queues: u32,
+    },
 }
 
 impl Rule {
@@ -89,7 +95,7 @@ impl Rule {
             Delivery::Nowhere => (no_queue, no_ring),
             Delivery::AnySocket => (ANY_QUEUE, no_ring),
             Delivery::Socket { queue, ring } => (queue, ring),
-            Delivery::Heads { ring } => (no_queue, ring),
+            Delivery::Heads { ring } | Delivery::HeadsByQueue { first_ring: ring, .. } => (no_queue, ring),
         };
         let mut bytes = vec![0; PACKETS_AT + QUEUES * COUNTER_BYTES];
         bytes[..4].copy_from_slice(&self.token.to_ne_bytes());
@@ -97,6 +103,9 @@ impl Rule {
         bytes[6..8].copy_from_slice(&[self.counted_kind, u8::from(self.vdif) * VDIF_LEAD_BYTES]);
         bytes[8..12].copy_from_slice(&queue.to_ne_bytes());
         bytes[12..CHECKED_QUEUE_AT].copy_from_slice(&ring.to_ne_bytes());
+        if let Delivery::HeadsByQueue { queues, .. } = delivery {
+            bytes[QUEUE_RINGS_AT..][..8].copy_from_slice(&u64::from(queues).to_ne_bytes());
+        }
         bytes
     }
 
@@ -113,6 +122,35 @@ impl Rule {
     }
 }
 
+/// An iperf3 client's UDP stream. The program rewrites its headers as probes of a [`Rule`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Iperf3Stream {
+    pub source: SocketAddr,
+    pub has_64_bit_count: bool,
+}
+
+impl Iperf3Stream {
+    /// The map's key and value.
+    pub fn to_bytes(self, rule: Rule) -> ([u8; 24], [u8; 8]) {
+        let (mut key, mut value) = ([0; 24], [0; 8]);
+        key[..16].copy_from_slice(&padded(self.source.ip()));
+        let ports = u64::from(self.source.is_ipv6()) << 32 | u64::from(self.source.port()) << 16 | u64::from(rule.port);
+        key[16..].copy_from_slice(&ports.to_ne_bytes());
+        value[..4].copy_from_slice(&rule.token.to_ne_bytes());
+        value[4..].copy_from_slice(&u32::from(self.has_64_bit_count).to_ne_bytes());
+        (key, value)
+    }
+}
+
+fn padded(address: IpAddr) -> [u8; 16] {
+    let mut bytes = [0; 16];
+    match address {
+        IpAddr::V4(address) => bytes[..4].copy_from_slice(&address.octets()),
+        IpAddr::V6(address) => bytes = address.octets(),
+    }
+    bytes
+}
+
 /// Which packets are someone else's stream. An interface has at most one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamRule {
@@ -125,10 +163,7 @@ impl StreamRule {
     pub fn to_bytes(rule: Option<Self>, rings: u8) -> [u8; 20] {
         let mut bytes = [0; 20];
         let Some(Self { destination }) = rule else { return bytes };
-        match destination.ip() {
-            IpAddr::V4(address) => bytes[..4].copy_from_slice(&address.octets()),
-            IpAddr::V6(address) => bytes[..16].copy_from_slice(&address.octets()),
-        }
+        bytes[..16].copy_from_slice(&padded(destination.ip()));
         bytes[16..18].copy_from_slice(&destination.port().to_ne_bytes());
         bytes[18..].copy_from_slice(&[destination.is_ipv6().into(), rings]);
         bytes
@@ -165,9 +200,6 @@ pub struct Note {
 }
 
 impl Note {
-    /// The bits of [`Self::description`] that hold the sizes.
-    pub const SIZE_BITS: u128 = (0xffff << 96) | (0xffff_ffff << 32);
-
     /// `arrived` and `nic_arrived`, which are its first half.
     #[inline(always)]
     pub fn times(note: &[u8; NOTE_BYTES]) -> (i64, i64) {
@@ -192,6 +224,12 @@ impl Note {
     pub fn description(note: &[u8; NOTE_BYTES]) -> u128 {
         let (halves, _) = note.as_chunks();
         u128::from_le_bytes(halves[1])
+    }
+
+    /// The words of a [`Self::description`] that hold no size.
+    #[inline(always)]
+    pub fn without_sizes(description: u128) -> (u32, u32) {
+        (description as u32, (description >> 64) as u32)
     }
 
     #[inline]

@@ -8,10 +8,11 @@
 
 #define SLOTS 256
 #define QUEUES 256
-#define RINGS 256
+#define RINGS 1024
 #define ANY_QUEUE 0xffffffff
 #define IP_BYTES 12 /* the Ethernet type and the start of either header */
 #define PROBE_BYTES 18
+#define SEQUENCE_MASK ((1ull << 40) - 1)
 #define VDIF_LEAD_BYTES 40
 #define HEAD_BYTES 128
 #define NOTE_MAGIC 0x57504e31
@@ -37,7 +38,8 @@ struct rule {
 	__u32 socket_queue; /* frames on this queue go to its socket */
 	__u32 ring; /* the heads of all others go here */
 	__u64 checked_queue; /* one more than the queue of the latest packet that isn't counted */
-	__u64 space[7];
+	__u64 queue_rings; /* so many queues each have a ring of their own, from `ring` up */
+	__u64 space[6];
 	struct counter queues[QUEUES];
 };
 
@@ -47,6 +49,17 @@ struct stream {
 	__u16 port; /* 0 for no stream */
 	__u8 ipv6;
 	__u8 rings; /* how many share the sources' heads; 0 for whole frames to sockets */
+};
+
+/* An iperf3 client's stream has no token, and is told by where it comes from. */
+struct iperf3_key {
+	__u64 source[2];
+	__u64 ports; /* 1 << 32 for IPv6, the source port << 16, and the destination port */
+};
+
+struct iperf3_stream {
+	__u32 token; /* of the rule that takes it */
+	__u32 has_64_bit_count;
 };
 
 /* Written over the start of the frame, whose addresses have done their job.
@@ -78,6 +91,13 @@ struct {
 	__type(value, struct stream);
 } stream SEC(".maps");
 
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, SLOTS);
+	__type(key, struct iperf3_key);
+	__type(value, struct iperf3_stream);
+} iperf3_streams SEC(".maps");
+
 /* Apart from the stream's rule, so that they can be read once it has gone and they stand still. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -93,7 +113,7 @@ struct {
 	__type(value, __u32);
 } sockets SEC(".maps");
 
-/* A ring buffer for each worker that takes heads. User space makes them, in the size that it wants. */
+/* A ring buffer has a lock, so each takes the heads from one queue to one worker. User space makes them. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
 	__uint(max_entries, RINGS);
@@ -204,9 +224,11 @@ static __always_inline int head_to_ring(struct xdp_md *ctx, __u32 index, __u64 f
 
 static __always_inline int deliver(struct xdp_md *ctx, struct rule *rule, __u32 frame_bytes)
 {
-	if (rule->socket_queue == ctx->rx_queue_index || rule->socket_queue == ANY_QUEUE)
+	__u32 queue = ctx->rx_queue_index;
+
+	if (rule->socket_queue == queue || rule->socket_queue == ANY_QUEUE)
 		return to_socket(ctx);
-	return head_to_ring(ctx, rule->ring, frame_bytes);
+	return head_to_ring(ctx, rule->ring + (queue < rule->queue_rings ? queue : 0), frame_bytes);
 }
 
 /* Completes the note and writes it over the frame. Returns 0 if that worked. */
@@ -229,6 +251,41 @@ static __always_inline int hand_over_probe(struct xdp_md *ctx, struct note *note
 {
 	count(ctx, rule, kind);
 	return write_note(ctx, note) ? XDP_DROP : deliver(ctx, rule, note->frame_bytes);
+}
+
+/* Rewrites iperf3's header, which is seconds, microseconds and a count from 1, as a probe of the flow's rule. The
+ * workers then measure it like any other. Returns UNUSUAL, with the frame untouched, if no rule takes it. */
+static __always_inline int try_iperf3(struct xdp_md *ctx, struct note *note, struct udp *udp, __u32 ip_at, __u8 ipv6)
+{
+	struct iperf3_key key = { .ports = (__u64)ipv6 << 32 | (__u64)bpf_ntohs(udp->source) << 16 | bpf_ntohs(udp->port) };
+	__u64 header[3] = {};
+
+	if (ipv6 ? bpf_xdp_load_bytes(ctx, ip_at + 8, key.source, 16) : bpf_xdp_load_bytes(ctx, ip_at + 12, key.source, 4))
+		return UNUSUAL;
+
+	struct iperf3_stream *known = bpf_map_lookup_elem(&iperf3_streams, &key);
+	struct rule *rule = known ? entry(&rules, known->token % SLOTS) : 0;
+
+	if (!known || !rule || !rule->port || rule->token != known->token ||
+	    bpf_xdp_load_bytes(ctx, note->payload_at, header, 16))
+		return UNUSUAL;
+
+	__u64 time = bpf_be64_to_cpu(header[0]), sequence = bpf_be64_to_cpu(header[1]);
+	__u64 sent = (time >> 32) * 1000000000 + (__u32)time * 1000ull;
+
+	if (!known->has_64_bit_count) {
+		/* The packets so far show how often the count has wrapped. */
+		__u64 near = rule->queues[ctx->rx_queue_index % QUEUES].packets;
+
+		sequence = near + (__s32)((sequence >> 32) - near);
+	}
+	sequence = (sequence - 1) & SEQUENCE_MASK;
+	header[0] = bpf_cpu_to_be64((__u64)rule->token << 32 | (__u64)rule->counted_kind << 24 | sequence >> 16);
+	header[1] = bpf_cpu_to_be64(sequence << 48 | sent >> 16);
+	header[2] = bpf_cpu_to_be64(sent << 48);
+	if (bpf_xdp_store_bytes(ctx, note->payload_at, header, PROBE_BYTES))
+		return UNUSUAL;
+	return hand_over_probe(ctx, note, rule, rule->counted_kind);
 }
 
 /* A source keeps to one ring, so that one worker sees all its packets. Multiplying by 2^32 over the golden ratio
@@ -340,6 +397,11 @@ static __always_inline int take_any(struct xdp_md *ctx)
 		}
 		if ((rule = rule_of(&u.udp, &u.probe, 0)))
 			return hand_over_probe(ctx, &note, rule, u.probe.kind);
+
+		int verdict = try_iperf3(ctx, &note, &u.udp, ip_at, h.type == bpf_htons(ETH_P_IPV6));
+
+		if (verdict != UNUSUAL)
+			return verdict;
 	}
 	return try_stream(ctx, &note, &u.udp, ip_at, h.type == bpf_htons(ETH_P_IPV6));
 }

@@ -62,7 +62,11 @@ impl Rig {
 
     /// Through a router, with host a moved to 198.18.1.1.
     pub fn routed() -> Self {
-        let rig = Self::new(1, true);
+        Self::routed_with_queues(1)
+    }
+
+    pub fn routed_with_queues(queues: u32) -> Self {
+        let rig = Self::new(queues, true);
         rig.middle.sh("ip addr add 198.18.1.254/24 dev ma; ip addr add 198.18.0.254/24 dev mb; echo 1 > /proc/sys/net/ipv4/ip_forward");
         rig.a.sh(
             "ip -4 addr flush dev va; ip addr add 198.18.1.1/24 dev va; ip route add 198.18.0.0/24 via 198.18.1.254",

@@ -5,7 +5,7 @@ use std::net::{TcpStream, UdpSocket};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use wirepace_tests::{B, Host, Process, Rig, codes, expect, number};
+use wirepace_tests::{B, Host, Process, Rig, codes, expect, number, wait_until};
 
 use crate::stamp::answering;
 
@@ -17,6 +17,10 @@ fn iperf3_server(host: &Host) -> Process {
     server
 }
 
+fn iperf3_client(rig: &Rig, options: &str) -> Value {
+    serde_json::from_str(&rig.a.sh(&format!("iperf3 --client {B} --json {options} || true"))).unwrap()
+}
+
 #[test]
 fn udp_to_iperf3_is_counted_and_its_loss_is_not_placed() {
     let rig = Rig::direct();
@@ -26,9 +30,56 @@ fn udp_to_iperf3_is_counted_and_its_loss_is_not_placed() {
         let options = format!("--protocol iperf3 --engine {engine} --size 1000 --rate 500pps --count 50 --wait 200ms");
         let trial = rig.run(&options).trial();
         expect(&trial["flows"][0], json!({"sender.engine": engine, "receiver.packets": 45, "lost.unattributed": 5}));
-        expect(&trial["flows"][0], json!({"delay_ns": null, "loss_periods": null, "reorder_ratio": null}));
+        expect(&trial["flows"][0], json!({"delay_ns": null, "loss_periods": null, "reorder_ratio": 0.0}));
         assert!(codes(&trial).contains(&"totals-only"), "{trial}");
     }
+}
+
+#[test]
+fn a_duplicate_that_hides_a_loss_from_iperf3_passes_no_limit() {
+    let rig = Rig::routed();
+    // Bytes 8 to 12 of the payload are iperf3's count, so packet 10 is lost and packet 20 comes twice.
+    // The second change takes the checksum off.
+    rig.middle.filter("forward", "udp length 1008 @th,128,32 10 @th,128,32 set 20 @th,48,16 set 0");
+    for form in ["", "--json"] {
+        let _server = rig.b.spawn(&format!("exec iperf3 --server {form}"));
+        wait_until("iperf3 listens", || rig.b.sh("ss -Hltn").contains(":5201"));
+        let options = "--protocol iperf3 --size 1000 --rate 500pps --count 50 --wait 200ms --max-loss 0";
+        let document = rig.run(options).document(1);
+        assert!(codes(&document["trials"][0]).contains(&"reordered-or-duplicated"), "{document}");
+        assert!(document["trials"][0]["flows"][0]["reorder_ratio"].is_null(), "{document}");
+    }
+}
+
+#[test]
+fn a_diagnosis_against_iperf3_names_this_hosts_shaper_and_what_it_could_not_test() {
+    let rig = Rig::direct();
+    let _server = iperf3_server(&rig.b);
+    rig.a.sh("ip link set dev va mtu 1500; tc qdisc add dev va root tbf rate 10mbit burst 10000 limit 60000");
+    let summary =
+        rig.a.run(&format!("diagnose {B} --protocol iperf3 --rate 40M --time 500ms")).document(0)["summary"].take();
+    expect(&summary, json!({"causes.0.code": "host-shaper", "causes.0.where": "near", "is_finished": true}));
+    assert!(summary["causes"].as_array().unwrap().iter().all(|cause| cause["where"] == "near"), "{summary}");
+    let untested = summary["ways"][0]["untested"].as_array().unwrap();
+    assert!(["bad-member", "narrow-slot"].iter().all(|code| untested.contains(&json!(code))), "{summary}");
+}
+
+#[test]
+fn xdp_receives_from_iperf3_clients_and_sockets_take_their_fragments() {
+    let mut rig = answering(Rig::routed_with_queues(4), "--protocol iperf3 --open");
+    // Only what reaches a socket is counted here.
+    rig.b.filter("input", "udp length > 100 counter");
+    rig.middle.filter("forward", "udp length 1008 @th,128,32 { 5, 6, 70 } drop");
+    let sum = |options: &str| iperf3_client(&rig, &format!("--udp --bitrate 20M {options}"))["end"]["sum"].take();
+    expect(&sum("--length 1000 --blockcount 400 --parallel 2"), json!({"lost_packets": 6}));
+    rig.middle.clear_filters();
+    rig.middle.filter("forward", "udp length 1008 @th,128,64 { 5, 6, 70 } drop");
+    let wide = sum("--length 1000 --blockcount 200 --udp-counters-64bit");
+    assert!(wide["lost_packets"] == 3 && (0.0..50.0).contains(&number(&wide, "jitter_ms")), "{wide}");
+    assert_eq!(rig.b.filtered(), [0]);
+    expect(&sum("--length 20000 --blockcount 50"), json!({"lost_packets": 0}));
+    assert!(rig.b.filtered()[0] >= 49);
+    rig.server.as_mut().unwrap().await_text("XDP receives it");
 }
 
 #[test]
@@ -60,11 +111,9 @@ fn tcp_goes_both_ways_and_waits_for_a_busy_server() {
 
 #[test]
 fn iperf3_clients_are_served_at_once_and_within_the_limits() {
-    let rig = answering(Rig::direct(), "--protocol iperf3 --allow 198.18.0.0/15 --max-rate 100M --max-time 5s");
-    let iperf3 = |options: &str| -> Value {
-        serde_json::from_str(&rig.a.sh(&format!("iperf3 --client {B} --json {options} || true"))).unwrap()
-    };
-    rig.b.filter("input", A_TENTH);
+    let rig = answering(Rig::routed(), "--protocol iperf3 --allow 198.18.0.0/15 --max-rate 100M --max-time 5s");
+    let iperf3 = |options: &str| iperf3_client(&rig, options);
+    rig.middle.filter("forward", A_TENTH);
     let options = [
         "--udp --length 1000 --bitrate 4M --blockcount 100",
         "--udp --reverse --length 500 --time 1",
@@ -73,7 +122,7 @@ fn iperf3_clients_are_served_at_once_and_within_the_limits() {
     let [forward, reverse, tcp] = std::thread::scope(|scope| {
         options.map(|options| scope.spawn(move || iperf3(options))).map(|thread| thread.join().unwrap())
     });
-    assert_eq!(number(&forward, "end.sum.lost_packets"), rig.b.filtered()[0] as f64, "{forward}");
+    assert_eq!(number(&forward, "end.sum.lost_packets"), rig.middle.filtered()[0] as f64, "{forward}");
     assert!(number(&reverse, "end.sum.packets") > 0.0 && number(&reverse, "end.sum.lost_packets") == 0.0, "{reverse}");
     assert!(number(&tcp, "end.sum_received.bytes") > 0.0, "{tcp}");
     for (options, words) in

@@ -37,7 +37,7 @@ fn a_size_that_cannot_be_mixed_in_is_named() {
 
 #[test]
 fn thousands_of_ports_show_which_of_them_lose() {
-    let rig = Rig::routed();
+    let rig = Rig::routed_with_queues(4);
     rig.middle.filter("forward", &format!("{DATA} udp sport 21000-21002 drop"));
     let options = "--size 100 --rate 10000pps --count 8192 --spread 4096 --local-ports 20000..25000 --wait 200ms";
     let flow = rig.run(&format!("--engine xdp {options}")).flow();
@@ -45,6 +45,7 @@ fn thousands_of_ports_show_which_of_them_lose() {
     let lossy: Vec<_> =
         ports.iter().filter(|port| port["lost"] != 0).map(|port| [&port["local_port"], &port["lost"]]).collect();
     assert_eq!((ports.len(), json!(lossy)), (4096, json!([[21000, 2], [21001, 2], [21002, 2]])));
+    assert_eq!((flow["receiver"]["queues"].as_array().unwrap().len(), &flow["reordered"]), (4, &json!(0)));
     for beyond_its_limit in ["--engine kernel", "--reverse"] {
         rig.run(&format!("{beyond_its_limit} {options}")).assert_refused(2, &["64"]);
     }

@@ -33,7 +33,8 @@ pub use flow::{
 };
 pub use memory::require_memory;
 pub use nic::{
-    Attribution, DropCounters, Missed, Nic, NicDrops, PortCounters, choose_cpus, link_named, moderation_warning,
+    Attribution, DropCounters, Missed, Nic, NicDrops, PortCounters, choose_cpus, counts_ring_overflows, link_named,
+    moderation_warning,
 };
 pub use privileges::require_capabilities;
 pub use socket::{FlowDirectory, HANDSHAKE_BYTES, Handshake, Payload, send_from_this_thread};

@@ -22,7 +22,7 @@ use crate::facts;
 use crate::pending::PendingConnections;
 use crate::source::listen_failure;
 use crate::source::socket_address;
-use wirepace_datapath::spawn;
+use wirepace_datapath::{Datapath, spawn};
 
 /// How long trials get to wind up when the server is told to stop.
 const WINDING_UP: Duration = Duration::from_secs(5);
@@ -103,6 +103,11 @@ impl Server {
     /// What Wirepace's own responders draw on.
     pub fn budget(&self) -> Arc<Budget> {
         self.agent.budget.clone()
+    }
+
+    /// Its workers and ports, which those share too.
+    pub fn datapath(&self) -> Arc<Datapath> {
+        self.agent.datapath.clone()
     }
 
     pub fn run(self, stop: impl Fn() -> bool) {

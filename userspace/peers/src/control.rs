@@ -11,10 +11,11 @@ use wirepace_core::time::{MICROSECOND, Mono, SECOND};
 use wirepace_core::trial::PathFacts;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::{duration, now};
+use wirepace_engine::coordinator::interrupted;
 use wirepace_sys::link::Link;
 use wirepace_sys::{ethtool, route, tcp};
 
-use crate::peer::{Destination, interrupted};
+use crate::peer::Destination;
 use crate::timing::await_datagram;
 
 /// For a connection, or for any one message.

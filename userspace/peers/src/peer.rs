@@ -15,7 +15,7 @@ use wirepace_core::trial::path_size::SizeSearch;
 use wirepace_core::trial::{FlowSpec, Mode, PathFacts};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::WallClock;
-use wirepace_engine::coordinator::Observer;
+use wirepace_engine::coordinator::{Observer, interrupted};
 use wirepace_engine::listen_failure;
 use wirepace_engine::now;
 use wirepace_sys::link::Link;
@@ -132,10 +132,6 @@ fn connect(socket: Socket, address: SocketAddr, dscp: u8) -> io::Result<(Socket,
     udp::enlarge_receive_buffer(&socket, 1 << 20)?;
     let local = socket.local_addr()?.as_socket().ok_or(ErrorKind::AddrNotAvailable)?;
     Ok((socket, Link::by_index(route::lookup(local, address)?.interface)?))
-}
-
-pub(crate) fn interrupted() -> Failure {
-    Failure::of(Error::InterruptedBeforeLoad {})
 }
 
 impl<E: Echo> Peer<E> {

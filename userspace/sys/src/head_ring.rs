@@ -26,6 +26,10 @@ pub struct HeadRing {
     data_bytes: usize,
     /// In bytes since the ring was made, like the producers' position.
     position: usize,
+    /// The producers' position when last read.
+    produced: usize,
+    /// The position that the kernel was last told.
+    released: usize,
 }
 
 impl HeadRing {
@@ -41,7 +45,7 @@ impl HeadRing {
             MapHandle::create(MapType::RingBuf, Some("heads"), 0, 0, entries, &options).map_err(io::Error::other)?;
         let consumer_page = Mapping::of_map(map.as_fd(), 0, page_bytes, libc::PROT_READ | libc::PROT_WRITE)?;
         let producer_pages = Mapping::of_map(map.as_fd(), page_bytes, page_bytes + 2 * data_bytes, libc::PROT_READ)?;
-        Ok(Self { map, consumer_page, producer_pages, page_bytes, data_bytes, position: 0 })
+        Ok(Self { map, consumer_page, producer_pages, page_bytes, data_bytes, position: 0, produced: 0, released: 0 })
     }
 
     /// How many heads fit.
@@ -49,16 +53,18 @@ impl HeadRing {
         ((self.data_bytes - 1) / RECORD_BYTES) as u32
     }
 
+    /// Looks for new heads, and returns how many there are to take, with any that are still being written.
     #[inline]
-    fn produced(&self) -> usize {
+    pub fn waiting(&mut self) -> u32 {
         // SAFETY: the page starts with the producers' position, an aligned word that the kernel stores atomically.
-        unsafe { AtomicUsize::from_ptr(self.producer_pages.start().cast()) }.load(Ordering::Acquire)
+        self.produced = unsafe { AtomicUsize::from_ptr(self.producer_pages.start().cast()) }.load(Ordering::Acquire);
+        (self.produced.wrapping_sub(self.position) / RECORD_BYTES) as u32
     }
 
-    /// How many heads there are to take, with any that are still being written.
+    /// Whether all that `waiting` found has been taken.
     #[inline]
-    pub fn waiting(&self) -> u32 {
-        (self.produced().wrapping_sub(self.position) / RECORD_BYTES) as u32
+    pub fn is_drained(&self) -> bool {
+        self.position == self.produced
     }
 
     /// The record at the consumer's position, which must be before the producers'.
@@ -79,26 +85,39 @@ impl HeadRing {
         Record::Head(unsafe { &*header.wrapping_add(HEADER_BYTES).cast() })
     }
 
-    /// The head that `receive` will show next, if it is complete.
-    #[inline]
-    pub fn peek(&self) -> Option<&[u8; HEAD_BYTES]> {
-        if self.produced() == self.position {
-            return None;
+    /// The next of the heads that `waiting` found, if it is complete.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<&[u8; HEAD_BYTES]> {
+        while !self.is_drained() && matches!(self.record(), Record::Discarded) {
+            self.advance();
         }
-        match self.record() {
+        match (!self.is_drained()).then(|| self.record())? {
             Record::Head(head) => Some(head),
             Record::BeingWritten | Record::Discarded => None,
+        }
+    }
+
+    /// Moves past the head that `peek` gave. The kernel gets its room back on `release`.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        if !self.is_drained() {
+            self.position = self.position.wrapping_add(RECORD_BYTES);
+        }
+    }
+
+    /// The kernel reads this position for each frame, so it is stored once for a batch.
+    #[inline]
+    pub fn release(&mut self) {
+        if self.position != std::mem::replace(&mut self.released, self.position) {
+            // SAFETY: the page starts with the consumer's position, an aligned word that the kernel loads atomically.
+            unsafe { AtomicUsize::from_ptr(self.consumer_page.start().cast()) }.store(self.position, Ordering::Release);
         }
     }
 
     /// Shows up to `budget` heads to `visit`, in the order of their arrival. Returns whether that was all.
     #[inline]
     pub fn receive(&mut self, budget: u32, mut visit: impl FnMut(&[u8; HEAD_BYTES])) -> bool {
-        let (produced, start) = (self.produced(), self.position);
-        for _ in 0..budget {
-            if self.position == produced {
-                break;
-            }
+        for _ in 0..self.waiting().min(budget) {
             match self.record() {
                 Record::Head(head) => visit(head),
                 Record::Discarded => {}
@@ -106,11 +125,8 @@ impl HeadRing {
             }
             self.position = self.position.wrapping_add(RECORD_BYTES);
         }
-        if self.position != start {
-            // SAFETY: the page starts with the consumer's position, an aligned word that the kernel loads atomically.
-            unsafe { AtomicUsize::from_ptr(self.consumer_page.start().cast()) }.store(self.position, Ordering::Release);
-        }
-        self.position == produced
+        self.release();
+        self.is_drained()
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder, libbpf_sys};
-use wirepace_ebpf::{BARE_PROGRAMS, Delivery, QUEUES, Reading, Rule, StreamRule, program, slot_of};
+use wirepace_ebpf::{BARE_PROGRAMS, Delivery, Iperf3Stream, QUEUES, Reading, Rule, StreamRule, program, slot_of};
 
 use crate::checked;
 use crate::head_ring::HeadRing;
@@ -23,6 +23,7 @@ pub struct Redirector {
 pub struct Program {
     redirector: Redirector,
     rules: MapHandle,
+    iperf3_streams: MapHandle,
     stream: MapHandle,
     stream_packets: MapHandle,
     rings: MapHandle,
@@ -108,6 +109,7 @@ impl Program {
         Ok(Self {
             redirector: Redirector::of(&object)?,
             rules: map(&object, "rules")?,
+            iperf3_streams: map(&object, "iperf3_streams")?,
             stream: map(&object, "stream")?,
             stream_packets: map(&object, "stream_packets")?,
             rings: map(&object, "rings")?,
@@ -122,6 +124,15 @@ impl Program {
     /// Also clears the flow's counters.
     pub fn set_rule(&self, rule: Rule, delivery: Delivery) -> io::Result<()> {
         self.rules.update(&key(rule.token), &rule.to_bytes(delivery), MapFlags::ANY).map_err(io_error)
+    }
+
+    pub fn add_iperf3_stream(&self, stream: Iperf3Stream, rule: Rule) -> io::Result<()> {
+        let (key, value) = stream.to_bytes(rule);
+        self.iperf3_streams.update(&key, &value, MapFlags::NO_EXIST).map_err(io_error)
+    }
+
+    pub fn remove_iperf3_stream(&self, stream: Iperf3Stream, rule: Rule) -> io::Result<()> {
+        self.iperf3_streams.delete(&stream.to_bytes(rule).0).map_err(io_error)
     }
 
     /// Makes a ring buffer for at least so many heads, which rules then know by `index`.

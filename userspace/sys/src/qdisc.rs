@@ -125,3 +125,8 @@ fn describe(entry: &Entry, interface: u32) -> io::Result<Qdisc> {
 pub fn of_interface(interface: u32) -> io::Result<Vec<Qdisc>> {
     entries(libc::RTM_GETQDISC, interface)?.iter().map(|entry| describe(entry, interface)).collect()
 }
+
+/// The interface's first qdisc that shapes.
+pub fn shaper_of(interface: u32) -> Option<Qdisc> {
+    of_interface(interface).ok()?.into_iter().find(|qdisc| qdisc.shapes)
+}

@@ -6,7 +6,7 @@
 
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder, VlanId};
 use wirepace_sys::clock;
-use wirepace_sys::ebpf::{Delivery, HEAD_BYTES, NOTE_BYTES, Note, Reading, Rule, SLOTS, StreamRule};
+use wirepace_sys::ebpf::{Delivery, HEAD_BYTES, Iperf3Stream, NOTE_BYTES, Note, Reading, Rule, SLOTS, StreamRule};
 use wirepace_sys::head_ring::HeadRing;
 use wirepace_sys::privileges::{self, Capability};
 use wirepace_sys::program::Program;
@@ -135,6 +135,26 @@ fn a_frame_on_another_queue_than_its_sockets_goes_to_the_ring() {
         program.set_rule(RULE, Delivery::Socket { queue, ring: 0 }).unwrap();
         program.run_on(&frame(false, ipv4(|_| ()), PORT, &payload(TOKEN, 0, 1000))).unwrap();
         assert_eq!((heads(&mut ring).len(), counted(&program)), (wanted_heads, 1));
+    }
+}
+
+#[test]
+fn an_iperf3_clients_headers_become_probes_and_other_sources_pass() {
+    for (reading, has_64_bit_count) in READINGS.into_iter().zip([false, true]) {
+        for (ip, source, payload_at) in [(ipv4(|_| ()), "198.18.0.1:40000", 42), (ipv6(), "[::]:40000", 62)] {
+            let program = variant(reading);
+            let stream = Iperf3Stream { source: source.parse().unwrap(), has_64_bit_count };
+            // 3 s and 7 µs, and the 258th datagram.
+            let count: &[u8] = if has_64_bit_count { &[0, 0, 0, 0, 0, 0, 1, 2] } else { &[0, 0, 1, 2, 9, 9, 9, 9] };
+            let sent = frame(false, ip, PORT, &[&[0, 0, 0, 3, 0, 0, 0, 7], count, &[9; 84]].concat());
+            assert_eq!(program.run_on(&sent).unwrap().1, sent);
+            program.add_iperf3_stream(stream, RULE).unwrap();
+            let (verdict, out) = program.run_on(&sent).unwrap();
+            let probe = [&TOKEN.to_be_bytes()[..], &[0, 0, 0, 0, 1, 1], &3_000_007_000_u64.to_be_bytes(), &[9; 82]];
+            assert_eq!((verdict, &out[payload_at..], counted(&program)), (HANDED_OVER, &probe.concat()[..], 1));
+            program.remove_iperf3_stream(stream, RULE).unwrap();
+            assert_eq!(program.run_on(&sent).unwrap().1, sent);
+        }
     }
 }
 

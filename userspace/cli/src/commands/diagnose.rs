@@ -7,11 +7,12 @@ use wirepace_core::experiment::diagnose::{Diagnose, Limits};
 use wirepace_core::findings::Note;
 use wirepace_core::trial::{Direction, FlowSettings};
 use wirepace_core::units::{parse_bps, parse_positive_duration};
-use wirepace_engine::coordinator::Coordinator;
 
-use crate::client::conduct;
+use crate::client::conduct_and_judge;
 use crate::console::Console;
-use crate::options::{DscpOptions, LiveOptions, TargetOptions, XdpOptions};
+use crate::far_host::FarHostOptions;
+use crate::options::protocol::{IPERF3_DIAGNOSIS, Protocol};
+use crate::options::{DscpOptions, LiveOptions};
 
 /// Why is a transfer on this path slow?
 ///
@@ -19,10 +20,11 @@ use crate::options::{DscpOptions, LiveOptions, TargetOptions, XdpOptions};
 /// cause only on evidence, with where it is and its fix.
 #[derive(Args)]
 #[command(after_help = "It takes up to two minutes, and fills the path for some of that time.
-  wirepace diagnose far.example.org --rate 1G --html diagnosis.html")]
+  wirepace diagnose far.example.org --rate 1G --html diagnosis.html
+  wirepace diagnose far.example.org --protocol iperf3")]
 pub struct Arguments {
     #[command(flatten)]
-    target: TargetOptions,
+    far_host: FarHostOptions,
     /// The most that it may offer, on the wire [default: the speed of the slower port]
     #[arg(long, value_name = "R", value_parser = parse_bps, help_heading = "Traffic")]
     rate: Option<f64>,
@@ -39,16 +41,17 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
-    let (target, route) = (arguments.target.target()?, arguments.target.path()?);
-    let limits =
-        Limits { wire_bps: arguments.rate.or(arguments.target.delay_line_top_bps()), duration_ns: arguments.time };
-    console.open(&arguments.output)?;
-    let host = arguments.target.near.for_agent(&XdpOptions::default());
-    let mut coordinator = Coordinator::open_by(route, target, host, None, console)?;
+    let wire_bps = arguments.rate.or(arguments.far_host.target.delay_line_top_bps());
+    let has_far_agent = arguments.far_host.protocol == Protocol::Wirepace;
+    let limits = Limits { wire_bps, duration_ns: arguments.time };
+    let mut far_host = arguments.far_host.open(&IPERF3_DIAGNOSIS, &arguments.output, console)?;
     let settings = FlowSettings { dscp: arguments.marks.dscp, ..FlowSettings::default() };
-    let mut way = |direction| coordinator.path(direction, console).map(|path| Common { direction, settings, path });
+    let mut way = |direction| far_host.path(direction, console).map(|path| Common { direction, settings, path });
     let ways = [way(Direction::Forward)?, way(Direction::Reverse)?];
-    let diagnose = Diagnose::new(ways, limits, arguments.congestion.as_deref())?;
+    let mut diagnose = Diagnose::new(ways, limits, arguments.congestion.as_deref())?;
+    if !has_far_agent {
+        diagnose.do_without_far_agent();
+    }
     console.note(Note::LoadOffered { most_bps: limits.wire_bps });
-    conduct(coordinator, diagnose, console)
+    conduct_and_judge(diagnose, console, |it, console| far_host.run_experiment(it, console), |_, _, _| None)
 }

@@ -11,6 +11,7 @@ use wirepace_core::trial::{
 };
 use wirepace_core::units::{Rate, parse_positive_duration};
 use wirepace_core::{Failure, Result};
+use wirepace_engine::coordinator::FarHost;
 use wirepace_engine::multicast::Group;
 use wirepace_peers::peer::Peer;
 use wirepace_peers::{iperf3, twamp, udpmon};
@@ -200,7 +201,7 @@ fn to_iperf3(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result
 
     let mut peer = iperf3::Client::reach(to, client.target.near.for_agent(&client.flow.xdp), console)?;
     for &direction in directions {
-        trial.flows.extend(arguments.flows(direction, rate, &peer.path())?);
+        trial.flows.extend(arguments.flows(direction, rate, &peer.path(direction, console)?)?);
     }
     let result = peer.run(&trial, console)?;
     judge_peers_trial(arguments, &result, console)

@@ -115,7 +115,7 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let log = log::Log::start(std::io::stderr())?;
     let writer = log.clone();
     tracing_subscriber::fmt().with_writer(move || writer.clone()).with_target(false).log_internal_errors(false).init();
-    responders.into_iter().try_for_each(|start| start(server.budget(), arguments.host.cpus.clone(), console))?;
+    responders.into_iter().try_for_each(|start| start(&server, console))?;
     server.run(|| signals::caught().is_some());
     log.finish();
     Ok(())

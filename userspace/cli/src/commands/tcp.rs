@@ -11,9 +11,9 @@ use wirepace_core::units::{Rate, parse_bps, parse_bytes, parse_duration, parse_l
 use crate::baseline::{self, BaselineOptions};
 use crate::client::conduct_and_judge;
 use crate::console::Console;
-use crate::far_host::FarHost;
-use crate::options::protocol::{IPERF3_TCP, Protocol};
-use crate::options::{DscpOptions, List, LiveOptions, THRESHOLDS, TargetOptions, WayOptions, parse_rates};
+use crate::far_host::FarHostOptions;
+use crate::options::protocol::IPERF3_TCP;
+use crate::options::{DscpOptions, List, LiveOptions, THRESHOLDS, WayOptions, parse_rates};
 
 /// What does TCP make of the same path?
 #[derive(Args)]
@@ -21,17 +21,7 @@ use crate::options::{DscpOptions, List, LiveOptions, THRESHOLDS, TargetOptions, 
   wirepace tcp far.example.org --windows 64K,256K,1M,4M --time 5s")]
 pub struct Arguments {
     #[command(flatten)]
-    target: TargetOptions,
-    /// What HOST speaks: wirepace or iperf3
-    #[arg(
-        long,
-        value_name = "NAME",
-        default_value = "wirepace",
-        hide_possible_values = true,
-        help_heading = "Target",
-        hide_short_help = true
-    )]
-    protocol: Protocol,
+    far_host: FarHostOptions,
     #[command(flatten)]
     ways: WayOptions,
     /// How long each trial lasts
@@ -76,13 +66,12 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     let (ways, streams) = (arguments.ways.directions(), arguments.ways.flows);
     check_flow_count(streams.saturating_mul(ways.len()))?;
     let baseline = arguments.baseline.read(console)?;
-    let mut coordinator =
-        FarHost::open(arguments.protocol, &IPERF3_TCP, &arguments.target, &arguments.output, console)?;
+    let mut far_host = arguments.far_host.open(&IPERF3_TCP, &arguments.output, console)?;
     let common =
-        Common { direction: ways[0], settings: FlowSettings::default(), path: coordinator.path(ways[0], console)? };
+        Common { direction: ways[0], settings: FlowSettings::default(), path: far_host.path(ways[0], console)? };
     // Both ends hold to one segment size.
     let largest_payload =
-        common.path.largest_payload.min(coordinator.path(ways[ways.len() - 1], console)?.largest_payload);
+        common.path.largest_payload.min(far_host.path(ways[ways.len() - 1], console)?.largest_payload);
     let wire_bits = common.path.encapsulation.wire_bits(largest_payload);
     let base = TcpSpec {
         directions: ways.iter().flat_map(|way| std::iter::repeat_n(*way, streams)).collect(),
@@ -113,6 +102,6 @@ pub fn run(arguments: &Arguments, console: &mut Console) -> Result<()> {
     );
     baseline.iter().try_for_each(|baseline| baseline.check_tcp(tcp.trials()))?;
     let judge = |summary: &_, _: &[_], is_finished| requirements.of_tcp(summary, is_finished);
-    let outcome = conduct_and_judge(tcp, console, |it, console| coordinator.run_experiment(it, console), judge);
+    let outcome = conduct_and_judge(tcp, console, |it, console| far_host.run_experiment(it, console), judge);
     outcome.and(baseline::judge(baseline.as_ref(), console))
 }

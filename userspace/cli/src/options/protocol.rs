@@ -70,6 +70,7 @@ pub const IPERF3_TCP: FarEnd = FarEnd {
     options: "protocol live reverse bidir flows interval congestion window rate zero-copy min-rate",
     ..IPERF3_UDP
 };
+pub const IPERF3_DIAGNOSIS: FarEnd = FarEnd { options: "protocol live congestion rate", ..IPERF3_UDP };
 
 impl FarEnd {
     fn refusal(&self, option: &str) -> Failure {

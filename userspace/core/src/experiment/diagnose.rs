@@ -56,6 +56,11 @@ impl Diagnose {
         Ok(Self { ways, running: None, intervals, trials: Vec::new(), spent_ns: 0, finished: 0, remarks: Vec::new() })
     }
 
+    /// For a far end that tells only totals, as iperf3 does.
+    pub fn do_without_far_agent(&mut self) {
+        self.ways.iter_mut().for_each(|way| way.has_far_agent = false);
+    }
+
     /// Takes a limit that the server named in a refusal. Returns whether it was news.
     fn learn_limit(&mut self, why: &Failure) -> bool {
         let figure = |name: &str| why.figures.get(name).and_then(serde_json::Value::as_f64);
@@ -151,6 +156,7 @@ impl Experiment for Diagnose {
         let mut summary = Summary {
             most_wire_bps: Some(self.ways[0].ceiling_bps()).filter(|bps| bps.is_finite()),
             is_finished: self.finished == self.ways.len(),
+            has_totals_only: !self.ways[0].has_far_agent,
             ways: Vec::new(),
             causes: Vec::new(),
             remarks: self.remarks.clone(),
@@ -158,8 +164,8 @@ impl Experiment for Diagnose {
         };
         // Half of a direction's evidence could point to the wrong cause.
         for (index, way) in self.ways.iter().enumerate() {
-            let mut found = if index < self.finished { causes::find(way) } else { causes::Found::default() };
-            summary.ways.extend(way.outline(std::mem::take(&mut found.ruled_out)));
+            let found = if index < self.finished { causes::find(way) } else { causes::Found::default() };
+            summary.ways.extend(way.outline(found.ruled_out, found.untested));
             summary.remarks.extend(found.remarks.iter().map(|remark| format!("{}: {remark}", way.common.direction)));
             found.causes.into_iter().for_each(|cause| summary.add(cause));
         }

@@ -162,7 +162,7 @@ catalog! {
             "a routed loop needs {interface} in a private namespace, where it would lose {setting}")
             hint("use a port with nothing set on it; --addresses gives it an address for the run");
         PortsLackAddresses {} = PortHasSettings => ("kernel sockets need addresses on the ports");
-        TooManyWorkers { most_workers: usize } = HostLimit => ("an interface has at most {most_workers} receiving workers")
+        TooManyWorkers { most_workers: usize } = HostLimit => ("an interface has at most {most_workers} ring buffers, one for each worker and queue that takes heads")
             hint("give --cpus fewer");
         CpuUnavailable { cpu: usize, allowed: Vec<usize> } = BadInput => ("CPU {cpu} is not available to this process")
             hint("choose --cpus from {}", show::cpus(&allowed));

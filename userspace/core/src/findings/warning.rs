@@ -216,7 +216,12 @@ catalog! {
         TotalsOnly {} = "totals-only" => (
             "UDPmon's responder reports only totals, so delay, jitter and spacing were not measured.");
         Iperf3TotalsOnly {} = "totals-only" => (
-            "iperf3 reports only totals, so delay, spacing and reordering were not measured, and a duplicate can hide a loss.");
+            "iperf3 reports only totals, so delay and spacing were not measured.");
+        Iperf3OutOfOrder { packets: u64 } = "reordered-or-duplicated" => (
+            "iperf3 counts late packets and duplicates alike, and had {} out of order. If those were duplicates, as \
+             many more were lost.", in_packets(packets));
+        Iperf3OrderUnknown {} = "reordered-or-duplicated" => (
+            "The server didn't say how many packets came out of order, so duplicates may have hidden some loss.");
         /// UDPmon's responder can't tell reordering from duplication.
         ReorderedOrDuplicated { packets: u64 } = "reordered-or-duplicated" => (
             "It counts late packets and duplicates alike. If the {} shown as reordered were duplicates, as many more \

@@ -84,6 +84,11 @@ pub struct Untraced {
     pub reason: String,
 }
 
+/// The name of a worker's thread.
+pub fn worker_name(cpu: usize) -> String {
+    format!("worker-{cpu}")
+}
+
 impl Origin {
     /// As it follows "while".
     pub fn phrase(&self) -> String {
@@ -104,6 +109,9 @@ impl Origin {
     pub fn remedy(&self) -> Option<String> {
         let cpu = self.cpu;
         Some(match self.cause {
+            Cause::Preempted if self.task == Some(worker_name(cpu)) => {
+                "That is another Wirepace worker's name. Where two ends share a host, give each its own CPUs.".into()
+            }
             Cause::Preempted => format!("Choose an idle CPU with --cpus, or keep other tasks off CPU {cpu}."),
             Cause::Throttled => "Raise or remove the cgroup's CPU quota: cpu.max, or a container's CPU limit.".into(),
             Cause::Stopped => "Find what stops the process: a signal, a debugger or a paused container.".into(),

@@ -71,6 +71,16 @@ fn loss_is_blamed_only_where_it_held_the_rate_down() {
 }
 
 #[test]
+fn a_queue_that_stands_in_the_senders_own_shaper_is_not_the_paths() {
+    // 50,000 bytes wait for 20 ms at 20 Mbit/s.
+    for (shaper_backlog_bytes, limit) in [(50_000, TcpLimit::HostShaper), (1500, TcpLimit::Path)] {
+        let info = Info { shaper_bps: Some(20e6), shaper_backlog_bytes, ..lossy(20_000_000) };
+        let trial = trial_of(&spec(None), idle_end(1_000_000), idle_end(1_000_000), info);
+        assert_eq!(conclusion(&trial).1, limit);
+    }
+}
+
+#[test]
 fn a_stream_that_delivers_what_was_asked_on_a_busy_host_is_valid() {
     let spec = spec(Some(1e8));
     let asked = spec.paced_bytes_per_second().unwrap() * 8.0 / 1e6;

@@ -21,7 +21,7 @@ use crate::receive::ReceiveTask;
 use crate::receive::heads::{Head, HeadCounts, HeadSink};
 use crate::socket::{RECEIVE_BUFFER_BYTES, SocketInput};
 use crate::worker::Lease;
-use crate::xdp::{Attached, XdpInput, check_usable, open_ring};
+use crate::xdp::{Attached, XdpInput, check_usable, open_rings};
 
 const MOST_WAITING: usize = 1 << 16;
 
@@ -59,7 +59,7 @@ impl PortSet {
             need.demand.senders = 0;
             check_usable(&need, notify)?;
             let (attached, mut input) = (Attached::new(&need, mode != Mode::Generic, notify)?, XdpInput::default());
-            input.add_ring(open_ring(&need, &attached, 0)?);
+            input.add_rings(open_rings(&need, &attached, 0..1)?);
             attached.program.set_stream_with(Some(rule), 1).cannot("register the flow with the XDP program")?;
             worker.add(ReceiveTask::new(input, sink));
             Ok((heads, Some(attached)))

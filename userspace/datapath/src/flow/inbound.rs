@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use socket2::Socket;
-use wirepace_core::findings::{Note, Notice, Warning};
-use wirepace_core::host::port_plan::{Demand, SINGLE_CHUNK_MTU};
+use wirepace_core::findings::Notice;
 use wirepace_core::measure::parts::PortLosses;
 use wirepace_core::packet::probe::{Kind, PROBE_BYTES, Probe};
 use wirepace_core::results::outcome::PacketCounts;
@@ -14,26 +13,25 @@ use wirepace_core::results::result::EndSetup;
 use wirepace_core::spread::IntervalReport;
 use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{Capture, Engine, FlowSpec, Mode, Timestamp};
-use wirepace_core::{Context, Failure, Result};
-use wirepace_sys::ebpf::Rule;
+use wirepace_core::{Context, Result};
+use wirepace_sys::ebpf::Iperf3Stream;
 use wirepace_sys::udp;
 
 use super::host::Interface;
 use super::keepalive::Keepalive;
+use super::open_receiver::{Opened, Opening, Placement, peak_pps};
 use super::port_count::PortCount;
-use super::port_set::{Notify, PortSet};
+use super::port_set::PortSet;
 use super::role::Role;
 use super::route::{NatTraversal, Route};
 use crate::clock::now;
 use crate::nic::Missed;
 use crate::receive::{Echo, Handle, Order, ReceiveTask, Receiver, Report, Setup, SharedOrigin, Totals};
-use crate::socket::{HANDSHAKE_BYTES, RECEIVE_BUFFER_BYTES, SocketInput, most_merged};
+use crate::socket::{HANDSHAKE_BYTES, most_merged};
 use crate::support::{lock, random};
 use crate::worker::{Lease, Worker};
-use crate::xdp::{FlowRule, Need, QueueUse, Users};
+use crate::xdp::{Arrivals, FlowRule, QueueUse, Users};
 
-/// Less buffering than this is worth a warning: it is about one time slice of the scheduler.
-const AMPLE_BUFFER_NS: f64 = 4e6;
 /// Orders that only steer the clock leave this much room in the queue for those that matter.
 const RESERVED_ORDERS: usize = 16;
 /// How often a socket that no worker reads is looked at for a challenge.
@@ -50,12 +48,22 @@ pub struct ReceiveOptions {
     pub origin: SharedOrigin,
     /// How many flows are being set up together on the interface, which share its memory.
     pub flows: usize,
+    /// The flow is this client's stream. Only XDP can receive that, and no path check comes first.
+    pub iperf3: Option<Iperf3Stream>,
 }
 
 impl Default for ReceiveOptions {
     fn default() -> Self {
         let origin = SharedOrigin::default();
-        Self { interval_ns: SECOND, round_trip_ns: 0, trace_rows: None, echo: Echo::None, origin, flows: 1 }
+        Self {
+            interval_ns: SECOND,
+            round_trip_ns: 0,
+            trace_rows: None,
+            echo: Echo::None,
+            origin,
+            flows: 1,
+            iperf3: None,
+        }
     }
 }
 
@@ -67,25 +75,10 @@ pub enum InboundReport {
     Interval(Box<IntervalReport>),
 }
 
-/// Where a flow's packets are taken from the kernel, before its receiver has started.
-enum Opened {
-    Socket(Lease, Box<SocketInput>, Option<Users>),
-    Heads(Lease, FlowRule),
-    /// The flow needs a socket on the queue that it turns out to arrive on.
-    Queue(Box<Need>, FlowRule),
-}
-
-struct Opening {
-    opened: Opened,
-    capture: Capture,
-    /// How many packets can wait for the worker.
-    capacity: usize,
-}
-
 /// A receiver that waits to learn its queue.
 struct Unplaced {
     interface: Arc<Interface>,
-    need: Box<Need>,
+    placement: Box<Placement>,
     receiver: Receiver,
 }
 
@@ -95,6 +88,7 @@ pub struct Inbound {
     unplaced: Option<Unplaced>,
     worker: Option<Lease>,
     queue: Option<QueueUse>,
+    arrival_queue: Option<u32>,
     rule: Option<FlowRule>,
     jumbo_socket: Option<Users>,
     setup: EndSetup,
@@ -114,13 +108,6 @@ pub struct Inbound {
 
 fn socket_drops(route: &Route) -> Result<u32> {
     route.socket.as_ref().map_or(Ok(0), udp::drops).cannot("read a socket's drop counter")
-}
-
-/// The fastest that the flow's packets can be expected.
-fn peak_pps(route: &Route, spec: &FlowSpec) -> f64 {
-    let wire_bits = spec.wire_bits(route.encapsulation(&route.ingress));
-    let line_pps = || route.ingress.speed_bps().unwrap_or(1e10) / wire_bits;
-    spec.pattern.peak_gap_ns().map_or_else(line_pps, |gap_ns| 1e9 / gap_ns)
 }
 
 /// The XDP program knows a flow by its token, whatever port it comes from, and a socket must be told to.
@@ -157,14 +144,15 @@ impl PortSet {
         let socket_drops_before = socket_drops(route)?;
         let mut modes = choice.ladder(false);
         // A connected socket hears only one of the sender's ports.
-        modes.retain(|mode| spec.ports_in_turn().is_none() || mode.engine() == Engine::Xdp);
+        let needs_xdp = spec.ports_in_turn().is_some() || options.iperf3.is_some();
+        modes.retain(|mode| !needs_xdp || mode.engine() == Engine::Xdp);
         // Zero-copy is a way into a socket, and heads pass through none.
         if (spec.settings.capture == Some(Capture::Head) || spec.ports_in_turn().is_some()) && choice.xdp_mode.is_none()
         {
             modes.retain(|mode| *mode != Mode::ZeroCopy);
         }
         let open = |ports: &mut Self, mode: Mode| match mode.engine() {
-            Engine::Xdp => ports.open_xdp(route, spec, mode, options.flows, notify),
+            Engine::Xdp => ports.open_xdp(route, spec, mode, options.flows, options.iperf3, notify),
             Engine::Kernel => ports.open_socket(route, spec, mode, options.flows, notify),
         };
         let (Opening { mut opened, capture, capacity }, mut setup) =
@@ -178,7 +166,7 @@ impl PortSet {
 
         let token = match &opened {
             Opened::Socket(..) => u32::from_ne_bytes(random()?),
-            Opened::Heads(_, rule) | Opened::Queue(_, rule) => rule.token(),
+            Opened::Xdp(_, rule, _) => rule.token(),
         };
         let keepalive = traverse_nat(route, &mut opened, token, spec)?;
         let (mut receiver, handle) = Receiver::new(Setup {
@@ -205,6 +193,7 @@ impl PortSet {
             unplaced: None,
             worker: None,
             queue: None,
+            arrival_queue: None,
             rule: None,
             jumbo_socket: None,
             setup,
@@ -222,82 +211,6 @@ impl PortSet {
         inbound.launch(opened, receiver, self.interface(nic))?;
         Ok(inbound)
     }
-
-    fn open_xdp(
-        &mut self,
-        route: &Route,
-        spec: &FlowSpec,
-        mode: Mode,
-        flows: usize,
-        notify: Notify<'_>,
-    ) -> Result<Opening> {
-        let nic = &route.ingress;
-        let cpus = self.cpus(nic, spec, flows)?;
-        let (insists, verifies) = (spec.settings.receiver.xdp_mode.is_some(), spec.settings.verify);
-        let needs_xdp = !spec.settings.receiver.allows_kernel() || spec.ports_in_turn().is_some();
-        let demand = Demand { insists, needs_xdp, verifies, flows, ..Demand::default() };
-        let (interface, need) = (self.interface(nic), self.need(nic, mode, &cpus, demand));
-        let packet_bytes = spec.payload_bytes + route.encapsulation(nic).ip_overhead();
-        let whole_frames_are_safe = need.facts.check_whole_frames(mode, packet_bytes).map_err(Failure::of);
-        if spec.capture_in(mode) == Capture::Full && !spec.settings.may_capture_heads() {
-            // Before attaching, which may reset the link.
-            whole_frames_are_safe.clone()?;
-        }
-        let mut port = lock(&interface.port);
-        self.enable(&mut port, &need, need.binds_for_heads(), notify)?;
-
-        let frame_bytes = route.encapsulation(nic).frame_bytes(spec.payload_bytes);
-        let whole_frames = match spec.capture_in(mode) {
-            Capture::Head => None,
-            Capture::Full => match whole_frames_are_safe.and_then(|()| port.frame_capacity(&need, frame_bytes)) {
-                Err(why) if spec.settings.may_capture_heads() => {
-                    notify(Note::HeadsAfterFailure { cause: why.message, cause_code: why.code }.into());
-                    None
-                }
-                capacity => Some(capacity?),
-            },
-        };
-        let needs_socket = whole_frames.is_some() || need.binds_for_heads();
-        let rule = Rule {
-            port: route.local.port(),
-            counted_kind: spec.kind().0,
-            vdif: spec.vdif.is_some(),
-            ..Rule::default()
-        };
-        let rule = port.register(rule, needs_socket)?;
-        if let Some(capacity) = whole_frames {
-            return Ok(Opening { opened: Opened::Queue(Box::new(need), rule), capture: Capture::Full, capacity });
-        }
-        let (worker, capacity) = port.place_on_ring(&need, &rule)?;
-        let opened = if needs_socket { Opened::Queue(Box::new(need), rule) } else { Opened::Heads(worker, rule) };
-        Ok(Opening { opened, capture: Capture::Head, capacity })
-    }
-
-    fn open_socket(
-        &mut self,
-        route: &Route,
-        spec: &FlowSpec,
-        mode: Mode,
-        flows: usize,
-        notify: Notify<'_>,
-    ) -> Result<Opening> {
-        let (nic, socket, capture) = (&route.ingress, route.copy_socket()?, spec.capture_in(mode));
-        let interface = self.interface(nic);
-        lock(&interface.port).stand_aside(nic, notify);
-        let is_jumbo = spec.payload_bytes > route.encapsulation(nic).largest_payload(SINGLE_CHUNK_MTU);
-        let jumbo_socket = is_jumbo.then(|| lock(&interface.port).admit_jumbo_socket(nic)).transpose()?;
-        let granted = udp::enlarge_receive_buffer(&socket, RECEIVE_BUFFER_BYTES).cannot("enlarge a socket's buffer")?;
-        // The kernel charges for whole allocations and for its own bookkeeping.
-        let capacity = granted / ((spec.payload_bytes as usize + 448).next_power_of_two() + 256);
-        let buffered_ns = capacity as f64 * 1e9 / peak_pps(route, spec);
-        if buffered_ns < AMPLE_BUFFER_NS && granted < RECEIVE_BUFFER_BYTES as usize && !spec.pattern.is_echo() {
-            let (buffer_bytes, wanted_bytes) = (granted as u64, RECEIVE_BUFFER_BYTES as u64);
-            notify(Warning::SmallSocketBuffer { buffer_bytes, lasts_ns: buffered_ns as i64, wanted_bytes }.into());
-        }
-        let input = SocketInput::for_flow(socket, mode, capture, spec).cannot("set up a socket")?;
-        let worker = self.datapath.pool.lease(&self.cpus(nic, spec, flows)?)?;
-        Ok(Opening { opened: Opened::Socket(worker, Box::new(input), jumbo_socket), capture, capacity })
-    }
 }
 
 impl Inbound {
@@ -309,13 +222,9 @@ impl Inbound {
                 worker.add(ReceiveTask::new(*input, receiver));
                 self.worker = Some(worker);
             }
-            Opened::Heads(worker, rule) => {
-                lock(&interface.port).add_receiver(&worker, receiver);
-                self.worker = Some(worker);
-                self.rule = Some(rule);
-            }
-            Opened::Queue(need, rule) => {
-                self.unplaced = Some(Unplaced { interface, need, receiver });
+            Opened::Xdp(placement, rule, worker) => {
+                self.worker = worker;
+                self.unplaced = Some(Unplaced { interface, placement, receiver });
                 self.rule = Some(rule);
             }
         }
@@ -325,11 +234,20 @@ impl Inbound {
     /// Starts a receiver that was waiting to learn its queue, if that is now known.
     fn place(&mut self) -> Result<()> {
         let (Some(unplaced), Some(rule)) = (&self.unplaced, &mut self.rule) else { return Ok(()) };
-        let has_one_queue = unplaced.need.nic.queues().0 == 1;
-        let Some(number) = rule.checked_queue()?.or(has_one_queue.then_some(0)) else { return Ok(()) };
-        let Some(Unplaced { interface, need, receiver }) = self.unplaced.take() else { return Ok(()) };
+        let needs_no_check = unplaced.placement.need.nic.queues().0 == 1 || !unplaced.placement.is_checked;
+        let Some(number) = rule.checked_queue()?.or(needs_no_check.then_some(0)) else { return Ok(()) };
+        let Some(Unplaced { interface, placement, receiver }) = self.unplaced.take() else { return Ok(()) };
         let mut port = lock(&interface.port);
-        let queue = port.place_on_queue(&need, rule, number, self.setup.capture == Some(Capture::Full))?;
+        self.arrival_queue = Some(number);
+        let Placement { need, arrivals, .. } = *placement;
+        let arrivals = arrivals.unwrap_or(Arrivals::OnQueue(number));
+        if let Some(worker) = &self.worker {
+            port.place_on_ring(&need, rule, worker, arrivals)?;
+            port.add_receiver(worker, receiver);
+            return Ok(());
+        }
+        let heads = (self.setup.capture == Some(Capture::Head)).then_some(arrivals);
+        let queue = port.place_on_queue(&need, rule, number, heads)?;
         port.add_receiver(&queue.worker, receiver);
         self.worker = Some(queue.worker.clone());
         self.queue = Some(queue);
@@ -357,7 +275,7 @@ impl Inbound {
 
     /// The queue that the flow's path check came on. A socket's is not known.
     pub fn arrival_queue(&self) -> Option<u32> {
-        self.queue().or_else(|| self.rule.as_ref()?.checked_queue().ok()?)
+        self.arrival_queue
     }
 
     pub fn can_busy_poll(&self) -> bool {
@@ -471,6 +389,11 @@ impl Inbound {
             missed.empty_refills = queue.empty_refills()?;
         }
         Ok(missed)
+    }
+
+    /// How many of the flow's packets the XDP program has seen so far. `None` for a socket.
+    pub fn packets_at_port(&self) -> Result<Option<u64>> {
+        self.rule.as_ref().map(|rule| Ok(rule.packets()?.iter().sum())).transpose()
     }
 
     /// A count that rises when the flow's UDP socket or its queue's AF_XDP socket drops a packet. Unlike

@@ -27,7 +27,7 @@ use crate::receive::stream::{Handle, StreamReceiver};
 use crate::receive::{Input, ReceiveTask, SharedOrigin};
 use crate::socket::{RECEIVE_BUFFER_BYTES, SocketInput};
 use crate::worker::Lease;
-use crate::xdp::{Attached, SharedQueue, XdpInput, check_usable, frames_in_queue, open_queue, open_ring};
+use crate::xdp::{Attached, SharedQueue, XdpInput, check_usable, frames_in_queue, open_queue, open_rings};
 
 /// The headers of a frame with a VLAN tag and all the options that IPv4 has room for.
 const LONGEST_HEADERS: usize = 86;
@@ -266,7 +266,7 @@ impl PortSet {
         let mut inputs: Vec<_> = workers.iter().map(|_| XdpInput::default()).collect();
         for (index, input) in (0..).zip(&mut inputs) {
             if takes_heads {
-                input.add_ring(open_ring(&need, &attached, index)?);
+                input.add_rings(open_rings(&need, &attached, index..index + 1)?);
                 continue;
             }
             // A stream has no path check to show its queues, so whole frames need a socket on each.

@@ -6,6 +6,7 @@ mod host_rules;
 mod inbound;
 mod keepalive;
 mod listener;
+mod open_receiver;
 mod outbound;
 mod port_count;
 mod port_set;

@@ -146,8 +146,7 @@ impl Nic {
 
     /// The first qdisc that shapes what sockets send by this interface, and the link that has it.
     pub fn shaper(&self) -> Option<(&Link, Qdisc)> {
-        let shaper_of = |link: &Link| qdisc::of_interface(link.index).ok()?.into_iter().find(|qdisc| qdisc.shapes);
-        [&self.link, &self.port].into_iter().find_map(|link| Some((link, shaper_of(link)?)))
+        [&self.link, &self.port].into_iter().find_map(|link| Some((link, qdisc::shaper_of(link.index)?)))
     }
 
     pub fn is_virtual(&self) -> bool {

@@ -11,7 +11,7 @@ mod rss;
 
 pub use attribution::{Attribution, Missed, PortCounters};
 pub use clock::NicTime;
-pub use driver_drops::NicDrops;
+pub use driver_drops::{NicDrops, counts_ring_overflows};
 pub use drops::DropCounters;
 pub use interface::{Nic, choose_cpus, link_named, moderation_warning};
 pub use offloads::RestoreOffloads;

@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender};
 use wirepace_core::findings::Error;
+use wirepace_core::results::interruptions::worker_name;
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::{cpu, tracepoints};
 
@@ -62,7 +63,7 @@ impl Worker {
         let (pinned, pinning) = crossbeam_channel::bounded(1);
         let status = Arc::<Status>::default();
         let running = Running(status.clone());
-        let thread = spawn(&format!("worker-{cpu}"), move || {
+        let thread = spawn(&worker_name(cpu), move || {
             if pinned.send(cpu::become_worker(cpu).map(|()| tracepoints::thread_id())).is_ok() {
                 work(&inbox, &running.0);
             }

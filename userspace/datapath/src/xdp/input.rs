@@ -1,8 +1,9 @@
-//! All that one worker reads of an interface: some of its queues' sockets, and a ring buffer of heads.
+//! All that one worker reads of an interface: some of its queues' sockets, and ring buffers of heads.
 
 use wirepace_core::time::Mono;
 use wirepace_sys::head_ring::HeadRing;
 
+use super::merged_rings::MergedRings;
 use super::parser::{BUDGET, Parser, arrival_time};
 use super::queue::SharedQueue;
 use crate::receive::{DatagramSink, Input};
@@ -11,6 +12,7 @@ enum Source {
     /// With the queue's number.
     Queue(u32, Box<SharedQueue>),
     Heads(HeadRing, Box<Parser>),
+    MergedHeads(MergedRings, Box<Parser>),
 }
 
 impl Source {
@@ -19,6 +21,7 @@ impl Source {
         match self {
             Self::Queue(_, shared) => shared.queue.inbox.waiting(),
             Self::Heads(ring, _) => ring.waiting(),
+            Self::MergedHeads(rings, _) => rings.waiting(),
         }
     }
 
@@ -30,23 +33,30 @@ impl Source {
         let start = match self {
             Self::Queue(_, shared) => shared.queue.inbox.peek(),
             Self::Heads(ring, _) => ring.peek().map(|head| &head[..]),
+            Self::MergedHeads(rings, _) => return Some(rings.next_arrival().unwrap_or_default()),
         };
         Some(arrival_time(start.unwrap_or_default()))
     }
 
     #[inline]
     fn read(&mut self, budget: u32, now: Mono, sink: &mut impl DatagramSink) -> Mono {
-        let (ring, parser) = match self {
-            Self::Queue(_, shared) => return shared.read(budget, now, sink),
-            Self::Heads(ring, parser) => (ring, parser),
-        };
-        let (mut batch, mut run) = parser.begin();
-        let drained = ring.receive(
-            budget,
-            #[inline(always)]
-            |head| batch.add(&mut run, head, sink),
-        );
-        batch.end(run, drained, now, sink)
+        match self {
+            Self::Queue(_, shared) => shared.read(budget, now, sink),
+            Self::Heads(ring, parser) => {
+                let (mut batch, mut run) = parser.begin();
+                let drained = ring.receive(
+                    budget,
+                    #[inline(always)]
+                    |head| batch.add(&mut run, head, sink),
+                );
+                batch.end(run, drained, now, sink)
+            }
+            Self::MergedHeads(rings, parser) => {
+                let (mut batch, mut run) = parser.begin();
+                let drained = rings.receive(budget, now, |head| batch.add(&mut run, head, sink));
+                batch.end(run, drained, now, sink)
+            }
+        }
     }
 }
 
@@ -61,8 +71,14 @@ impl XdpInput {
         self.sources.push((Source::Queue(number, queue), 0));
     }
 
-    pub fn add_ring(&mut self, ring: HeadRing) {
-        self.sources.push((Source::Heads(ring, Box::new(Parser::new(0))), 0));
+    /// Several rings are read as one, in order of arrival.
+    pub fn add_rings(&mut self, rings: Vec<HeadRing>) {
+        let parser = Box::new(Parser::new(0));
+        let source = match <[HeadRing; 1]>::try_from(rings) {
+            Ok([ring]) => Source::Heads(ring, parser),
+            Err(rings) => Source::MergedHeads(MergedRings::new(rings), parser),
+        };
+        self.sources.push((source, 0));
     }
 
     #[inline]
@@ -77,7 +93,7 @@ impl XdpInput {
         let is_it = |(source, _): &mut (Source, u32)| matches!(source, Source::Queue(own, _) if *own == number);
         match self.sources.extract_if(.., is_it).next()? {
             (Source::Queue(_, queue), _) => Some(queue),
-            (Source::Heads(..), _) => None,
+            _ => None,
         }
     }
 
@@ -108,14 +124,12 @@ impl Input for XdpInput {
             *budget = source.waiting().min(BUDGET);
         }
         // A second look, after all were counted, finds every packet that is older than those.
-        let (mut busy_sources, mut has_heads) = (0, false);
+        let (mut busy_queues, mut busy_rings) = (0, 0);
         for (source, _) in &mut self.sources {
-            if source.waiting() > 0 {
-                busy_sources += 1;
-                has_heads |= matches!(source, Source::Heads(..));
-            }
+            let busy = if matches!(source, Source::Queue(..)) { &mut busy_queues } else { &mut busy_rings };
+            *busy += u32::from(source.waiting() > 0);
         }
-        if busy_sources > 1 && (has_heads || needs_order(sink)) {
+        if busy_queues > 0 && busy_rings > 0 || busy_queues + busy_rings > 1 && needs_order(sink) {
             return self.read_in_order(now, sink);
         }
         self.sources.iter_mut().map(|(source, budget)| source.read(*budget, now, sink)).min().unwrap_or(now)

@@ -7,6 +7,7 @@ use wirepace_sys::head_ring::HeadRing;
 
 use super::input::XdpInput;
 use super::queue::{FlowFrames, QueueOut, SharedQueue};
+use super::ring_table::RingTable;
 use crate::clock::now;
 use crate::receive::{Flows, ReceiveTask, Receiver};
 use crate::send::Sender;
@@ -16,7 +17,7 @@ pub(super) enum Command {
     AddQueue(u32, Box<SharedQueue>),
     /// The queue goes back by this channel, since closing a socket waits for the kernel.
     TakeQueue(u32, Outbox<Box<SharedQueue>>),
-    AddRing(HeadRing),
+    AddRings(Vec<HeadRing>),
     AddReceiver(Box<Receiver>),
     AddSender(Box<QueueSender>),
     Close,
@@ -32,8 +33,7 @@ pub(super) struct QueueSender {
 pub(super) struct LaneHandle {
     pub worker: Arc<Worker>,
     commands: Outbox<Command>,
-    /// The index of the lane's ring buffer in the XDP program, and how many heads it holds.
-    pub ring: Option<(u32, u32)>,
+    pub rings: RingTable,
 }
 
 impl LaneHandle {
@@ -41,7 +41,7 @@ impl LaneHandle {
         let (commands, inbox) = crossbeam_channel::unbounded();
         let receiving = ReceiveTask::new(XdpInput::default(), Flows::new(worker.cpu));
         worker.add(Lane { receiving, senders: Vec::new(), commands: inbox, is_closed: false });
-        Self { worker, commands, ring: None }
+        Self { worker, commands, rings: RingTable::default() }
     }
 
     pub fn tell(&self, command: Command) {
@@ -84,7 +84,7 @@ impl Lane {
                         let _ = give.send(queue);
                     }
                 }
-                Command::AddRing(ring) => input.add_ring(ring),
+                Command::AddRings(rings) => input.add_rings(rings),
                 Command::AddReceiver(receiver) => sink.add(receiver),
                 Command::AddSender(sender) => self.senders.push(*sender),
                 Command::Close => self.is_closed = true,

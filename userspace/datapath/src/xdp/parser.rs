@@ -133,7 +133,7 @@ impl Run {
     fn differs_only_in_size(&self, note: &[u8; NOTE_BYTES], bytes: usize) -> bool {
         let (frame_bytes, payload_bytes) = Note::sizes(note);
         let payload_end = Note::payload_at(note) + usize::from(payload_bytes);
-        (Note::description(note) ^ self.description) & !Note::SIZE_BITS == 0
+        Note::without_sizes(Note::description(note)) == Note::without_sizes(self.description)
             && (bytes == frame_bytes || bytes == HEAD_BYTES)
             && payload_end <= frame_bytes
             && payload_end >= usize::from(self.probe_at) + PROBE_BYTES

@@ -9,12 +9,15 @@ use std::sync::{Arc, Weak};
 use wirepace_core::findings::{Error, Note, Notice};
 use wirepace_core::host::placement::cpus_for_queue;
 use wirepace_core::{Context, Failure, Result};
-use wirepace_sys::ebpf::{Delivery, RINGS, Rule, SLOTS, slot_of};
+use wirepace_sys::ebpf::{Delivery, Iperf3Stream, RINGS, Rule, SLOTS, slot_of};
+use wirepace_sys::head_ring::HeadRing;
 use wirepace_sys::xsk::{self, Options, SINGLE_BUFFER_PAYLOAD};
 
 use super::lane::{Command, LaneHandle, QueueSender};
 use super::queue::FlowFrames;
-use super::setup::{Attached, Need, frames_in_queue, open_queue, open_ring};
+use super::ring_table::{Arrivals, RingTable, Rings};
+use super::setup::{Attached, Need, frames_in_queue, open_queue, open_rings};
+use super::users::Users;
 use crate::nic::Nic;
 use crate::receive::Receiver;
 use crate::send::Sender;
@@ -25,17 +28,6 @@ use crate::worker::{Lease, Pool};
 const MOST_IDLE_QUEUES: usize = 4;
 /// Four queues of the usual size. Larger NIC rings make larger queues, of which fewer are kept.
 const MOST_IDLE_BYTES: usize = 144 << 20;
-
-/// Counts the users of something: each holds a clone.
-#[derive(Clone, Default)]
-pub struct Users(Arc<()>);
-
-impl Users {
-    /// Not counting the original.
-    fn count(&self) -> usize {
-        Arc::strong_count(&self.0) - 1
-    }
-}
 
 struct BoundQueue {
     /// Of the worker that polls it.
@@ -178,6 +170,8 @@ impl Port {
             attached: Arc::downgrade(self.attached()?),
             rule: Rule { token, ..rule },
             unplaced: needs_socket.then(|| self.unplaced.clone()),
+            rings: None,
+            iperf3: None,
             _slot: self.slots.entry(slot_of(token)).or_default().clone(),
             _flow: self.flows.clone(),
         };
@@ -185,20 +179,44 @@ impl Port {
         Ok(registered)
     }
 
-    /// Puts a flow that takes heads on the least loaded worker.
-    pub fn place_on_ring(&mut self, need: &Need, rule: &FlowRule) -> Result<(Lease, usize)> {
+    /// The least loaded worker, and how many of a flow's heads can wait for it.
+    pub fn worker_for_heads(&mut self, need: &Need, arrivals: Arrivals) -> Result<(Lease, usize)> {
         let worker = self.pool.lease(&need.cpus)?;
-        let (ring, capacity) = self.ring_of(need, &worker)?;
-        rule.deliver(Delivery::Heads { ring })?;
+        let capacity = self.rings_of(need, &worker, arrivals)?.capacity;
         Ok((worker, capacity as usize))
     }
 
-    /// Puts a flow on the worker of the queue that it arrives on, with a socket there.
-    pub fn place_on_queue(&mut self, need: &Need, rule: &mut FlowRule, number: u32, whole: bool) -> Result<QueueUse> {
+    /// Has the XDP program deliver a flow's heads to the worker.
+    pub fn place_on_ring(
+        &mut self,
+        need: &Need,
+        rule: &mut FlowRule,
+        worker: &Lease,
+        arrivals: Arrivals,
+    ) -> Result<()> {
+        let rings = self.rings_of(need, worker, arrivals)?;
+        rule.deliver(rings.delivery())?;
+        rule.rings = Some(rings.flows);
+        Ok(())
+    }
+
+    /// Puts a flow on the worker of the queue that it arrives on, with a socket there. Without `heads`, its frames
+    /// go whole to that socket.
+    pub fn place_on_queue(
+        &mut self,
+        need: &Need,
+        rule: &mut FlowRule,
+        number: u32,
+        heads: Option<Arrivals>,
+    ) -> Result<QueueUse> {
         let queue = self.use_queue(need, number)?;
         self.attached()?.serve_queue(number, &queue.socket)?;
-        let (ring, _) = self.ring_of(need, &queue.worker)?;
-        rule.deliver(if whole { Delivery::Socket { queue: number, ring } } else { Delivery::Heads { ring } })?;
+        if let Some(arrivals) = heads {
+            self.place_on_ring(need, rule, &queue.worker, arrivals)?;
+        } else {
+            let ring = self.rings_of(need, &queue.worker, Arrivals::Rare)?.indices.start;
+            rule.deliver(Delivery::Socket { queue: number, ring })?;
+        }
         rule.unplaced = None;
         self.close_idle_queues();
         Ok(queue)
@@ -238,18 +256,18 @@ impl Port {
         self.lanes.entry(worker.cpu).or_insert_with(|| LaneHandle::start(worker.worker.clone()))
     }
 
-    /// The index and the capacity of the worker's ring buffer, which is made when first needed.
-    fn ring_of(&mut self, need: &Need, worker: &Lease) -> Result<(u32, u32)> {
-        if let Some(known) = self.lane(worker).ring {
+    /// The worker's ring buffers for such heads, which are made when first needed.
+    fn rings_of(&mut self, need: &Need, worker: &Lease, arrivals: Arrivals) -> Result<Rings> {
+        if let Some(known) = self.lane(worker).rings.claim(arrivals) {
             return Ok(known);
         }
-        let is_free = |index: &u32| self.lanes.values().all(|lane| lane.ring.is_none_or(|(taken, _)| taken != *index));
-        let too_many = || Failure::of(Error::TooManyWorkers { most_workers: RINGS });
-        let index = (0..RINGS as u32).find(is_free).ok_or_else(too_many)?;
-        let ring = open_ring(need, self.attached()?, index)?;
-        let (capacity, lane) = (ring.capacity(), self.lane(worker));
-        lane.tell(Command::AddRing(ring));
-        Ok(*lane.ring.insert((index, capacity)))
+        let indices = RingTable::free_indices(self.lanes.values().map(|lane| &lane.rings), arrivals.rings())
+            .ok_or_else(|| Failure::of(Error::TooManyWorkers { most_workers: RINGS }))?;
+        let rings = open_rings(need, self.attached()?, indices.clone())?;
+        let capacity = rings.first().map_or(0, HeadRing::capacity);
+        let lane = self.lane(worker);
+        lane.tell(Command::AddRings(rings));
+        Ok(lane.rings.add(indices, capacity, arrivals))
     }
 
     fn bind(&mut self, need: &Need, number: u32, worker: &Lease) -> Result<Options> {
@@ -359,6 +377,8 @@ pub struct FlowRule {
     attached: Weak<Attached>,
     rule: Rule,
     unplaced: Option<Users>,
+    rings: Option<Users>,
+    iperf3: Option<Iperf3Stream>,
     _slot: Users,
     _flow: Users,
 }
@@ -377,6 +397,16 @@ impl FlowRule {
         self.attached()?.program.set_rule(self.rule, delivery).cannot("register a flow with the XDP program")
     }
 
+    /// Has the program take this stream's packets as the flow's.
+    pub fn take_from(&mut self, stream: Iperf3Stream) -> Result<()> {
+        self.attached()?
+            .program
+            .add_iperf3_stream(stream, self.rule)
+            .cannot("register a stream with the XDP program")?;
+        self.iperf3 = Some(stream);
+        Ok(())
+    }
+
     /// The queue on which the latest path check arrived.
     pub fn checked_queue(&self) -> Result<Option<u32>> {
         self.attached()?.program.checked_queue(self.token()).cannot("read the XDP program's counters")
@@ -390,8 +420,10 @@ impl FlowRule {
 
 impl Drop for FlowRule {
     fn drop(&mut self) {
-        // An array map's update can't fail for a valid key.
-        let _ = self.attached().map(|attached| attached.program.remove_rule(self.rule.token));
+        let Ok(attached) = self.attached() else { return };
+        // Neither can fail for a key that is there.
+        let _ = attached.program.remove_rule(self.rule.token);
+        let _ = self.iperf3.map(|stream| attached.program.remove_iperf3_stream(stream, self.rule));
     }
 }
 

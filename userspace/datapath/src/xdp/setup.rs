@@ -1,5 +1,6 @@
 //! The steps of setting an interface up, in the order that drivers want: attach, fill, bind, enter in the map.
 
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::thread;
 use wirepace_core::host::driver::may_ask_for_transmit_stamps;
@@ -23,8 +24,10 @@ use crate::nic::{Nic, RestoreOffloads};
 /// What the kernel leaves of a chunk for a received frame, at worst and in copy mode.
 const ZERO_COPY_BUFFER: u32 = 3456;
 const COPY_BUFFER: u32 = CHUNK as u32 - 256;
-/// A worker's ring buffer of 4 MiB holds this many heads, which is 2 ms of the smallest frames at 10 Gbit/s.
+/// A ring buffer of 4 MiB holds this many heads, which is 2 ms of the smallest frames at 10 Gbit/s.
 const RING_HEADS: u32 = 30_000;
+/// A flow that arrives on more queues than this has smaller ring buffers, each of which takes less of it.
+const MOST_FULL_RINGS: u32 = 8;
 
 /// What a flow asks of an interface.
 #[derive(Clone)]
@@ -164,11 +167,13 @@ pub fn open_queue(need: &Need, number: u32) -> Result<(Queue, Options)> {
     Ok((queue, options))
 }
 
-pub fn open_ring(need: &Need, attached: &Attached, index: u32) -> Result<HeadRing> {
-    let heads = need.demand.ring.unwrap_or(RING_HEADS);
-    require_memory((u64::from(heads) * HEAD_BYTES as u64).next_power_of_two())?;
-    let add = || attached.program.add_ring(index, heads);
-    near_workers(&need.cpus, add).and_then(|ring| ring).cannot("make a ring buffer for heads")
+/// Makes the ring buffers that the XDP program will know by these indices.
+pub fn open_rings(need: &Need, attached: &Attached, indices: Range<u32>) -> Result<Vec<HeadRing>> {
+    let rings = (indices.len() as u32).max(1);
+    let heads = need.demand.ring.unwrap_or(RING_HEADS / rings.div_ceil(MOST_FULL_RINGS));
+    require_memory(u64::from(rings) * (u64::from(heads) * HEAD_BYTES as u64).next_power_of_two())?;
+    let add = || indices.map(|index| attached.program.add_ring(index, heads)).collect();
+    near_workers(&need.cpus, add).and_then(|rings| rings).cannot("make a ring buffer for heads")
 }
 
 /// How many whole frames of this size a queue holds, or why it can't receive them.

@@ -1,4 +1,4 @@
-//! What seven drivers do, from their source in Linux 6.12 and 7.3. None of it was measured on a card.
+//! What seven cards' drivers and two virtual functions' do, from their source in Linux 6.12 and 7.3. None of it was measured on a card.
 
 use wirepace_core::host::port_plan::PortFacts;
 use wirepace_core::host::{KernelVersion, XdpAbilities};
@@ -124,6 +124,23 @@ pub const ENA: Profile = Profile {
     link_counts: (false, true),                    // ena_get_stats64
     xdp_drop_counter: Some("queue_0_rx_xdp_drop"), // ena_get_stats64
     lag_ns: (0, SECOND),                           // ena_keep_alive_wd, whose period is the device's
+    ..IXGBE
+};
+
+pub const IAVF: Profile = Profile {
+    driver: "iavf",
+    zero_copy_segments: 0,
+    no_buffer_counter: Some("rx_discards"), // iavf_virtchnl_completion
+    link_counts: (false, true),             // iavf_virtchnl_completion
+    lag_ns: (2 * SECOND, 2 * SECOND),       // iavf_watchdog_task
+    ..IXGBE
+};
+
+pub const IXGBEVF: Profile = Profile {
+    driver: "ixgbevf",
+    zero_copy_segments: 0,
+    no_buffer_counter: None,     // ixgbevf_update_stats
+    link_counts: (false, false), // ixgbevf_get_stats
     ..IXGBE
 };
 

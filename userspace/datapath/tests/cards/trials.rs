@@ -3,11 +3,11 @@
 use wirepace_core::host::port_plan::QueuePlan;
 use wirepace_core::measure::ledger::{Lost, OwnDrops, attribute};
 use wirepace_core::time::{MICROSECOND, MILLISECOND};
-use wirepace_datapath::{Attribution, Missed, NicDrops, PortCounters};
+use wirepace_datapath::{Attribution, Missed, NicDrops, PortCounters, counts_ring_overflows};
 
 use crate::cable::{Cable, Faults};
 use crate::card::Card;
-use crate::profiles::{ALL, BNXT, ENA, I40E, ICE, IXGBE, MLX5, OLDER_MLX5, Profile};
+use crate::profiles::{ALL, BNXT, ENA, I40E, IAVF, ICE, IXGBE, IXGBEVF, MLX5, OLDER_MLX5, Profile};
 
 fn every_card() -> impl Iterator<Item = (Profile, u32)> {
     ALL.into_iter().flat_map(|profile| [(profile, 1500), (profile, 9000)])
@@ -86,6 +86,16 @@ fn drops_that_older_mlx5_counts_twice_are_booked_once() {
     let faults = Faults { path_drops: 100..105, nic_drops: 970..990, ..Faults::default() };
     let lost = Cable::new(OLDER_MLX5, 1500).trial(1000, &faults).lost;
     assert_eq!(lost, Lost { total: 25, nic: 20, path: 5, ..Lost::default() });
+}
+
+#[test]
+fn a_virtual_functions_overflows_are_booked_to_it_or_known_to_be_uncounted() {
+    let faults = Faults { nic_drops: 970..990, ..Faults::default() };
+    for (profile, counted) in [(IAVF, 20), (IXGBEVF, 0)] {
+        let lost = Cable::new(profile, 1500).trial(1000, &faults).lost;
+        assert_eq!((lost.total, lost.nic), (20, counted), "{}", profile.driver);
+        assert_eq!(counts_ring_overflows(profile.driver), counted > 0, "{}", profile.driver);
+    }
 }
 
 #[test]

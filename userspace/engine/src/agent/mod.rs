@@ -19,6 +19,7 @@ mod trial;
 mod waiting;
 
 pub use limits::{Activity, Budget, Limits, Reservation};
+pub use observation::Observation;
 pub use shared::{Agent, IntervalHook, ServerOptions};
 pub use streams::{configure as configure_stream, transfer};
 pub use wirepace_datapath::HostOptions;

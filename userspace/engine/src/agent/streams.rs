@@ -149,7 +149,7 @@ impl Streams {
             let interface = if sends { &path.side.egress } else { &path.side.ingress };
             let nic = Nic::named(&interface.name)?;
             waiting.push(Stream {
-                shaper_bps: sends.then(|| nic.shaper()?.1.rate_bps).flatten(),
+                shaped_link: nic.shaper().filter(|_| sends).map(|(link, _)| link.index),
                 port: nic.port,
                 number,
                 socket,

@@ -8,8 +8,10 @@ use wirepace_core::Result;
 use wirepace_core::experiment::{Experiment, Step};
 use wirepace_core::findings::Notice;
 use wirepace_core::results::record::{Record, TraceRow};
+use wirepace_core::results::result::TrialResult;
 use wirepace_core::results::verdict::Verdict;
-use wirepace_core::trial::TrialSpec;
+use wirepace_core::trial::{Direction, PathFacts, TcpSpec, TrialSpec};
+use wirepace_core::trial::{PortRoute, RouteQuery};
 use wirepace_datapath::duration;
 use wirepace_datapath::now;
 
@@ -17,9 +19,9 @@ use super::observer::Observer;
 use super::trials::Coordinator;
 
 /// Passes a trial's trace to the experiment, its intervals to both, and all else to the observer.
-pub struct SharedWithExperiment<'a, E> {
-    pub observer: &'a mut dyn Observer,
-    pub experiment: &'a mut E,
+struct SharedWithExperiment<'a, E> {
+    observer: &'a mut dyn Observer,
+    experiment: &'a mut E,
 }
 
 impl<E: Experiment> Observer for SharedWithExperiment<'_, E> {
@@ -43,14 +45,60 @@ impl<E: Experiment> Observer for SharedWithExperiment<'_, E> {
     }
 }
 
-fn rest(ns: i64, observer: &dyn Observer) {
+/// Ends early if the observer is interrupted.
+pub fn rest(ns: i64, observer: &dyn Observer) {
     let until = now() + ns;
     while now() < until && !observer.is_interrupted() {
         thread::sleep(Duration::from_millis(20));
     }
 }
 
+/// A far end that runs an experiment's trials: our own server, or another tool's.
+pub trait FarHost {
+    fn path(&mut self, direction: Direction, observer: &mut dyn Observer) -> Result<PathFacts>;
+    fn run(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialResult>;
+    fn run_tcp(&mut self, spec: &TcpSpec, observer: &mut dyn Observer) -> Result<TrialResult>;
+    fn trace_routes(&mut self, query: &RouteQuery, observer: &mut dyn Observer) -> Result<Vec<PortRoute>>;
+    /// Fails if no trial can follow this one.
+    fn check(&self, trial: &TrialResult) -> Result<()>;
+    /// Returns whether a trial can follow one that could not be run.
+    fn recover(&mut self, observer: &mut dyn Observer) -> bool;
+}
+
+impl FarHost for Coordinator {
+    fn path(&mut self, direction: Direction, observer: &mut dyn Observer) -> Result<PathFacts> {
+        self.path(direction, observer)
+    }
+
+    fn run(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
+        self.run(spec, observer)
+    }
+
+    fn run_tcp(&mut self, spec: &TcpSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
+        self.run_tcp(spec, observer)
+    }
+
+    fn trace_routes(&mut self, query: &RouteQuery, observer: &mut dyn Observer) -> Result<Vec<PortRoute>> {
+        self.trace_routes(query, observer)
+    }
+
+    fn check(&self, trial: &TrialResult) -> Result<()> {
+        self.check(trial)
+    }
+
+    fn recover(&mut self, observer: &mut dyn Observer) -> bool {
+        self.recover(observer)
+    }
+}
+
 impl Coordinator {
+    /// As [`FarHost`]'s.
+    pub fn run_experiment(&mut self, experiment: &mut impl Experiment, observer: &mut dyn Observer) -> Result<()> {
+        <dyn FarHost>::run_experiment(self, experiment, observer)
+    }
+}
+
+impl dyn FarHost {
     /// Runs an experiment to its end, or until the observer is interrupted. Even after an error, the experiment's
     /// summary covers the trials that were finished.
     pub fn run_experiment<E: Experiment>(&mut self, experiment: &mut E, observer: &mut dyn Observer) -> Result<()> {

@@ -24,7 +24,8 @@ mod trials;
 mod vary;
 mod warm_up;
 
-pub use experiment::SharedWithExperiment;
+pub use agents::interrupted;
+pub use experiment::{FarHost, rest};
 pub use observer::{Observer, Undisturbed};
 pub use remote::Remote;
 pub use routed_loop::Router;

@@ -1,25 +1,23 @@
-//! The client's side of the control connection, and the trials of an experiment over it.
+//! The client's side of the control connection.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
 
-use wirepace_core::experiment::{Experiment, Step};
 use wirepace_core::findings::{Error, Note};
 use wirepace_core::results::record::Record;
 use wirepace_core::results::result::TrialResult;
-use wirepace_core::results::verdict::Verdict;
-use wirepace_core::time::{MILLISECOND, Mono, SECOND};
-use wirepace_core::trial::{Direction, PathFacts, TrialSpec};
+use wirepace_core::time::{MILLISECOND, SECOND};
+use wirepace_core::trial::{Direction, PathFacts, TcpSpec, TrialSpec};
+use wirepace_core::trial::{PortRoute, RouteQuery};
 use wirepace_core::{Failure, Result};
-use wirepace_datapath::{Datapath, HostOptions, duration, now, random};
-use wirepace_engine::coordinator::{Observer, SharedWithExperiment};
+use wirepace_datapath::{Datapath, HostOptions, now, random};
+use wirepace_engine::agent::Observation;
+use wirepace_engine::coordinator::{FarHost, Observer, interrupted, rest};
 
-use super::message::{Cookie, Parameters, Results, StreamTotals, refusal, state};
+use super::message::{Cookie, LARGEST_RESULTS_BYTES, Parameters, Results, StreamTotals, refusal, state};
 use crate::control::{Control, broken};
-use crate::peer::{Destination, interrupted};
+use crate::peer::Destination;
 
 const TOOL: &str = "iperf3 server";
 const LONGEST_BUSY_NS: i64 = 60 * SECOND;
@@ -40,18 +38,14 @@ pub struct Client {
     pub(super) datapath: Arc<Datapath>,
     pub(super) path: PathFacts,
     pub(super) trials: usize,
+    interface: String,
+    observation: Observation,
     /// The connection that found the path. Closing it unused would end a server that takes only one test.
     first: Option<Test>,
 }
 
 fn far_end(address: SocketAddr) -> String {
     format!("the {TOOL} at {address}")
-}
-
-fn rest(until: Mono, observer: &dyn Observer) {
-    while now() < until && !observer.is_interrupted() {
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 impl Test {
@@ -77,7 +71,7 @@ impl Test {
                 Err(_) if has_served && now() - last_heard < LONGEST_RESTART_NS => 100 * MILLISECOND,
                 Err(why) => return Err(why),
             };
-            rest(now() + pause_ns, observer);
+            rest(pause_ns, observer);
             if observer.is_interrupted() {
                 return Err(interrupted());
             }
@@ -153,7 +147,7 @@ impl Test {
     pub fn finish(&mut self, ours: &Results) -> Result<Results> {
         self.control.write(&[state::TEST_END]).map_err(|error| self.broken(&error))?;
         self.expect(state::EXCHANGE_RESULTS, &|| false)?;
-        let theirs = self.control.write_json(ours).and_then(|()| self.control.read_json());
+        let theirs = self.control.write_json(ours).and_then(|()| self.control.read_json(LARGEST_RESULTS_BYTES));
         let theirs = theirs.map_err(|error| self.broken(&error))?;
         self.is_over = true;
         // The results are in, so the farewell can't fail the trial.
@@ -203,13 +197,10 @@ impl Client {
         let datapath = Datapath::new(host)?;
         let test = to.try_each(|address| Test::open(address, &to, false, observer))?;
         let (address, path) = (test.control.peer, test.control.path()?);
-        to.check_link(&test.control.link()?, address)?;
-        Ok(Self { to, address, datapath, path, trials: 0, first: Some(test) })
-    }
-
-    /// It is taken to be the same both ways.
-    pub fn path(&self) -> PathFacts {
-        self.path.clone()
+        let link = test.control.link()?;
+        to.check_link(&link, address)?;
+        let observation = Observation::default();
+        Ok(Self { to, address, datapath, path, trials: 0, interface: link.name, observation, first: Some(test) })
     }
 
     pub(super) fn next_test(&mut self, observer: &mut dyn Observer) -> Result<Test> {
@@ -219,42 +210,49 @@ impl Client {
         }
     }
 
-    pub(super) fn publish(&mut self, result: TrialResult, observer: &mut dyn Observer) -> TrialResult {
+    /// Adds this host's facts and counters to a trial's result.
+    fn observed(&mut self, run: impl FnOnce(&mut Self) -> Result<TrialResult>) -> Result<TrialResult> {
+        self.observation.begin(&self.interface)?;
+        let mut result = run(self)?;
+        result.hosts.near = self.observation.end();
+        Ok(result)
+    }
+
+    fn publish(&mut self, result: TrialResult, observer: &mut dyn Observer) -> TrialResult {
         observer.record(Record::Result { trial: self.trials, result: result.clone() });
         self.trials += 1;
         result
     }
+}
 
-    /// As [`Coordinator::run_experiment`](wirepace_engine::coordinator::Coordinator::run_experiment). A step that
-    /// iperf3 has no means for is offered to [`Experiment::do_without`].
-    pub fn run_experiment<E: Experiment>(&mut self, experiment: &mut E, observer: &mut dyn Observer) -> Result<()> {
-        while let Some(step) = experiment.next().filter(|_| !observer.is_interrupted()) {
-            observer.expect_time_left(duration(experiment.time_left_ns()));
-            let outcome = match step {
-                Step::Udp(flow) => {
-                    let spec = TrialSpec { interval_ns: experiment.interval_ns(&flow), ..TrialSpec::of(flow) };
-                    self.run(&spec, &mut SharedWithExperiment { observer, experiment })
-                }
-                Step::Flows(spec) => self.run(&spec, &mut SharedWithExperiment { observer, experiment }),
-                Step::Tcp(spec) => self.run_tcp(&spec, observer),
-                Step::Rest { ns } => {
-                    rest(now() + ns, observer);
-                    continue;
-                }
-                Step::Traced(_) => Err(unsupported("a trace of every packet")),
-                Step::Routes(_) => Err(unsupported("a trace of the route")),
-            };
-            match outcome {
-                Ok(trial) if matches!(trial.verdict, Verdict::Interrupted | Verdict::Failed) => {
-                    experiment.absorb_partial(&trial);
-                    return trial.failure().map_or(Ok(()), Err);
-                }
-                Ok(trial) => experiment.absorb(&trial),
-                Err(why) if observer.is_interrupted() || !experiment.do_without(&why) => return Err(why),
-                Err(_) => {}
-            }
-        }
-        Ok(())
+impl FarHost for Client {
+    /// It is taken to be the same both ways.
+    fn path(&mut self, _: Direction, _: &mut dyn Observer) -> Result<PathFacts> {
+        Ok(self.path.clone())
+    }
+
+    /// Its flows must be alike but for their direction.
+    fn run(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
+        let result = self.observed(|client| client.udp_trial(spec, observer))?;
+        Ok(self.publish(result, observer))
+    }
+
+    fn run_tcp(&mut self, spec: &TcpSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
+        let result = self.observed(|client| client.tcp_trial(spec, observer))?;
+        Ok(self.publish(result, observer))
+    }
+
+    fn trace_routes(&mut self, _: &RouteQuery, _: &mut dyn Observer) -> Result<Vec<PortRoute>> {
+        Err(unsupported("a trace of the route"))
+    }
+
+    fn check(&self, trial: &TrialResult) -> Result<()> {
+        trial.failure().map_or(Ok(()), Err)
+    }
+
+    /// Each test has a connection of its own.
+    fn recover(&mut self, _: &mut dyn Observer) -> bool {
+        true
     }
 }
 

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use wirepace_datapath::now;
 
 use super::datagram::Counter;
@@ -12,7 +13,10 @@ use crate::control::{Control, PATIENCE_NS};
 /// 36 characters and a zero.
 pub type Cookie = [u8; 37];
 
-const LARGEST_JSON_BYTES: usize = 256 << 10;
+/// Of what a client sends.
+pub const LARGEST_JSON_BYTES: usize = 256 << 10;
+/// A server's results can hold its report, which has a line for each second of each stream.
+pub const LARGEST_RESULTS_BYTES: usize = 64 << 20;
 
 pub mod state {
     pub const TEST_START: u8 = 1;
@@ -103,6 +107,9 @@ pub struct Parameters {
     pub udp_counters_64bit: u8,
     #[serde(skip_serializing_if = "is_usual")]
     pub dont_fragment: u8,
+    /// Asks for what the server printed, with its results.
+    #[serde(skip_serializing_if = "is_usual")]
+    pub get_server_output: u8,
 }
 
 impl Parameters {
@@ -156,9 +163,27 @@ pub struct Results {
     #[serde(default, skip_serializing_if = "is_usual")]
     pub congestion_used: Option<String>,
     pub streams: Vec<StreamTotals>,
+    /// What the server printed, in whichever form it was started with.
+    #[serde(default, skip_serializing)]
+    pub server_output_text: Option<String>,
+    #[serde(default, skip_serializing)]
+    pub server_output_json: Option<Value>,
 }
 
 impl Results {
+    /// How many datagrams of all streams came late or twice. Only the server's own report has that.
+    pub fn out_of_order(&self) -> Option<u64> {
+        if let Some(streams) = self.server_output_json.as_ref().and_then(|json| json["end"]["streams"].as_array()) {
+            let of_stream = |stream: &Value| stream["udp"]["out_of_order"].as_u64();
+            return streams.iter().try_fold(0, |sum: u64, stream| Some(sum.saturating_add(of_stream(stream)?)));
+        }
+        // The summary has a line that ends in `receiver`, and mentions this count only if it isn't 0.
+        let text =
+            self.server_output_text.as_ref().filter(|text| text.lines().any(|line| line.ends_with("receiver")))?;
+        let mut counts = text.lines().filter_map(|line| line.strip_suffix(" datagrams received out-of-order"));
+        counts.try_fold(0, |sum: u64, start| Some(sum.saturating_add(start.rsplit(' ').next()?.parse().ok()?)))
+    }
+
     pub fn stream(&self, index: usize) -> Option<&StreamTotals> {
         self.streams.iter().find(|stream| stream.id == StreamTotals::of_stream(index).id)
     }
@@ -170,9 +195,9 @@ impl Control {
         self.write(&[&(json.len() as u32).to_be_bytes()[..], &json].concat())
     }
 
-    pub(super) fn read_json<T: DeserializeOwned>(&self) -> io::Result<T> {
+    pub(super) fn read_json<T: DeserializeOwned>(&self, most_bytes: usize) -> io::Result<T> {
         let length = u32::from_be_bytes(self.message(&|| false)?) as usize;
-        if length > LARGEST_JSON_BYTES {
+        if length > most_bytes {
             return Err(io::Error::new(ErrorKind::InvalidData, "its message is too long"));
         }
         let mut json = vec![0; length];

@@ -6,6 +6,7 @@
 mod session;
 mod shared;
 mod streams;
+mod xdp;
 
 use std::collections::hash_map::Entry;
 use std::io;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use socket2::{Domain, Socket, Type};
 use tracing::warn;
 use wirepace_core::Result;
-use wirepace_datapath::{lock, spawn};
+use wirepace_datapath::{Datapath, lock, spawn};
 use wirepace_engine::agent::Budget;
 use wirepace_sys::{cpu, udp};
 
@@ -56,13 +57,15 @@ impl Server {
     }
 
     /// Answers within a server's limits until the process ends, on threads that have the caller's capabilities.
-    pub fn start(self, budget: Arc<Budget>, cpus: Option<Vec<usize>>) -> Result<()> {
+    pub fn start(self, budget: Arc<Budget>, datapath: Arc<Datapath>) -> Result<()> {
+        let cpus = datapath.options().cpus.clone();
         let shared = Arc::new(Shared {
             budget,
+            datapath,
             sessions: Mutex::default(),
             awaited_hellos: Mutex::default(),
             unnamed: AtomicUsize::new(0),
-            quiet_until: Mutex::default(),
+            quiet_until: Default::default(),
         });
         let work = move || {
             if let Some(Err(error)) = cpus.map(|cpus| cpu::confine(&cpus)) {

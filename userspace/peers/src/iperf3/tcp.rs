@@ -102,7 +102,7 @@ fn complete(result: &mut TrialResult, theirs: Option<&Results>) {
 }
 
 impl Client {
-    pub fn run_tcp(&mut self, spec: &TcpSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
+    pub(super) fn tcp_trial(&mut self, spec: &TcpSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
         spec.validate()?;
         let (parameters, mut test) = (tcp_parameters(spec)?, self.next_test(observer)?);
         let nic = Nic::with_index(test.control.link()?.index)?;
@@ -140,7 +140,7 @@ impl Client {
         let streams: Vec<_> = progress.into_iter().map(|progress| progress.stream).collect();
         let mut result = tcp::result(spec, &streams, ending, nic.real_speed_bps());
         complete(&mut result, outcome.as_ref().ok());
-        Ok(self.publish(result, observer))
+        Ok(result)
     }
 
     fn open_streams(&self, test: &Test, spec: &TcpSpec, nic: &Nic) -> Result<Vec<Stream>> {
@@ -151,8 +151,8 @@ impl Client {
             configure_stream(&socket, spec, sends)?;
             socket.connect_timeout(&self.address.into(), duration(PATIENCE_NS)).cannot(&action)?;
             socket.write_all(&test.cookie).cannot(&action)?;
-            let shaper_bps = sends.then(|| nic.shaper()?.1.rate_bps).flatten();
-            Ok(Stream { number, socket, sends, cpu: cpus[number % cpus.len()], port: nic.port.clone(), shaper_bps })
+            let shaped_link = nic.shaper().filter(|_| sends).map(|(link, _)| link.index);
+            Ok(Stream { number, socket, sends, cpu: cpus[number % cpus.len()], port: nic.port.clone(), shaped_link })
         };
         spec.directions.iter().enumerate().map(open).collect()
     }

@@ -20,7 +20,7 @@ use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND, utc};
 use wirepace_core::trial::{Direction, Engine, FlowSpec, Limit, Pattern, TrialSpec};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_datapath::{DropCounters, Heads, Nic, Outbound, PortSet, Route, SendOptions, now};
-use wirepace_engine::coordinator::Observer;
+use wirepace_engine::coordinator::{Observer, interrupted};
 use wirepace_engine::listen_failure;
 use wirepace_sys::{clock, udp};
 
@@ -28,11 +28,13 @@ use self::receiving::Receiving;
 use super::client::{Client, Test, parameters, unsupported};
 use super::datagram::HELLO;
 use super::message::{Parameters, Results, StreamTotals};
-use crate::peer::{TRIES, doubt_far_end, interrupted};
+use crate::peer::{TRIES, doubt_far_end};
 
 const POLL_PERIOD: Duration = Duration::from_millis(2);
 /// Older servers begin their estimate from the difference between the clocks, which takes this long to fade.
 const LEAST_FOR_JITTER: u64 = 1000;
+/// The server keeps its whole report in memory, and joins it up in a time that grows with the square of its lines.
+const MOST_REPORT_LINES: i64 = 10_000;
 
 struct Sending {
     outbound: Outbound,
@@ -80,7 +82,11 @@ fn udp_parameters(spec: &TrialSpec, flow: &FlowSpec) -> Result<Parameters> {
     let directions: Vec<_> = spec.flows.iter().map(|flow| flow.direction).collect();
     // The server's clock runs on while this host sets its ports up, and while it waits for the last packets.
     let length_ns = length_ns.map(|ns| ns.saturating_add(flow.settings.wait_ns.unwrap_or(SECOND)));
+    let report_lines = length_ns.map(|ns| (ns / SECOND).saturating_mul(directions.len() as i64));
+    let wants_report =
+        directions.contains(&Direction::Forward) && report_lines.is_none_or(|lines| lines <= MOST_REPORT_LINES);
     Ok(Parameters {
+        get_server_output: wants_report.into(),
         udp: true,
         len: flow.payload_bytes,
         bandwidth: gap_ns.map_or(0, |gap_ns| (f64::from(flow.payload_bytes) * 8e9 / gap_ns).round().max(1.0) as u64),
@@ -175,8 +181,7 @@ impl Flows {
 }
 
 impl Client {
-    /// Its flows must be alike but for their direction.
-    pub fn run(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
+    pub(super) fn udp_trial(&mut self, spec: &TrialSpec, observer: &mut dyn Observer) -> Result<TrialResult> {
         let flow = check(spec)?;
         self.path.check_size(flow.payload_bytes)?;
         let (parameters, mut test) = (udp_parameters(spec, flow)?, self.next_test(observer)?);
@@ -226,8 +231,8 @@ impl Client {
         let mut result = trial.result();
         doubt_far_end(&mut result);
         notices.take().into_iter().chain(link_change.map(Into::into)).for_each(|notice| result.add_notice(notice));
-        leave_out_unknowns(&mut result, sent_from_here);
-        Ok(self.publish(result, observer))
+        leave_out_unknowns(&mut result, sent_from_here, theirs.out_of_order());
+        Ok(result)
     }
 
     /// Also returns each flow's socket.
@@ -308,14 +313,20 @@ impl Client {
     }
 }
 
-fn leave_out_unknowns(result: &mut TrialResult, sent_from_here: usize) {
+/// `out_of_order` counts the forward flows' late packets and duplicates together.
+fn leave_out_unknowns(result: &mut TrialResult, sent_from_here: usize, out_of_order: Option<u64>) {
     let (forward, reverse) = result.flows.split_at_mut(sent_from_here);
+    // The duplicates that show in the counts are those that hid no loss.
+    let known_duplicates = forward.iter().map(|flow| flow.duplicates).sum();
+    let in_doubt = out_of_order.map(|packets| packets.saturating_sub(known_duplicates));
     for flow in forward {
-        (flow.loss_periods, flow.reorder_ratio, flow.reorder_extent_max) = (None, None, None);
-        (flow.duplication_fraction, flow.replicated_rate) = (None, None);
+        flow.loss_periods = None;
+        if in_doubt != Some(0) {
+            (flow.reorder_ratio, flow.reorder_extent_max, flow.duplication_fraction) = (None, None, None);
+            flow.received_in_doubt = Some(in_doubt.unwrap_or(u64::MAX).min(flow.receiver.packets));
+        }
+        flow.replicated_rate = flow.replicated_rate.filter(|_| out_of_order == Some(0));
         (flow.outages, flow.availability) = (None, None);
-        // The duplicates that show are those that hid no loss.
-        flow.received_in_doubt = (flow.duplicates > 0).then_some(flow.receiver.packets);
     }
     for flow in reverse {
         (flow.sender.blocked_ns, flow.sender.lateness) = (None, None);
@@ -324,5 +335,10 @@ fn leave_out_unknowns(result: &mut TrialResult, sent_from_here: usize) {
     }
     if sent_from_here > 0 {
         result.add_notice(Warning::Iperf3TotalsOnly {});
+        match in_doubt {
+            Some(0) => {}
+            Some(packets) => result.add_notice(Warning::Iperf3OutOfOrder { packets }),
+            None => result.add_notice(Warning::Iperf3OrderUnknown {}),
+        }
     }
 }

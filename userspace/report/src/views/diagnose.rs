@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use serde_json::Value;
-use wirepace_core::experiment::diagnose::{Cause, Location, Purpose, Summary, TrialPoint, Way};
+use wirepace_core::experiment::diagnose::{Cause, CauseCode, Location, Purpose, Summary, TrialPoint, Way};
 use wirepace_core::results::result::TrialResult;
 use wirepace_core::show::{self, bps, counted};
 use wirepace_core::trial::Direction;
@@ -50,12 +50,27 @@ fn title(cause: &Cause) -> String {
     }
 }
 
-/// For each direction that is slow for no cause that was shown.
-fn ruled_out(summary: &Summary) -> impl Iterator<Item = String> {
-    summary.unexplained().filter(|way| !way.ruled_out.is_empty()).map(|way| {
-        let codes: Vec<_> = way.ruled_out.iter().map(|code| code.name()).collect();
-        format!("{}: No cause was shown. Ruled out: {}.", way.direction, codes.join(", "))
-    })
+fn names(codes: &[CauseCode]) -> String {
+    codes.iter().map(|code| code.name()).collect::<Vec<_>>().join(", ")
+}
+
+/// What was ruled out where a transfer is slow for no cause that was shown, and what could not be tested.
+fn ruled_out(summary: &Summary) -> Vec<String> {
+    let mut lines = Vec::new();
+    for way in &summary.ways {
+        let is_unexplained = summary.unexplained().any(|other| other.direction == way.direction);
+        if is_unexplained && !way.ruled_out.is_empty() {
+            lines.push(format!("{}: No cause was shown. Ruled out: {}.", way.direction, names(&way.ruled_out)));
+        }
+        if (is_unexplained || summary.has_totals_only) && !way.untested.is_empty() {
+            lines.push(format!("{}: Not tested: {}.", way.direction, names(&way.untested)));
+        }
+    }
+    if summary.has_totals_only {
+        let remedy = "To test more causes, run `wirepace serve` there.";
+        lines.push(format!("iperf3 tells nothing of the far host, nor where a packet was lost. {remedy}"));
+    }
+    lines
 }
 
 fn cause_lines(number: usize, cause: &Cause, is_brief: bool) -> Vec<String> {
@@ -163,7 +178,7 @@ impl View for Summary {
                     p { strong { "Fix: " } (cause.fix) }
                 }
             } }
-            @for line in ruled_out(self).chain(self.remarks.iter().cloned()) { p { (line) } }
+            @for line in ruled_out(self).into_iter().chain(self.remarks.iter().cloned()) { p { (line) } }
         }
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use wirepace_core::experiment::latency::Summary;
 use wirepace_core::measure::distribution::Stats;
+use wirepace_core::results::directions::{Directions, OneWay};
 use wirepace_core::results::result::{FlowResult, TrialResult};
 use wirepace_core::show::{self, bps, count};
 
@@ -12,10 +13,27 @@ use crate::plots::distributions::{Quantity, histogram, sample, tail};
 use crate::plots::source::{NOT_VALID, Source, distinct, of_trial};
 use crate::text::flow::ns;
 use crate::text::histogram::draw;
-use crate::text::table::{columns, indented, or_dash};
+use crate::text::table::{columns, indented, or_dash, table};
 
 /// With more sizes than this, histograms are left to the JSON and the result file.
 const MOST_SIZES_DRAWN: usize = 12;
+
+/// What a TWAMP or STAMP reflector's numbers show of each direction, over all sizes.
+fn each_way(trials: &[TrialResult]) -> Vec<String> {
+    let flows = || trials.iter().filter_map(|trial| trial.flows.first());
+    if flows().all(|flow| flow.directions.is_none()) {
+        return Vec::new();
+    }
+    let row = |name: &str, way: fn(&Directions) -> OneWay| {
+        let ways = || flows().map(|flow| flow.directions.as_deref().map(way));
+        let lost = ways().try_fold(0, |sum: u64, way| Some(sum.saturating_add(way?.lost?)));
+        let ipdv = || ways().filter_map(|way| way?.ipdv_ns);
+        let (least, greatest) = (ipdv().map(|stats| stats.min).min(), ipdv().map(|stats| stats.max).max());
+        vec![name.into(), or_dash(lost, count), or_dash(least, ns), or_dash(greatest, ns)]
+    };
+    let rows = vec![row("forward", |ways| ways.forward), row("reverse", |ways| ways.reverse)];
+    [vec![String::new()], table(&["", "lost", "least IPDV", "greatest IPDV"], 1, rows)].concat()
+}
 
 impl View for Summary {
     fn answer(&self) -> Option<String> {
@@ -60,6 +78,7 @@ impl View for Summary {
                 ("max", &|point| or_dash(point.round_trip_ns, |stats| ns(stats.max))),
             ],
         ));
+        lines.extend(each_way(trials));
         lines.push(String::new());
         let Some(intercept) = self.intercept_ns else {
             return [lines, vec!["A slope needs answers at two sizes or more.".into()]].concat();

@@ -1,12 +1,11 @@
 //! `serve --protocol`: answering other tools' clients too.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use clap::{Args, value_parser};
 use wirepace_core::access::AllowList;
 use wirepace_core::{Failure, Result};
-use wirepace_engine::agent::Budget;
+use wirepace_engine::server::Server;
 use wirepace_peers::responder::{Respond, Responder};
 use wirepace_peers::{iperf3, stamp, udpmon};
 
@@ -32,7 +31,7 @@ pub struct Options {
 }
 
 /// A responder whose port is bound. It is started later, since threads inherit capabilities.
-pub type Start = Box<dyn FnOnce(Arc<Budget>, Option<Vec<usize>>, &mut Console) -> Result<()>>;
+pub type Start = Box<dyn FnOnce(&Server, &mut Console) -> Result<()>>;
 
 impl Options {
     /// STAMP's port needs a privilege that the server may then give up.
@@ -64,17 +63,17 @@ impl Options {
 }
 
 fn bind_iperf3(address: Option<SocketAddr>, port: u16) -> Result<Start> {
-    let server = iperf3::Server::bind(address, port)?;
-    Ok(Box::new(move |budget, cpus, console| {
+    let responder = iperf3::Server::bind(address, port)?;
+    Ok(Box::new(move |server, console| {
         console.print(&[format!("Also answering iperf3 on TCP and UDP port {port}, with no key.")]);
-        server.start(budget, cpus)
+        responder.start(server.budget(), server.datapath())
     }))
 }
 
 fn bind<R: Respond + Default>(address: Option<SocketAddr>, port: u16, allowed: &AllowList) -> Result<Start> {
     let responder = Responder::bind_at(R::default(), address, port, allowed.clone())?;
-    Ok(Box::new(move |budget, cpus, console| {
+    Ok(Box::new(move |server, console| {
         console.print(&[format!("Also answering {} on UDP port {port}, with no key.", R::NAME)]);
-        responder.start(budget, cpus)
+        responder.start(server.budget(), server.datapath().options().cpus.clone())
     }))
 }

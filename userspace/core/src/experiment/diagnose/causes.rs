@@ -30,6 +30,7 @@ const RULES: [(CauseCode, Rule); 14] = [
 pub struct Found {
     pub causes: Vec<Cause>,
     pub ruled_out: Vec<CauseCode>,
+    pub untested: Vec<CauseCode>,
     pub remarks: Vec<String>,
 }
 
@@ -37,7 +38,10 @@ pub fn find(evidence: &Evidence) -> Found {
     let mut found = Found::default();
     let Some(transfer) = evidence.mended() else { return found };
     for (code, rule) in RULES {
-        let Some(finding) = rule(evidence, transfer) else { continue };
+        let Some(finding) = rule(evidence, transfer) else {
+            found.untested.push(code);
+            continue;
+        };
         match finding {
             Finding::Shown(claim) => found.causes.push(Cause {
                 code,
@@ -53,6 +57,7 @@ pub fn find(evidence: &Evidence) -> Found {
         }
     }
     found.remarks.extend(path::doubts(evidence));
+    found.remarks.extend(path::unplaced_loss(evidence));
     let forgone = evidence.forgone.iter();
     found.remarks.extend(forgone.map(|(purpose, why)| format!("A trial ({purpose}) was left out: {why}.")));
     found

@@ -16,6 +16,8 @@ use crate::trial::{Direction, TcpSpec};
 pub const REACHED: f64 = 0.8;
 /// A change that raises the rate by less than this may have been chance.
 pub const CLEAR_GAIN: f64 = 1.25;
+/// The kernel's overhead takes up to three quarters of a buffer, so one this much larger than a window can be its limit.
+pub const MOST_BUFFER_OVER_WINDOW: f64 = 6.0;
 /// A path that settles below this share of the load is full, since random loss takes less.
 const FULL: f64 = 0.85;
 /// TCP's header with timestamps is this much longer than UDP's.
@@ -84,13 +86,26 @@ impl Transfer {
         self.wire_bps > CLEAR_GAIN * earlier.wire_bps
     }
 
-    /// The end whose largest buffer is no more than a few times what the transfer kept in flight, with that size. The
-    /// kernel's overhead takes up to three quarters of a buffer.
+    pub fn bytes_in_flight(&self, round_trip_ns: f64) -> f64 {
+        self.goodput_bps / 8e9 * round_trip_ns
+    }
+
+    /// Whether its sender is known to have sent nothing twice.
+    pub fn was_lossless(&self) -> bool {
+        self.trial.streams.iter().all(|stream| stream.retransmits == Some(0))
+    }
+
+    /// The end whose largest buffer is no more than a few times what the transfer kept in flight, with that size.
     pub fn tight_buffer(&self) -> Option<(Role, u64)> {
         let (stream, shares) = (&self.stream, self.stream.time_shares?);
-        let in_flight_bytes = self.goodput_bps / 8e9 * stream.mean_rtt_ns?;
-        let tight = |role, limit: Option<u64>| Some((role, limit.filter(|it| *it as f64 <= 6.0 * in_flight_bytes)?));
+        let in_flight_bytes = self.bytes_in_flight(stream.mean_rtt_ns?);
+        let tight = |role, limit: Option<u64>| {
+            Some((role, limit.filter(|it| *it as f64 <= MOST_BUFFER_OVER_WINDOW * in_flight_bytes)?))
+        };
         let receiver = tight(Role::Receiver, stream.receive_buffer_limit_bytes).filter(|_| shares.receive_window > 0.1);
+        // Where the receiver's buffer is unknown, the window that it offers stands in.
+        let is_window_full = stream.receive_buffer_limit_bytes.is_none() && shares.receive_window > 0.5;
+        let receiver = receiver.or(is_window_full.then_some((Role::Receiver, in_flight_bytes as u64)));
         // The kernel books time to the send buffer only while all of it is in flight, so it books too little.
         let is_senders = shares.send_buffer > 0.02 || self.retransmits() == 0;
         receiver.or(tight(Role::Sender, stream.send_buffer_limit_bytes).filter(|_| is_senders))
@@ -148,6 +163,8 @@ pub struct Evidence {
     pub common: Common,
     pub limits: Limits,
     pub congestion: Option<String>,
+    /// If not, nothing is known of the far host, and it gives only totals.
+    pub has_far_agent: bool,
     /// The speed of the slower of the hosts' ports.
     port_bps: Option<f64>,
     pub transfers: Vec<Transfer>,
@@ -158,7 +175,8 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn new(common: Common, limits: Limits, congestion: Option<String>, port_bps: Option<f64>) -> Self {
-        Self { common, limits, congestion, port_bps, transfers: Vec::new(), loads: Vec::new(), forgone: Vec::new() }
+        let (transfers, loads, forgone) = Default::default();
+        Self { common, limits, congestion, has_far_agent: true, port_bps, transfers, loads, forgone }
     }
 
     pub fn forgo(&mut self, purpose: Purpose, why: &str) {
@@ -221,7 +239,9 @@ impl Evidence {
 
     /// The highest rate that the path was seen to carry.
     pub fn carried_bps(&self) -> f64 {
-        let of_udp = self.loads.iter().map(|load| load.delivered_bps);
+        // A total takes in what a full queue delivered after the sending had ended.
+        let has_true_rate = |load: &&Load| self.has_far_agent || load.flow.lost.total <= load.flow.sender.packets / 10;
+        let of_udp = self.loads.iter().filter(has_true_rate).map(|load| load.delivered_bps);
         let highest = self.transfers.iter().map(|transfer| transfer.wire_bps).chain(of_udp).fold(0.0, f64::max);
         self.overload().map_or(highest, |(_, bps)| bps)
     }
@@ -242,7 +262,7 @@ impl Evidence {
     }
 
     /// `None` until the transfer has run.
-    pub fn outline(&self, ruled_out: Vec<CauseCode>) -> Option<Way> {
+    pub fn outline(&self, ruled_out: Vec<CauseCode>, untested: Vec<CauseCode>) -> Option<Way> {
         let (transfer, path) = (self.transfer(Purpose::Transfer)?, &self.common.path);
         Some(Way {
             direction: self.common.direction,
@@ -255,6 +275,7 @@ impl Evidence {
             bottleneck_wire_bps: self.overload().map(|(_, bps)| bps),
             carried_wire_bps: self.carried_bps(),
             ruled_out,
+            untested,
         })
     }
 }

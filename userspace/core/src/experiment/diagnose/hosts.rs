@@ -1,6 +1,6 @@
 //! The causes at a host.
 
-use super::evidence::{Evidence, REACHED, Role, Transfer};
+use super::evidence::{Evidence, MOST_BUFFER_OVER_WINDOW, REACHED, Role, Transfer};
 use super::finding::{Claim, Finding};
 use super::summary::Purpose;
 use crate::host::findings::shell_word;
@@ -21,39 +21,61 @@ pub fn is_held_down(evidence: &Evidence, transfer: &Transfer) -> bool {
     transfer.wire_bps < REACHED * evidence.attainable_bps()
 }
 
+/// A finding against a cause that either host could have. Without the far host's figures, only a fast transfer gives it.
+fn ruled_out_at_both(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
+    (evidence.has_far_agent || !is_held_down(evidence, transfer)).then_some(Finding::RuledOut)
+}
+
+/// The receiver's largest buffer, if the slow transfer came near it and the faster one kept more than that in flight.
+fn small_receive_buffer(slow: &Transfer, fast: &Transfer, round_trip_ns: f64) -> Option<(Role, u64)> {
+    let limit_bytes = slow.stream.receive_buffer_limit_bytes?;
+    let most_bytes =
+        fast.bytes_in_flight(round_trip_ns).min(MOST_BUFFER_OVER_WINDOW * slow.bytes_in_flight(round_trip_ns));
+    (limit_bytes as f64 <= most_bytes).then_some((Role::Receiver, limit_bytes))
+}
+
 pub fn buffer_limit(evidence: &Evidence, _: &Transfer) -> Option<Finding> {
     let before = evidence.flowing().filter(|transfer| !transfer.met_black_hole())?;
-    let Some((role, limit_bytes)) = before.tight_buffer().filter(|_| evidence.is_slow(before)) else {
-        return before.stream.time_shares.map(|_| Finding::RuledOut);
-    };
+    if !evidence.is_slow(before) || before.stream.time_shares.is_some() && before.tight_buffer().is_none() {
+        return Some(Finding::RuledOut);
+    }
     let after = evidence.widened()?;
     if !after.gains_on(before) {
         return Some(Finding::RuledOut);
     }
-    let location = role.location(evidence.common.direction);
-    let (buffer, sysctl, usual_bytes) = match role {
-        Role::Sender => ("send", "tcp_wmem", 16_384),
-        Role::Receiver => ("receive", "tcp_rmem", 131_072),
-    };
-    let wanted_bps = evidence.carried_bps().min(evidence.attainable_bps());
-    let round_trip_ns = evidence.common.path.round_trip_ns as f64;
-    // The kernel takes about half of a buffer for its overhead.
-    let wanted_bytes = ((2.0 * evidence.window_for(wanted_bps)) as u64).max(2 * limit_bytes).next_power_of_two();
     let remedy = match after.spec.window_bytes.filter(|_| after.purpose == Purpose::LargerBuffers) {
         Some(window) => format!("the sockets' buffers set to {}", bytes(window.into())),
         None => counted(after.spec.directions.len() as u64, "stream"),
     };
+    let gain = format!("With {remedy}, TCP went from {} to {}.", bps(before.wire_bps), bps(after.wire_bps));
+    let round_trip_ns = evidence.common.path.round_trip_ns as f64;
+    let Some((role, limit_bytes)) =
+        before.tight_buffer().or_else(|| small_receive_buffer(before, after, round_trip_ns))
+    else {
+        return Some(Finding::Remark(format!("{gain} Nothing shows which host's buffer was too small.")));
+    };
+    let location = role.location(evidence.common.direction);
+    let (limit, sysctl, usual_bytes) = match role {
+        Role::Sender => ("send buffer stops at", "tcp_wmem", 16_384),
+        Role::Receiver if before.stream.receive_buffer_limit_bytes.is_none() => {
+            ("receive window stops at about", "tcp_rmem", 131_072)
+        }
+        Role::Receiver => ("receive buffer stops at", "tcp_rmem", 131_072),
+    };
+    let wanted_bps = evidence.carried_bps().min(evidence.attainable_bps());
+    // The kernel takes about half of a buffer for its overhead.
+    let wanted_bytes = ((2.0 * evidence.window_for(wanted_bps)) as u64).max(2 * limit_bytes).next_power_of_two();
     Some(Finding::from(Claim {
         location,
         allows_bps: before.wire_bps,
         text: format!(
-            "The {location} host's TCP {buffer} buffer stops at {}, and {} over {} needs {} in flight.",
+            "The {location} host's TCP {limit} {}, and {} over {} needs {} in flight.",
             bytes(limit_bytes as f64),
             bps(wanted_bps),
             ns(round_trip_ns),
             bytes(wanted_bps / 8e9 * round_trip_ns)
         ),
-        evidence: vec![format!("With {remedy}, TCP went from {} to {}.", bps(before.wire_bps), bps(after.wire_bps))],
+        evidence: vec![gain],
         fix: format!("sudo sysctl -w net.ipv4.{sysctl}='4096 {usual_bytes} {}'", wanted_bytes.min(1 << 30)),
     }))
 }
@@ -77,7 +99,7 @@ fn is_cpu(limit: TcpLimit) -> bool {
 pub fn cpu_quota(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
     let (role, share) = most_throttled(transfer)?;
     if share <= THROTTLED || !is_held_down(evidence, transfer) {
-        return Some(Finding::RuledOut);
+        return ruled_out_at_both(evidence, transfer);
     }
     let location = role.location(evidence.common.direction);
     Some(Finding::from(Claim {
@@ -97,7 +119,7 @@ pub fn busy_cpu(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
         return None;
     }
     if !is_cpu(transfer.stream.limited_by) || !is_held_down(evidence, transfer) {
-        return Some(Finding::RuledOut);
+        return ruled_out_at_both(evidence, transfer);
     }
     let role = if transfer.trial.verdict == Verdict::SenderLimited { Role::Sender } else { Role::Receiver };
     let location = role.location(evidence.common.direction);
@@ -153,7 +175,7 @@ pub fn firewall(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
     };
     let Some((role, chain, packets)) = Role::BOTH.into_iter().find_map(dropping) else {
         // A rule for TCP alone would show only as retransmits.
-        return (transfer.retransmits() == 0).then_some(Finding::RuledOut);
+        return transfer.was_lossless().then_some(Finding::RuledOut);
     };
     let (location, sent) = (role.location(direction), load.flow.sender.packets);
     let share = percent(packets as f64 / sent.max(1) as f64);

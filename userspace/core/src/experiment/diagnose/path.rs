@@ -27,6 +27,8 @@ const PACING_GAIN: f64 = 1.15;
 /// TCP takes a segment for lost once three later ones have arrived (RFC 5681).
 const DUPLICATE_ACKS: u64 = 3;
 const REORDERED: f64 = 0.005;
+/// Fewer lost packets than this give no ratio.
+const FEWEST_UNPLACED: u64 = 5;
 
 /// What a trial that filled the path shows of its bottleneck.
 pub struct Bottleneck<'a> {
@@ -261,7 +263,7 @@ pub fn random_loss(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> 
     let load = evidence.loss_trial().filter(|load| members(load, 0).is_none())?;
     if !load.loss.is_measurable() {
         let most = load.loss.clone().with_more_lost(load.flow.lost.unattributed).interval()[1];
-        return (transfer.retransmits() == 0 || !could_slow_tcp(evidence, most)).then_some(Finding::RuledOut);
+        return (transfer.was_lossless() || !could_slow_tcp(evidence, most)).then_some(Finding::RuledOut);
     }
     let at_rate =
         |load: &Load| format!("{} of {} at {}", count(load.loss.lost), count(load.loss.sent), bps(load.sent_bps));
@@ -295,7 +297,10 @@ pub fn random_loss(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> 
 pub fn reordering(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
     // Each sub-flow has its own sequence, so the loss trial's many ports would hide it.
     let share = |load: &&Load| load.flow.reorder_ratio.unwrap_or(0.0);
-    let load = evidence.ramp().max_by(|a, b| share(a).total_cmp(&share(b)))?;
+    let load = evidence
+        .ramp()
+        .filter(|load| load.flow.reorder_ratio.is_some())
+        .max_by(|a, b| share(a).total_cmp(&share(b)))?;
     let extent = load.flow.reorder_extent_max.unwrap_or(0);
     if share(&load) < REORDERED || extent < DUPLICATE_ACKS {
         return Some(Finding::RuledOut);
@@ -317,6 +322,17 @@ pub fn reordering(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
     }))
 }
 
+/// Loss at a low rate that no count shows to be the path's or a host's.
+pub fn unplaced_loss(evidence: &Evidence) -> Option<String> {
+    let load = evidence.loss_trial().filter(|load| !load.loss.is_measurable())?;
+    let (lost, sent) = (load.flow.lost.unattributed, load.flow.sender.packets);
+    let loss_ratio = lost as f64 / sent.max(1) as f64;
+    (lost >= FEWEST_UNPLACED && could_slow_tcp(evidence, loss_ratio)).then(|| {
+        let count = format!("{} of {} at {}", count(lost), counted(sent, "UDP packet"), bps(load.sent_bps));
+        format!("{count} were lost, by the path or by a host. {}", mathis_sentence(evidence, loss_ratio))
+    })
+}
+
 /// Why the path's rate is unknown, if the ramp ended short of both the ceiling and a bottleneck.
 pub fn doubts(evidence: &Evidence) -> Option<String> {
     let last = evidence.ramp().next_back().filter(|last| !last.was_carried() && last.bottleneck_bps.is_none())?;
@@ -324,7 +340,8 @@ pub fn doubts(evidence: &Evidence) -> Option<String> {
     Some(if last.sent_bps < REACHED * last.asked_bps {
         format!("The sender could not offer {asked} of UDP, so the path's rate is unknown.")
     } else if lost.off_path() > lost.path {
-        format!("At {asked}, a host may have dropped the UDP that was lost, so the path's rate is unknown.")
+        let share = percent(lost.total as f64 / last.flow.sender.packets.max(1) as f64);
+        format!("At {asked}, {share} of UDP was lost. A host may have dropped it, so the path's rate is unknown.")
     } else {
         format!("Of {asked} of UDP, {} got through, at no steady rate.", bps(last.delivered_bps))
     })

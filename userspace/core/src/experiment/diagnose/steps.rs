@@ -120,7 +120,10 @@ impl Evidence {
     }
 
     fn enlarge_buffers(&self) -> Option<Next> {
-        let (_, limit_bytes) = self.flowing().filter(|transfer| self.is_slow(transfer))?.tight_buffer()?;
+        let transfer = self.flowing().filter(|transfer| self.is_slow(transfer))?;
+        // Only the sender can see that a window is full, so without its figures the trial itself has to show that.
+        let is_unseen = !self.has_far_agent && transfer.stream.time_shares.is_none() && transfer.was_lossless();
+        let limit_bytes = transfer.tight_buffer().map(|(_, bytes)| bytes).or(is_unseen.then_some(0))?;
         let window_bytes = self.window_for(self.ceiling_bps());
         let spec = TcpSpec { window_bytes: Some(window_bytes as u32), ..self.plain_transfer() };
         self.untried_transfer(Purpose::LargerBuffers, spec).filter(|_| 2.0 * window_bytes > limit_bytes as f64)
@@ -179,7 +182,8 @@ impl Evidence {
 
     /// It runs after a fast transfer too, whose one port may have missed a bad member of a LAG.
     fn count_loss(&self) -> Option<Next> {
-        self.loss_trial().is_none().then(|| Next::Udp(Purpose::Loss, self.loss_flow(self.safe_bps(), PORTS)))
+        let is_wanted = self.has_far_agent && self.loss_trial().is_none();
+        is_wanted.then(|| Next::Udp(Purpose::Loss, self.loss_flow(self.safe_bps(), PORTS)))
     }
 
     fn count_loss_on_one_port(&self) -> Option<Next> {
@@ -213,7 +217,8 @@ impl Evidence {
 
     /// The transfer and the count of loss are always run, and the other trials leave time for the latter.
     pub fn has_time_for(&self, next: &Next, left_ns: i64) -> bool {
-        let reserved_ns = self.count_loss().map_or(0, |loss| self.cost_ns(&loss));
+        let reserved_ns =
+            self.count_loss().or_else(|| self.count_loss_on_one_port()).map_or(0, |loss| self.cost_ns(&loss));
         matches!(next.purpose(), Purpose::Transfer | Purpose::Loss | Purpose::LossOnOnePort)
             || self.cost_ns(next) + reserved_ns <= left_ns
     }

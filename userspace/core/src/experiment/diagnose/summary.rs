@@ -88,6 +88,9 @@ pub struct Way {
     pub carried_wire_bps: f64,
     /// The causes that a trial showed not to hold this transfer back.
     pub ruled_out: Vec<CauseCode>,
+    /// The causes that no trial tested.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untested: Vec<CauseCode>,
 }
 
 /// One of the document's `trials`, in the same order.
@@ -106,6 +109,9 @@ pub struct Summary {
     pub most_wire_bps: Option<f64>,
     /// If not, a direction that was cut short has no causes.
     pub is_finished: bool,
+    /// The far end was iperf3, which tells nothing of its host and doesn't count packets at its port.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_totals_only: bool,
     pub ways: Vec<Way>,
     /// The costliest first. Empty on a healthy path, and where no trial showed a cause.
     pub causes: Vec<Cause>,

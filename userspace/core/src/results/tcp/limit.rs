@@ -71,6 +71,11 @@ pub(super) fn limit(stream: &Stream, spec: &TcpSpec, load: &Load) -> (TcpLimit, 
         return (TcpLimit::HostPaused, Reason::HostPaused { sending, paused_ns: end.paused_ns });
     }
     let by_path = by_path(info, rtt_ns, load);
+    // A shaper whose timers fire late delivers well under its rate, and its queue then looks like the path's.
+    let holds_queue = |rate_bps: &f64| stream.mean_shaper_wait_ns(*rate_bps) > (rtt_ns - info.min_rtt_ns as f64) / 2.0;
+    if let Some(rate_bps) = info.shaper_bps.filter(|_| by_path.is_some()).filter(holds_queue) {
+        return (TcpLimit::HostShaper, Reason::ShaperFull { rate_bps });
+    }
     if let Some(share) = share_of_request.filter(|share| *share > NEARLY_KEPT && by_path.is_none()) {
         return (TcpLimit::Request, Reason::TcpNearlyKeptRate { share });
     }

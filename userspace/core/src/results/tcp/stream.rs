@@ -56,8 +56,9 @@ pub struct Info {
     /// Time held back by the receiver's window, and by the sender's buffer.
     pub window_limited_ns: i64,
     pub buffer_limited_ns: i64,
-    /// Not from `TCP_INFO`: the rate of a shaper on the sender's own port.
+    /// Not from `TCP_INFO`: the rate of a shaper on the sender's own port, and what waits in it now.
     pub shaper_bps: Option<f64>,
+    pub shaper_backlog_bytes: u32,
 }
 
 /// A stream's latest samples, and what has been gathered from the earlier ones.
@@ -68,6 +69,7 @@ pub struct Stream {
     /// The receiver's time and bytes at the end of each period.
     periods: Vec<(i64, u64)>,
     rtt_sum_ns: f64,
+    shaper_backlog_sum_bytes: f64,
     rtt_samples: u32,
     pub(super) max_cwnd_bytes: Option<u64>,
 }
@@ -83,6 +85,7 @@ impl Stream {
         let info = sent.as_ref().and_then(|sent| sent.info.clone());
         if let Some(info) = &info {
             self.rtt_sum_ns += info.rtt_ns as f64;
+            self.shaper_backlog_sum_bytes += f64::from(info.shaper_backlog_bytes);
             self.rtt_samples = self.rtt_samples.saturating_add(1);
             self.max_cwnd_bytes = self.max_cwnd_bytes.max(Some(info.cwnd_bytes));
         }
@@ -110,6 +113,11 @@ impl Stream {
 
     pub(super) fn mean_rtt_ns(&self) -> Option<f64> {
         (self.rtt_samples > 0).then(|| self.rtt_sum_ns / f64::from(self.rtt_samples))
+    }
+
+    /// The mean wait in a shaper of this rate on the sender's own port, at the times when the round trip was sampled.
+    pub(super) fn mean_shaper_wait_ns(&self, rate_bps: f64) -> f64 {
+        self.shaper_backlog_sum_bytes * 8e9 / rate_bps / f64::from(self.rtt_samples.max(1))
     }
 
     /// The goodput in the second half of the time, when slow start is over and a policer's bucket is empty.

@@ -12,7 +12,7 @@ use wirepace_core::time::{MICROSECOND, Mono, SECOND};
 use wirepace_core::trial::TcpSpec;
 use wirepace_datapath::{duration, now};
 use wirepace_sys::link::Link;
-use wirepace_sys::{cpu, tcp};
+use wirepace_sys::{cpu, qdisc, tcp};
 
 use super::effort::{Effort, EffortMeter};
 
@@ -45,11 +45,12 @@ pub struct Stream {
     pub cpu: usize,
     /// The port that its data leaves or arrives by, as it was before the trial.
     pub port: Link,
-    /// The rate of a shaper that its data leaves by.
-    pub shaper_bps: Option<f64>,
+    /// The index of an interface that its data leaves by, if that has a shaper.
+    pub shaped_link: Option<u32>,
 }
 
-fn sender_info(Stream { socket, shaper_bps, .. }: &Stream) -> io::Result<Info> {
+fn sender_info(Stream { socket, shaped_link, .. }: &Stream) -> io::Result<Info> {
+    let shaper = shaped_link.and_then(qdisc::shaper_of);
     let (info, name) = (tcp::info(socket)?, socket.tcp_congestion()?);
     Ok(Info {
         congestion: String::from_utf8_lossy(&name).trim_end_matches('\0').into(),
@@ -63,7 +64,8 @@ fn sender_info(Stream { socket, shaper_bps, .. }: &Stream) -> io::Result<Info> {
         busy_ns: info.busy_us as i64 * MICROSECOND,
         window_limited_ns: info.window_limited_us as i64 * MICROSECOND,
         buffer_limited_ns: info.buffer_limited_us as i64 * MICROSECOND,
-        shaper_bps: *shaper_bps,
+        shaper_bps: shaper.as_ref().and_then(|shaper| shaper.rate_bps),
+        shaper_backlog_bytes: shaper.map_or(0, |shaper| shaper.counters.backlog_bytes),
     })
 }
 

@@ -144,8 +144,15 @@ impl Trial {
         for (number, (leg, route)) in ours {
             let echo = self.pair_for_echo(&leg, round_trip_ns);
             let origin = origins.entry(leg.flow).or_default().clone();
-            let options =
-                ReceiveOptions { interval_ns, round_trip_ns, trace_rows, echo, origin, flows: self.leg_count };
+            let options = ReceiveOptions {
+                interval_ns,
+                round_trip_ns,
+                trace_rows,
+                echo,
+                origin,
+                flows: self.leg_count,
+                iperf3: None,
+            };
             let (token, setup) = self.receivers.add(context, number, (leg, route), options)?;
             prepared.push((number, token, setup));
         }

@@ -1,5 +1,6 @@
 //! One client's test, from its parameters to its results, held to the server's limits.
 
+use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -9,17 +10,19 @@ use std::time::Duration;
 
 use socket2::{Socket, TcpKeepalive};
 use wirepace_core::Failure;
+use wirepace_core::findings::Notice;
 use wirepace_core::packet::frame::Encapsulation;
 use wirepace_core::packet::probe::{LARGEST_PAYLOAD, PROBE_BYTES};
 use wirepace_core::time::{MILLISECOND, SECOND};
 use wirepace_core::trial::MOST_FLOWS;
-use wirepace_datapath::{duration, lock, now};
+use wirepace_datapath::{Nic, PortSet, duration, lock, now};
 use wirepace_engine::agent::Reservation;
 
 use super::shared::Shared;
 use super::streams::{self, Outcome, Stream};
+use super::xdp::XdpStream;
 use crate::control::{Control, PATIENCE_NS};
-use crate::iperf3::message::{Parameters, Results, StreamTotals, refusal, state};
+use crate::iperf3::message::{LARGEST_JSON_BYTES, Parameters, Results, StreamTotals, refusal, state};
 
 const LARGEST_BLOCK_BYTES: u32 = 1 << 20;
 /// Of all a test's streams together.
@@ -46,6 +49,10 @@ impl From<io::Error> for Stop {
 
 fn over_limit(number: u32) -> impl Fn(Failure) -> Stop {
     move |why| Stop::Refused(number, why.message)
+}
+
+fn failed(why: impl std::fmt::Display) -> Stop {
+    Stop::Refused(refusal::UNIMPLEMENTED, format!("a stream failed: {why}"))
 }
 
 fn check(test: &Parameters) -> Result<(), Stop> {
@@ -84,7 +91,7 @@ pub(super) fn serve(shared: &Shared, control: &Control, tcp_streams: mpsc::Recei
         control.socket.set_tcp_keepalive(&keepalive)?;
         control.socket.set_tcp_nodelay(true)?;
         control.write(&[state::PARAM_EXCHANGE])?;
-        Session { shared, control, test: control.read_json()? }.run(tcp_streams, &mut sockets)
+        Session { shared, control, test: control.read_json(LARGEST_JSON_BYTES)? }.run(tcp_streams, &mut sockets)
     };
     match begin() {
         Ok(()) => {}
@@ -133,8 +140,13 @@ impl Session<'_> {
             drop(tcp_streams);
             self.await_hellos()?
         } else {
+            // TCP is the kernel's, so it gets the kernel's whole receive path.
+            let nic = self.control.link().and_then(|link| Nic::with_index(link.index)).map_err(failed)?;
+            self.shared.datapath.stand_aside(&nic, &|_| {});
             self.await_streams(tcp_streams)?
         };
+        let mut ports = PortSet::new(self.shared.datapath.clone());
+        let mut by_xdp = self.open_xdp(&mut ports, sockets);
         let (stop, mut all) = (AtomicBool::new(false), Vec::new());
         for (index, socket) in sockets.iter().enumerate() {
             let stream = Stream {
@@ -150,7 +162,7 @@ impl Session<'_> {
             all.push(stream);
         }
         self.control.write(&[state::TEST_START, state::TEST_RUNNING])?;
-        let outcomes = thread::scope(|scope| {
+        let mut outcomes = thread::scope(|scope| {
             let threads: Vec<_> = all
                 .iter()
                 .map(|stream| {
@@ -158,18 +170,39 @@ impl Session<'_> {
                         .spawn_scoped(scope, || stream.run().inspect_err(|_| stop.store(true, Ordering::Relaxed)))
                 })
                 .collect();
-            let watched =
-                self.watch(reservation, &all, &|| stop.load(Ordering::Relaxed) || threads.iter().any(Result::is_err));
+            let has_failed = || stop.load(Ordering::Relaxed) || threads.iter().any(Result::is_err);
+            let watched = self.watch(reservation, (&all, &mut by_xdp), &has_failed);
             stop.store(true, Ordering::Relaxed);
             let join = |thread: io::Result<thread::ScopedJoinHandle<'_, io::Result<Outcome>>>| {
                 thread?.join().unwrap_or_else(|_| Err(ErrorKind::Other.into()))
             };
             let outcomes: Vec<_> = threads.into_iter().map(join).collect();
             watched?;
-            let failed = |error| Stop::Refused(refusal::UNIMPLEMENTED, format!("a stream failed: {error}"));
             outcomes.into_iter().collect::<io::Result<Vec<_>>>().map_err(failed)
         })?;
+        by_xdp.iter_mut().for_each(XdpStream::drain);
+        for (stream, outcome) in by_xdp.iter_mut().zip(&mut outcomes) {
+            stream.finish(self.test.len, outcome).map_err(failed)?;
+        }
         Ok(self.swap_results(&outcomes)?)
+    }
+
+    /// For the UDP streams that the server receives, which come first. Empty if XDP can't take them all.
+    fn open_xdp(&self, ports: &mut PortSet, sockets: &[Socket]) -> Vec<XdpStream> {
+        let notices = RefCell::new(Vec::new());
+        let notify = |notice: Notice| notices.borrow_mut().push(notice.text);
+        let received = (0..).zip(sockets).filter(|(index, _)| self.test.udp && !self.test.server_sends(*index));
+        let opened: Result<Vec<_>, _> =
+            received.map(|(_, socket)| XdpStream::open(ports, self.control, socket, &self.test, &notify)).collect();
+        let news = match opened.as_deref() {
+            Ok([]) => return Vec::new(),
+            Ok([first, ..]) => format!("XDP receives it, in {} mode.", first.setup().mode),
+            Err(why) => format!("sockets receive it: {}.", why.message),
+        };
+        let mut notices = notices.take();
+        notices.dedup();
+        self.shared.tell(self.control.peer, &[vec![news], notices].concat().join(" "));
+        opened.unwrap_or_default()
     }
 
     fn await_streams(&self, streams: mpsc::Receiver<(u64, Socket)>) -> io::Result<Vec<Socket>> {
@@ -210,7 +243,7 @@ impl Session<'_> {
     fn watch(
         &self,
         mut reservation: Reservation,
-        streams: &[Stream<'_>],
+        (streams, by_xdp): (&[Stream<'_>], &mut [XdpStream]),
         has_failed: &dyn Fn() -> bool,
     ) -> Result<(), Stop> {
         let start = now();
@@ -227,7 +260,9 @@ impl Session<'_> {
             if has_failed() {
                 return Ok(());
             }
-            let (time, bytes) = (now(), streams.iter().map(Stream::carried_bytes).sum::<u64>());
+            let packets = by_xdp.iter_mut().map(XdpStream::poll).sum::<Result<u64, _>>().map_err(failed)?;
+            let bytes = packets * u64::from(self.test.len) + streams.iter().map(Stream::carried_bytes).sum::<u64>();
+            let time = now();
             let seconds = (time - second.0).max(SECOND) as f64 / 1e9;
             let bps = bytes.saturating_sub(second.1) as f64 * self.wire_bits_per_byte() / seconds;
             reservation.raise_to(bps / RATE_SLACK).map_err(over_limit(refusal::RATE))?;
@@ -260,9 +295,10 @@ impl Session<'_> {
             sender_has_retransmits: if sends { u8::from(self.test.tcp).into() } else { -1.0 },
             congestion_used: outcomes.last().and_then(|outcome| outcome.congestion.clone()),
             streams: outcomes.iter().enumerate().map(numbered).collect(),
+            ..Results::default()
         };
         self.control.write(&[state::EXCHANGE_RESULTS])?;
-        self.control.read_json::<serde::de::IgnoredAny>()?;
+        self.control.read_json::<serde::de::IgnoredAny>(LARGEST_JSON_BYTES)?;
         self.control.write_json(&ours)?;
         self.control.write(&[state::DISPLAY_RESULTS])?;
         // Closing first would reset the connection under the client's farewell.

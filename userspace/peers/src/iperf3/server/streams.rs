@@ -61,6 +61,13 @@ pub fn paced_bps(test: &Parameters) -> Option<f64> {
     [test.bandwidth, test.fqrate].into_iter().filter(|bps| *bps > 0).min().map(|bps| bps as f64)
 }
 
+/// One of a UDP test's streams. It lasts until the client ends it.
+pub fn flow_spec(test: &Parameters, direction: Direction) -> FlowSpec {
+    let paced = |bps: f64| Pattern::Paced { gap_ns: f64::from(test.len) * 8e9 / bps };
+    let pattern = paced_bps(test).map_or(Pattern::Max, paced);
+    FlowSpec::new(direction, test.len, pattern, Limit::TimeNs(LONGEST_DURATION_NS), FlowSettings::default())
+}
+
 impl Stream<'_> {
     pub fn configure(&self) -> io::Result<()> {
         let Self { socket, test, .. } = *self;
@@ -143,9 +150,7 @@ impl Stream<'_> {
 
     fn send_datagrams(&self) -> io::Result<Outcome> {
         let payload_bytes = self.test.len;
-        let paced = |bps: f64| Pattern::Paced { gap_ns: f64::from(payload_bytes) * 8e9 / bps };
-        let (pattern, limit) = (paced_bps(self.test).map_or(Pattern::Max, paced), Limit::TimeNs(LONGEST_DURATION_NS));
-        let spec = FlowSpec::new(Direction::Reverse, payload_bytes, pattern, limit, FlowSettings::default());
+        let spec = flow_spec(self.test, Direction::Reverse);
         spec.validate().map_err(io::Error::other)?;
         let should_stop = |sent: &Sent| {
             self.bytes.store(sent.packets * u64::from(payload_bytes), Ordering::Relaxed);
