@@ -129,6 +129,12 @@ impl Experiment for Diagnose {
                 rates
             }),
         };
+        // Without probes, the round trip is that of one handshake until a transfer has found a shorter one.
+        if let Some(least_ns) = trial.streams.iter().filter_map(|stream| stream.min_rtt_ns).filter(|ns| *ns > 0).min() {
+            let paths = self.ways.iter_mut().filter(|way| !way.has_far_agent).map(|way| &mut way.common.path);
+            paths.for_each(|path| path.round_trip_ns = path.round_trip_ns.min(least_ns));
+        }
+        let way = &mut self.ways[index];
         if rates.is_none() {
             way.forgo(purpose, "it gave no result");
         }

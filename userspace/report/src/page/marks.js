@@ -74,12 +74,18 @@ function guide(group, look, spots) {
   stroke(group, look, joined(spots), { "stroke-dasharray": look.dash, "stroke-width": 1.2, "stroke-linecap": "butt", opacity: 0.8 });
 }
 
+function whiskers(group, colour, spots) {
+  const whisker = (spot) => `M${place(spot.x - 4, spot.low)}h8m-4 0V${pixel(spot.high)}m-4 0h8`;
+  stroke(group, { colour }, spots.filter((spot) => spot.point.range).map(whisker), { "stroke-width": 1 });
+}
+
 // Each takes a series' points as pixels: x and y, left and right, low and high.
 const STYLES = {
   guide,
   theory: guide,
   curve(group, look, spots) {
     stroke(group, look, joined(spots));
+    whiskers(group, look.colour, spots);
     markers(group, look, spots);
   },
   markers(group, look, spots) {
@@ -108,8 +114,7 @@ const STYLES = {
   },
   bars(group, look, spots) {
     fill(group, look.colour, spots.map((spot) => box(spot.left, spot.right, Math.min(spot.y, spot.zero), Math.max(spot.y, spot.zero))), 0.55);
-    const whisker = (spot) => `M${place(spot.x - 4, spot.low)}h8m-4 0V${pixel(spot.high)}m-4 0h8`;
-    stroke(group, { colour: "#1a1a1a" }, spots.filter((spot) => spot.point.range).map(whisker), { "stroke-width": 1 });
+    whiskers(group, "#1a1a1a", spots);
     printedMarkers(group, look, spots);
   },
 };

@@ -1,4 +1,4 @@
-//! The top of the page: the outcome, the answer, the verdict, warnings, and where packets were lost.
+//! The top of the page: the outcome, the answer, the verdict, warnings, stalls, and where packets were lost.
 
 use maud::{Markup, html};
 use wirepace_core::judge::{Assessment, Check};
@@ -8,7 +8,7 @@ use wirepace_core::show::{count, counted};
 
 use crate::store::stored::Stored;
 use crate::text::table::or_dash;
-use crate::text::{flow, outcome, progress};
+use crate::text::{flow, inside, outcome, progress};
 use crate::transcript;
 use crate::views::{self, view::grid};
 
@@ -16,6 +16,7 @@ use crate::views::{self, view::grid};
 const MOST_CHECKS: usize = 6;
 const MOST_REASONS: usize = 2;
 const MOST_WARNINGS: usize = 2;
+const MOST_CAUSES: usize = 3;
 const MOST_NOTES: usize = 1;
 const MOST_FLOWS: usize = 4;
 
@@ -41,6 +42,7 @@ pub fn findings(stored: &Stored) -> Markup {
         @if stored.is_cut && !is_said_to_be_cut { p.warning { (transcript::CUT) } }
         @if let Some(error) = &document.error { p.warning { "The run ended with an error: " (error) } }
         (sentences("warning", &warnings, MOST_WARNINGS))
+        @if let [one] = document.trials.as_slice() { (sentences("cause", &inside::lines(one), MOST_CAUSES)) }
         (sentences("note", &transcript::notes(document), MOST_NOTES))
     }
 }
@@ -123,7 +125,7 @@ pub fn ledger(stored: &Stored) -> Markup {
 fn parts(flow: &FlowResult) -> Markup {
     html! {
         @if let Some(text) = flow.outages.as_deref().and_then(flow::outages) { p.warning { "Outages: " (text) "." } }
-        @if let Some(text) = crate::text::inside::host_drops(flow) { p { "Dropped by a kernel: " (text) "." } }
+        @if let Some(text) = inside::host_drops(flow) { p { "Dropped by a kernel: " (text) "." } }
         @if let Some(text) = flow::subflows(&flow.subflows) { p { "Sub-flows: " (text) "." } }
         @if !flow.sizes.is_empty() { (grid(&flow::SIZE_HEADINGS, &flow::size_rows(flow))) }
     }

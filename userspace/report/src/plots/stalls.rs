@@ -15,7 +15,7 @@ fn note(stall: &Interruption) -> String {
     format!("{} while {}{}", ns(stall.duration_ns), stall.origin.phrase(), packets.collect::<String>())
 }
 
-/// Marks the stalls on `charts`, and says under the last what caused them.
+/// Marks the stalls on `charts`, and says under the last what they are.
 pub fn mark(sources: &[&Source], charts: &mut [Chart]) {
     let mut stalls = Vec::new();
     for source in sources {
@@ -33,7 +33,8 @@ pub fn mark(sources: &[&Source], charts: &mut [Chart]) {
     let Some(last) = charts.last_mut() else { return };
     last.caption
         .extend((!stalls.is_empty()).then(|| "Grey bands are the longest stalls of the hosts' workers.".into()));
-    for source in sources {
+    // One run's page has these at its top.
+    for source in sources.iter().filter(|_| sources.len() > 1) {
         let lines = source.document.trials.iter().take(1).flat_map(inside::lines);
         last.caption.extend(lines.map(|line| source.label(line)));
     }

@@ -54,23 +54,20 @@ fn names(codes: &[CauseCode]) -> String {
     codes.iter().map(|code| code.name()).collect::<Vec<_>>().join(", ")
 }
 
-/// What was ruled out where a transfer is slow for no cause that was shown, and what could not be tested.
-fn ruled_out(summary: &Summary) -> Vec<String> {
-    let mut lines = Vec::new();
-    for way in &summary.ways {
-        let is_unexplained = summary.unexplained().any(|other| other.direction == way.direction);
-        if is_unexplained && !way.ruled_out.is_empty() {
-            lines.push(format!("{}: No cause was shown. Ruled out: {}.", way.direction, names(&way.ruled_out)));
-        }
-        if (is_unexplained || summary.has_totals_only) && !way.untested.is_empty() {
-            lines.push(format!("{}: Not tested: {}.", way.direction, names(&way.untested)));
-        }
-    }
-    if summary.has_totals_only {
-        let remedy = "To test more causes, run `wirepace serve` there.";
-        lines.push(format!("iperf3 tells nothing of the far host, nor where a packet was lost. {remedy}"));
-    }
-    lines
+/// For each direction that is slow for no cause that was shown.
+fn ruled_out(summary: &Summary) -> impl Iterator<Item = String> {
+    let ways = summary.unexplained().filter(|way| !way.ruled_out.is_empty());
+    ways.map(|way| format!("{}: No cause was shown. Ruled out: {}.", way.direction, names(&way.ruled_out)))
+}
+
+/// For those directions too, and for both if the far end was iperf3.
+fn untested(summary: &Summary) -> Vec<String> {
+    let ways: Vec<_> =
+        if summary.has_totals_only { summary.ways.iter().collect() } else { summary.unexplained().collect() };
+    let lines = ways.iter().filter(|way| !way.untested.is_empty());
+    let lines = lines.map(|way| format!("{}: Not tested: {}.", way.direction, names(&way.untested)));
+    let why = "iperf3 tells nothing of the far host, nor where a packet was lost. To test more causes, run `wirepace serve` there.";
+    lines.chain(summary.has_totals_only.then(|| why.into())).collect()
 }
 
 fn cause_lines(number: usize, cause: &Cause, is_brief: bool) -> Vec<String> {
@@ -138,6 +135,7 @@ impl View for Summary {
         if shown < self.remarks.len() {
             lines.push(format!("--verbose has {}.", counted((self.remarks.len() - shown) as u64, "more remark")));
         }
+        lines.extend(untested(self));
         if !is_brief {
             lines.push(String::new());
             lines.extend(trial_lines(&self.trials));
@@ -178,7 +176,7 @@ impl View for Summary {
                     p { strong { "Fix: " } (cause.fix) }
                 }
             } }
-            @for line in ruled_out(self).into_iter().chain(self.remarks.iter().cloned()) { p { (line) } }
+            @for line in ruled_out(self).chain(self.remarks.iter().cloned()).chain(untested(self)) { p { (line) } }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use maud::Markup;
 use serde_json::Value;
 use wirepace_core::experiment::sweep::{self, Summary};
 use wirepace_core::results::result::{FlowResult, TrialResult, Usage};
@@ -111,6 +112,10 @@ impl View for Summary {
             add(&format!("{at}: received rate"), point.received_wire_bps.map(bps));
             add(&format!("{at}: loss ratio"), point.loss_ratio.map(percent));
         }
+    }
+
+    fn opening(&self) -> Markup {
+        self.varied.as_ref().map(vary::opening).unwrap_or_default()
     }
 
     fn rows(&self) -> Vec<Value> {

@@ -1,10 +1,11 @@
 //! What `sweep --vary` found of a setting's values.
 
-use wirepace_core::experiment::values::{Comparison, Figure, Mean};
+use maud::{Markup, html};
+use wirepace_core::experiment::values::{Comparison, Figure, Mean, ValueResult};
 use wirepace_core::show::{self, bps};
 
-use super::view::with_ends;
-use crate::text::table::{columns, or_dash};
+use super::view::{grid, with_ends};
+use crate::text::table::{or_dash, table};
 
 pub(super) fn answer(found: &Comparison) -> String {
     let Comparison { setting, interface, values, .. } = found;
@@ -30,21 +31,31 @@ pub(super) fn answer(found: &Comparison) -> String {
     )
 }
 
-pub(super) fn details(found: &Comparison) -> Vec<String> {
+fn headings(found: &Comparison) -> [&str; 4] {
+    [found.setting.name(), "sweeps", "received", "delay"]
+}
+
+fn rows(found: &Comparison) -> Vec<Vec<String>> {
     let mean = |mean: Option<Mean>, show| or_dash(mean, |mean| with_ends(mean.mean, mean.interval, show));
-    let mut lines = vec![String::new()];
-    lines.extend(columns(
-        &found.values,
-        1,
-        &[
-            (found.setting.name(), &|value| value.value.clone()),
-            ("sweeps", &|value| value.sweeps.to_string()),
-            ("received", &|value| mean(value.received_wire_bps, bps)),
-            ("delay", &|value| mean(value.delay_p50_ns, show::ns)),
-        ],
-    ));
-    let original = format!("{} had {}={}.", found.interface, found.setting, found.original);
-    lines
-        .extend([String::new(), format!("These are means over all points, with 95% confidence intervals. {original}")]);
-    lines
+    let row = |value: &ValueResult| {
+        vec![
+            value.value.clone(),
+            value.sweeps.to_string(),
+            mean(value.received_wire_bps, bps),
+            mean(value.delay_p50_ns, show::ns),
+        ]
+    };
+    found.values.iter().map(row).collect()
+}
+
+fn footnote(Comparison { interface, setting, original, .. }: &Comparison) -> String {
+    format!("These are means over all points, with 95% confidence intervals. {interface} had {setting}={original}.")
+}
+
+pub(super) fn details(found: &Comparison) -> Vec<String> {
+    [vec![String::new()], table(&headings(found), 1, rows(found)), vec![String::new(), footnote(found)]].concat()
+}
+
+pub(super) fn opening(found: &Comparison) -> Markup {
+    html! { (grid(&headings(found), &rows(found))) p.note { (footnote(found)) } }
 }

@@ -56,6 +56,7 @@ pub fn find(evidence: &Evidence) -> Found {
             Finding::Remark(remark) => found.remarks.push(remark),
         }
     }
+    found.remarks.extend(path::size_in_doubt(evidence));
     found.remarks.extend(path::doubts(evidence));
     found.remarks.extend(path::unplaced_loss(evidence));
     let forgone = evidence.forgone.iter();

@@ -322,6 +322,19 @@ pub fn reordering(evidence: &Evidence, transfer: &Transfer) -> Option<Finding> {
     }))
 }
 
+/// The signs of a black hole, where no probes have found the path's MTU.
+pub fn size_in_doubt(evidence: &Evidence) -> Option<String> {
+    let stalled =
+        evidence.transfer(Purpose::Transfer).filter(|transfer| !evidence.has_far_agent && transfer.wire_bps == 0.0)?;
+    let segment_bytes = stalled.stream.segment_bytes?;
+    let carried = evidence.loads.iter().filter(|load| load.was_carried()).filter_map(|load| load.flow.payload_bytes);
+    let payload_bytes = carried.max().filter(|bytes| *bytes < segment_bytes)?;
+    Some(format!(
+        "No TCP segment of {segment_bytes} bytes arrived, though UDP of {payload_bytes} bytes did. Look for a hop with a \
+         smaller MTU that sends no ICMP."
+    ))
+}
+
 /// Loss at a low rate that no count shows to be the path's or a host's.
 pub fn unplaced_loss(evidence: &Evidence) -> Option<String> {
     let load = evidence.loss_trial().filter(|load| !load.loss.is_measurable())?;
