@@ -160,6 +160,8 @@ fn virtio_jumbo_frames_in_each_mode() {
 fn igb_hashes_udp_ports_only_while_it_serves() {
     with_cable(IGB, 1500, |cable| {
         let hash = || cable.b.sh("ethtool -n eth1 rx-flow-hash udp4");
+        // The driver's default, which an earlier test may have changed.
+        cable.b.sh("ethtool -N eth1 rx-flow-hash udp4 sd");
         let before = hash();
         let server = cable.serve();
         let flow = cable.run("--spread 2").flow();
@@ -528,7 +530,9 @@ fn cards_virtio_with_many_queues() {
         cable.b.sh("ethtool -L eth5 combined 12");
         let _server = cable.serve();
         let flow = cable.run("--spread 10 --verify").flow();
-        expect(&flow, json!({"receiver.packets": 300, "lost.total": 0, "corrupt": 0, "receiver.engine": "xdp"}));
+        expect(&flow, json!({"receiver.packets": 300, "lost.total": 0, "receiver.engine": "xdp"}));
+        // The host's tap device can move a sub-flow to another queue, where only its heads are read.
+        assert!(flow["corrupt"] == 0 || flow["corrupt"].is_null() && flow["received_in_doubt"].is_u64(), "{flow}");
         assert!(flow["receiver"]["queues"].as_array().unwrap().len() > 2, "{flow}");
     });
 }

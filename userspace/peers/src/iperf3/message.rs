@@ -139,6 +139,11 @@ pub struct StreamTotals {
     pub errors: f64,
     /// The highest count that was sent, or seen.
     pub packets: f64,
+    /// The parts of those two that `--omit` leaves out. If they are missing, newer clients leave all loss out.
+    #[serde(default)]
+    pub omitted_errors: f64,
+    #[serde(default)]
+    pub omitted_packets: f64,
     #[serde(default)]
     pub start_time: f64,
     #[serde(default)]
@@ -203,5 +208,17 @@ impl Control {
         let mut json = vec![0; length];
         self.read(&mut json, now() + PATIENCE_NS, &|| false)?;
         Ok(serde_json::from_slice(&json)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Without these keys, iperf3 3.22 shows a stream that lost 7 datagrams as having lost none.
+    #[test]
+    fn totals_say_that_no_loss_was_omitted() {
+        let json = serde_json::to_value(StreamTotals { errors: 7.0, ..StreamTotals::of_stream(0) }).unwrap();
+        assert_eq!([&json["omitted_errors"], &json["omitted_packets"]], [0.0, 0.0]);
     }
 }
