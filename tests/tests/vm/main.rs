@@ -165,7 +165,11 @@ fn igb_hashes_udp_ports_only_while_it_serves() {
         let before = hash();
         let server = cable.serve();
         let flow = cable.run("--spread 2").flow();
-        expect(&flow, json!({"receiver.queues.0.packets": 150, "receiver.queues.1.packets": 150}));
+        expect(&flow, json!({"receiver.packets": 300}));
+        // Where the driver doesn't tell its RSS key, the queues fall by chance.
+        if !cable.b.sh("ethtool -x eth1").contains("key:\nOperation not supported") {
+            expect(&flow, json!({"receiver.queues.0.packets": 150, "receiver.queues.1.packets": 150}));
+        }
         assert_ne!(hash(), before);
         drop(server);
         wait_until("the hash is back", || hash() == before);
