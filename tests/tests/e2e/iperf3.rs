@@ -71,10 +71,10 @@ fn xdp_receives_from_iperf3_clients_and_sockets_take_their_fragments() {
     rig.b.filter("input", "udp length > 100 counter");
     rig.middle.filter("forward", "udp length 1008 @th,128,32 { 5, 6, 70 } drop");
     let sum = |options: &str| iperf3_client(&rig, &format!("--udp --bitrate 20M {options}"))["end"]["sum"].take();
-    expect(&sum("--length 1000 --blockcount 400 --parallel 2"), json!({"lost_packets": 6}));
+    expect(&sum("--length 1000 --time 1 --parallel 2"), json!({"lost_packets": 6}));
     rig.middle.clear_filters();
     rig.middle.filter("forward", "udp length 1008 @th,128,64 { 5, 6, 70 } drop");
-    let wide = sum("--length 1000 --blockcount 200 --udp-counters-64bit");
+    let wide = sum("--length 1000 --time 1 --udp-counters-64bit");
     assert!(wide["lost_packets"] == 3 && (0.0..50.0).contains(&number(&wide, "jitter_ms")), "{wide}");
     assert_eq!(rig.b.filtered(), [0]);
     expect(&sum("--length 20000 --blockcount 50"), json!({"lost_packets": 0}));
