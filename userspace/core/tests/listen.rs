@@ -62,7 +62,14 @@ fn counts(format: Format, arrivals: &[Arrival]) -> [u64; 6] {
     assert_eq!(trial.verdict, Verdict::Valid, "{}", trial.reason);
     let (flow, source) = (&trial.flows[0], trial.flows[0].source.as_ref().unwrap());
     assert!(flow.delay_ns.is_none() && flow.ipdv_ns.is_none() && flow.jitter_rfc3550_ns.is_none());
-    [flow.receiver.packets, flow.lost.total, flow.reordered, flow.duplicates, source.restarts, source.uncounted]
+    [
+        flow.receiver.packets,
+        flow.lost.total,
+        flow.reordered.unwrap(),
+        flow.duplicates,
+        source.restarts,
+        source.uncounted,
+    ]
 }
 
 fn counted(bytes: usize, numbers: impl IntoIterator<Item = u64>) -> [u64; 6] {

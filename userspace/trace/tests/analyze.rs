@@ -34,7 +34,7 @@ fn rows(rows: impl Iterator<Item = (u64, i64, i64)>) -> String {
 #[test]
 fn a_clean_trace() {
     let flow = flow(CLEAN);
-    assert_eq!((flow.sender.packets, flow.receiver.packets, flow.lost.total, flow.reordered), (5, 4, 1, 1));
+    assert_eq!((flow.sender.packets, flow.receiver.packets, flow.lost.total, flow.reordered), (5, 4, 1, Some(1)));
     let delay = flow.delay_ns.unwrap().stats;
     assert_eq!((delay.min, delay.max, flow.receiver.wire_bps, flow.payload_bytes), (10_500, 21_000, None, None));
 }
@@ -44,7 +44,7 @@ fn sub_flows_have_their_own_sequences_and_make_one_flow() {
     let rows = "0,0,100,0\n1,2000,2100,0\n2,4000,4100,0\n0,1000,1300,1\n1,,,1\n2,5000,5300,1\n";
     let result = trial(format!("sequence,send_ns,receive_ns,subflow\n{rows}").as_bytes(), false).unwrap();
     let [flow] = &result.flows[..] else { panic!("{} flows", result.flows.len()) };
-    assert_eq!((flow.sender.packets, flow.lost.total, flow.duplicates, flow.reordered), (6, 1, 0, 0));
+    assert_eq!((flow.sender.packets, flow.lost.total, flow.duplicates, flow.reordered), (6, 1, 0, Some(0)));
     let delay = flow.delay_ns.unwrap().stats;
     assert_eq!((delay.min, delay.max, flow.sender.span_ns, flow.receiver.span_ns), (100, 300, Some(5000), Some(5200)));
     assert_eq!(result.warnings, [""; 0]);
@@ -103,7 +103,7 @@ fn a_trace_may_start_anywhere_and_cross_any_power_of_two() {
         let start = 1_u64.checked_shl(power).unwrap_or(0).wrapping_sub(3);
         let number = |step| if wraps { (start + step) % (1 << power) } else { start.wrapping_add(step) };
         let flow = flow(&rows(steps().map(|(step, time)| (number(step), time, time + 5))));
-        assert_eq!((flow.sender.packets, flow.lost.total, flow.reordered), (7, 1, 1), "2^{power}");
+        assert_eq!((flow.sender.packets, flow.lost.total, flow.reordered), (7, 1, Some(1)), "2^{power}");
     }
 }
 

@@ -182,7 +182,7 @@ fn to_udpmon(arguments: &Arguments, rate: Rate, console: &mut Console) -> Result
 
 /// A pass must be certain, and each packet that seems reordered may be a duplicate that hides a loss.
 fn at_worst(mut result: TrialResult) -> TrialResult {
-    result.flows.iter_mut().for_each(|flow| flow.receiver.packets -= flow.reordered);
+    result.flows.iter_mut().for_each(|flow| flow.receiver.packets -= flow.reordered.unwrap_or(0));
     result
 }
 

@@ -441,7 +441,8 @@ pub struct FlowResult {
     pub duplicates: u64,
     pub duplication_fraction: Option<f64>,
     pub replicated_rate: Option<f64>,
-    pub reordered: u64,
+    /// `None` if the far end gives only totals, and they leave it open.
+    pub reordered: Option<u64>,
     pub reorder_ratio: Option<f64>,
     pub reorder_extent_max: Option<u64>,
     pub reorder_extent: Option<Stats>,
@@ -524,7 +525,7 @@ impl FlowResult {
             duplicates: counts.duplicates,
             duplication_fraction: ratio(counts.duplicates, counts.received),
             replicated_rate: ratio(counts.replicated, counts.received),
-            reordered: counts.reordered,
+            reordered: Some(counts.reordered),
             reorder_ratio: ratio(counts.reordered, counts.received),
             reorder_extent_max: tally.reorder_extent_max(),
             reorder_extent: stats(&histograms.reorder_extent),

@@ -67,7 +67,7 @@ impl Flow {
         let delay = interval.delay_ns;
         let values = [
             Some(interval.lost as f64),
-            Some(interval.reordered as f64),
+            interval.reordered.map(|packets| packets as f64),
             delay.map(|delay| delay.p50 as f64),
             delay.map(|delay| delay.p99 as f64),
         ];

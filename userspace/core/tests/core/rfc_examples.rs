@@ -68,7 +68,7 @@ fn rfc_5560_duplication() {
             (Some(fraction), Some(replicated)),
             "{arrivals:?}"
         );
-        assert_eq!((result.receiver.packets, result.reordered, result.lost.total), (4, 0, 0));
+        assert_eq!((result.receiver.packets, result.reordered, result.lost.total), (4, Some(0), 0));
     }
 }
 

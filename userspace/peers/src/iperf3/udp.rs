@@ -212,7 +212,13 @@ impl Client {
             flow.tally.counts = counts.ok_or_else(|| test.counts_disagree())?;
             flow.drained = Some(Drained::new(0, ClockBasis::UNKNOWN));
             let whole = Interval::new(self.trials, &flow.spec, flow.wire_bits(), [0, flow.sent.span_ns], &flow.tally);
-            let whole = Interval { utc_ns: Some(started_ns), loss_periods: None, reorder_extent_max: None, ..whole };
+            let whole = Interval {
+                utc_ns: Some(started_ns),
+                loss_periods: None,
+                reordered: None,
+                reorder_extent_max: None,
+                ..whole
+            };
             observer.record(Record::Interval(Box::new(whole)));
             outbound.backlog_warning().into_iter().for_each(|warning| notify(warning.into()));
         }
@@ -322,7 +328,8 @@ fn leave_out_unknowns(result: &mut TrialResult, sent_from_here: usize, out_of_or
     for flow in forward {
         flow.loss_periods = None;
         if in_doubt != Some(0) {
-            (flow.reorder_ratio, flow.reorder_extent_max, flow.duplication_fraction) = (None, None, None);
+            (flow.reordered, flow.reorder_ratio) = (None, None);
+            (flow.reorder_extent_max, flow.duplication_fraction) = (None, None);
             flow.received_in_doubt = Some(in_doubt.unwrap_or(u64::MAX).min(flow.receiver.packets));
         }
         flow.replicated_rate = flow.replicated_rate.filter(|_| out_of_order == Some(0));

@@ -49,7 +49,7 @@ fn of_flow(flow: &FlowResult) -> Vec<(&'static str, Option<String>)> {
         ("lost at the receiver", place(lost.receiver)),
         ("lost at no known place", Some(count(lost.unattributed))),
         ("loss ratio", flow.loss_ratio.map(percent)),
-        ("reordered", Some(count(flow.reordered))),
+        ("reordered", flow.reordered.map(count)),
         ("duplicates", Some(count(flow.duplicates))),
         ("corrupt", flow.corrupt.map(count)),
         ("least delay", delay.map(|delay| ns(delay.min))),

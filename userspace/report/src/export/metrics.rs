@@ -28,7 +28,7 @@ const ALWAYS_COUNTED: usize = 4;
 const COUNTS: [(&str, &str, Count); 7] = [
     ("received_packets", "Distinct intact packets", |interval| Some(interval.received)),
     ("lost_packets", "Packets whose loss is final, wherever they were lost", |interval| Some(interval.lost)),
-    ("reordered_packets", "Packets that a later one overtook", |interval| Some(interval.reordered)),
+    ("reordered_packets", "Packets that a later one overtook", |interval| interval.reordered),
     ("duplicate_packets", "Further copies of packets", |interval| Some(interval.duplicates)),
     ("loss_periods", "Runs of consecutive lost packets", |interval| interval.loss_periods),
     ("corrupt_packets", "Packets whose payload was changed", |interval| interval.corrupt),

@@ -27,7 +27,7 @@ const OF_FLOWS: [Figure<FlowResult>; 12] = [
     ("lost_packets", "Packets lost, wherever that was", |flow| Some(flow.lost.total as f64)),
     ("path_lost_packets", "Packets that the path is proven to have lost", |flow| Some(flow.lost.path as f64)),
     ("loss_ratio", "The share of packets lost", |flow| flow.loss_ratio),
-    ("reordered_packets", "Packets that a later one overtook", |flow| Some(flow.reordered as f64)),
+    ("reordered_packets", "Packets that a later one overtook", |flow| flow.reordered.map(|packets| packets as f64)),
     ("wire_bits_per_second", "The rate received", |flow| flow.receiver.wire_bps),
     ("delay_min_seconds", "The least delay", |flow| seconds(flow.delay_ns?.stats.min)),
     ("delay_median_seconds", "The median delay", |flow| seconds(flow.delay_ns?.stats.p50)),

@@ -163,14 +163,14 @@ fn counts(flow: &FlowResult) -> Vec<(&'static str, String)> {
         ("sent", format!("{}{}", counted(sender.packets, "packet"), at(sender.wire_bps))),
         ("received", format!("{}{}{rates}", counted(receiver.packets, "packet"), at(receiver.wire_bps))),
         ("lost", loss(flow)),
-        ("reordered", some(flow.reordered, format!(" ({}){extent}", or_dash(flow.reorder_ratio, percent)))),
-        ("duplicates", some(flow.duplicates, format!(" ({})", or_dash(flow.duplication_fraction, percent)))),
     ];
-    rows.extend(inside::host_drops(flow).map(|text| ("host drops", text)));
-    // A far end that gives only totals can't tell these.
-    if receiver.packets > 0 && flow.reorder_ratio.is_none() {
-        rows.retain(|(name, _)| *name != "reordered" && (*name != "duplicates" || flow.duplicates > 0));
+    let reordering = format!(" ({}){extent}", or_dash(flow.reorder_ratio, percent));
+    rows.extend(flow.reordered.map(|packets| ("reordered", some(packets, reordering))));
+    // A far end that can't count reordered packets can't rule duplicates out either.
+    if flow.reordered.is_some() || flow.duplicates > 0 {
+        rows.push(("duplicates", some(flow.duplicates, format!(" ({})", or_dash(flow.duplication_fraction, percent)))));
     }
+    rows.extend(inside::host_drops(flow).map(|text| ("host drops", text)));
     rows.extend(flow.outages.as_deref().and_then(outages).map(|text| ("outages", text)));
     let each_way = flow.directions.as_ref().and_then(|ways| ways.forward.lost.zip(ways.reverse.lost));
     rows.extend(
@@ -328,7 +328,7 @@ pub(super) fn totals(flows: &[FlowResult]) -> Vec<String> {
         flows.iter().filter_map(|flow| flow.delay_ns).max_by_key(|delay| delay.basis.error_bound.unwrap_or(i64::MAX));
     let rows = [
         ("lost", Some(total_loss(flows))),
-        ("reordered", sum(|flow| Some(flow.reordered))),
+        ("reordered", sum(|flow| flow.reordered)),
         ("duplicates", sum(|flow| Some(flow.duplicates))),
         ("too late", sum(|flow| flow.past_deadline)),
         ("corrupt", sum(|flow| flow.corrupt)),
@@ -343,7 +343,7 @@ pub(crate) const WIDEST_NAME: usize = 64;
 /// What an interval had that most don't.
 pub(crate) fn anomalies(interval: &Interval) -> String {
     let counts = [
-        (interval.reordered, "reordered"),
+        (interval.reordered.unwrap_or(0), "reordered"),
         (interval.duplicates, "duplicated"),
         (interval.corrupt.unwrap_or(0), "corrupt"),
         (interval.past_deadline.unwrap_or(0), "past the deadline"),

@@ -141,7 +141,7 @@ fn source_row(interval: &Interval) -> String {
         interval.wire_bps.map_or("-".into(), show::bps),
         count(interval.received),
         count(interval.lost),
-        count(interval.reordered),
+        or_dash(interval.reordered, count),
         count(interval.duplicates),
         interval.flow.clone(),
     ])
@@ -158,7 +158,7 @@ fn sum(direction: Direction, batch: Vec<Interval>) -> Option<Interval> {
         wire_bps: batch.iter().filter_map(|one| one.wire_bps).reduce(|a, b| a + b),
         received: count(|one| one.received),
         lost: count(|one| one.lost),
-        reordered: count(|one| one.reordered),
+        reordered: batch.iter().filter_map(|one| one.reordered).reduce(u64::saturating_add),
         duplicates: count(|one| one.duplicates),
         too_late: count(|one| one.too_late),
         corrupt: Some(count(|one| one.corrupt.unwrap_or(0))),

@@ -33,7 +33,7 @@ pub struct Flow {
     pub name: String,
     pub received: u64,
     pub lost: u64,
-    pub reordered: u64,
+    pub reordered: Option<u64>,
     pub duplicates: u64,
     pub too_late: u64,
     pub corrupt: Option<u64>,
@@ -63,12 +63,12 @@ impl Flow {
         for (sum, more) in [
             (&mut self.received, interval.received),
             (&mut self.lost, interval.lost),
-            (&mut self.reordered, interval.reordered),
             (&mut self.duplicates, interval.duplicates),
             (&mut self.too_late, interval.too_late),
         ] {
             *sum = sum.saturating_add(more);
         }
+        self.reordered = plus(self.reordered, interval.reordered);
         self.corrupt = plus(self.corrupt, interval.corrupt);
         push(&mut self.rates, interval.wire_bps, RATES_KEPT);
         push(&mut self.recent, interval.clone(), RECENT);

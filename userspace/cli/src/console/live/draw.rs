@@ -52,7 +52,7 @@ fn flow_cells(flow: &Flow) -> Vec<String> {
         or_dash(delay, |delay| ns(delay.p50)),
         or_dash(delay, |delay| ns(delay.p99)),
         or_dash(latest.and_then(|interval| interval.jitter_rfc3550_ns), show::ns),
-        count(flow.reordered),
+        or_dash(flow.reordered, count),
         count(flow.duplicates),
         count(flow.too_late),
         or_dash(flow.corrupt, count),
