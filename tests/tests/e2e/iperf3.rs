@@ -47,7 +47,7 @@ fn a_duplicate_that_hides_a_loss_from_iperf3_passes_no_limit() {
         let options = "--protocol iperf3 --size 1000 --rate 500pps --count 50 --wait 200ms --max-loss 0";
         let document = rig.run(options).document(1);
         assert!(codes(&document["trials"][0]).contains(&"reordered-or-duplicated"), "{document}");
-        assert!(document["trials"][0]["flows"][0]["reorder_ratio"].is_null(), "{document}");
+        expect(&document["trials"][0]["flows"][0], json!({"reordered": null, "reorder_ratio": null}));
     }
 }
 
@@ -62,6 +62,16 @@ fn a_diagnosis_against_iperf3_names_this_hosts_shaper_and_what_it_could_not_test
     assert!(summary["causes"].as_array().unwrap().iter().all(|cause| cause["where"] == "near"), "{summary}");
     let untested = summary["ways"][0]["untested"].as_array().unwrap();
     assert!(["bad-member", "narrow-slot"].iter().all(|code| untested.contains(&json!(code))), "{summary}");
+}
+
+#[test]
+fn a_diagnosis_against_iperf3_points_to_a_black_hole_and_names_no_cause() {
+    let rig = Rig::routed();
+    let _server = iperf3_server(&rig.b);
+    rig.middle.filter("forward", "meta length > 1492 drop");
+    let summary = rig.a.summary(&format!("diagnose {B} --protocol iperf3 --rate 4M --time 500ms"));
+    expect(&summary, json!({"causes": [], "is_finished": true, "ways.0.goodput_bps": 0.0, "ways.1.goodput_bps": 0.0}));
+    assert!(summary["remarks"].to_string().contains("smaller MTU"), "{summary}");
 }
 
 #[test]

@@ -68,7 +68,7 @@ impl TcpSpec {
         (lacking_bytes > 0.0).then(|| (self.full_data_bytes() - lacking_bytes).max(1.0) as u32)
     }
 
-    fn full_data_bytes(&self) -> f64 {
+    pub fn full_data_bytes(&self) -> f64 {
         f64::from(self.segment_bytes() - TIMESTAMP_OPTION_BYTES)
     }
 

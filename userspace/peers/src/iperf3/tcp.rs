@@ -27,7 +27,7 @@ use super::message::{Parameters, Results, StreamTotals};
 use crate::control::{PATIENCE_NS, tcp_socket};
 
 const BLOCK_BYTES: f64 = 131_072.0;
-/// A paced server writes whole blocks, so they are kept to this share of a second's bytes.
+/// A paced server writes whole blocks, so they are kept to this share of a second's bytes, or one segment.
 const PACED_BLOCK_SHARE: f64 = 0.002;
 const BUSY_PERCENT: f64 = 90.0;
 
@@ -41,10 +41,13 @@ struct Progress {
 
 fn tcp_parameters(spec: &TcpSpec) -> Result<Parameters> {
     let bytes_per_second = spec.paced_bytes_per_second();
+    // A shorter block would make short segments, which pass a hop that drops an application's.
+    let segment_bytes = spec.short_segment_bytes().map_or(spec.full_data_bytes(), f64::from);
+    let paced_block_bytes = |rate: f64| (rate * PACED_BLOCK_SHARE).max(segment_bytes).min(BLOCK_BYTES);
     let base = parameters(&spec.directions, Some(spec.duration_ns), spec.dscp << 2)?;
     Ok(Parameters {
         tcp: true,
-        len: bytes_per_second.map_or(BLOCK_BYTES, |rate| (rate * PACED_BLOCK_SHARE).clamp(1024.0, BLOCK_BYTES)) as u32,
+        len: bytes_per_second.map_or(BLOCK_BYTES, paced_block_bytes) as u32,
         bandwidth: bytes_per_second.map_or(0, |rate| (rate * 8.0) as u64),
         pacing_timer: 1000,
         window: spec.window_bytes.unwrap_or(0),
@@ -70,6 +73,11 @@ fn own_results(spec: &TcpSpec, progress: &[Progress]) -> Results {
     };
     let sender_has_retransmits = if spec.directions.contains(&Direction::Forward) { 1.0 } else { -1.0 };
     Results { sender_has_retransmits, streams: progress.iter().enumerate().map(totals).collect(), ..Results::default() }
+}
+
+/// Reverse goodput is measured here, but only the server can confirm its congestion control.
+fn needs_servers_results(spec: &TcpSpec) -> bool {
+    spec.directions.contains(&Direction::Forward) || spec.congestion.is_some()
 }
 
 /// Takes out what only an agent at the far end could have measured, and puts in what the server told.
@@ -127,11 +135,16 @@ impl Client {
                 });
             }
             let followed = self.follow(&test, spec, (&samples, &flags), &mut progress, observer);
-            let outcome = followed.and_then(|()| test.finish(&own_results(spec, &progress)));
+            let outcome = followed.and_then(|()| match test.finish(&own_results(spec, &progress)) {
+                // A server that is stuck in a write to a stalled stream answers nothing.
+                Err(_) if !needs_servers_results(spec) => Ok(None),
+                finished => finished.map(Some),
+            });
             flags.close.store(true, Ordering::Relaxed);
             outcome
         });
-        let outcome = outcome.and_then(|theirs| self.take_totals(&test, spec, theirs, &mut progress));
+        let outcome = outcome
+            .and_then(|theirs| theirs.map(|theirs| self.take_totals(&test, spec, theirs, &mut progress)).transpose());
         let ending = match &outcome {
             Ok(_) if flags.stop.load(Ordering::Relaxed) => Ending::Interrupted,
             Ok(_) => Ending::Completed,
@@ -139,7 +152,7 @@ impl Client {
         };
         let streams: Vec<_> = progress.into_iter().map(|progress| progress.stream).collect();
         let mut result = tcp::result(spec, &streams, ending, nic.real_speed_bps());
-        complete(&mut result, outcome.as_ref().ok());
+        complete(&mut result, outcome.ok().flatten().as_ref());
         Ok(result)
     }
 

@@ -327,8 +327,9 @@ pub fn size_in_doubt(evidence: &Evidence) -> Option<String> {
     let stalled =
         evidence.transfer(Purpose::Transfer).filter(|transfer| !evidence.has_far_agent && transfer.wire_bps == 0.0)?;
     let segment_bytes = stalled.stream.segment_bytes?;
-    let carried = evidence.loads.iter().filter(|load| load.was_carried()).filter_map(|load| load.flow.payload_bytes);
-    let payload_bytes = carried.max().filter(|bytes| *bytes < segment_bytes)?;
+    let arrived = evidence.loads.iter().filter(|load| load.flow.receiver.packets > 0);
+    let payload_bytes =
+        arrived.filter_map(|load| load.flow.payload_bytes).max().filter(|bytes| *bytes < segment_bytes)?;
     Some(format!(
         "No TCP segment of {segment_bytes} bytes arrived, though UDP of {payload_bytes} bytes did. Look for a hop with a \
          smaller MTU that sends no ICMP."

@@ -61,12 +61,17 @@ impl XdpStream {
 
     /// Takes the worker's reports, and returns how many packets have reached the port.
     pub fn poll(&mut self) -> Result<u64> {
+        self.take_reports()?;
+        Ok(self.inbound.packets_at_port()?.unwrap_or(0))
+    }
+
+    fn take_reports(&mut self) -> Result<()> {
         while let Some(report) = self.inbound.poll()? {
             if let InboundReport::Interval(interval) = report {
                 self.tally.add(&Tally { counts: interval.tally.counts, ..Tally::default() });
             }
         }
-        Ok(self.inbound.packets_at_port()?.unwrap_or(0))
+        Ok(())
     }
 
     /// Call it for all streams before `finish`, so that their waits for late packets overlap.
@@ -78,7 +83,7 @@ impl XdpStream {
     pub fn finish(&mut self, payload_bytes: u32, outcome: &mut Outcome) -> Result<()> {
         while self.inbound.totals().is_none() {
             thread::sleep(POLL_PERIOD);
-            self.poll()?;
+            self.take_reports()?;
         }
         let (counts, totals) = (self.tally.counts, &mut outcome.totals);
         let by_socket = totals.packets - totals.errors;
