@@ -4,6 +4,7 @@ pub mod tap;
 pub mod tracepoints;
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
 
 macro_rules! object {
     ($name:literal) => {
@@ -73,18 +74,9 @@ pub enum Delivery {
     /// Whole, to the socket of whichever queue they arrive on.
     AnySocket,
     /// Whole, to the socket of this queue. Those that arrive on another go to the ring buffer as heads.
-    Socket {
-        queue: u32,
-        ring: u32,
-    },
-    Heads {
-        ring: u32,
-    },
+    Socket { queue: u32, ring: u32 },
     /// As heads, to a ring buffer for each of so many queues. Their indices follow one another.
-    HeadsByQueue {
-        first_ring: u32,
-        queues: u32,
-    },
+    Heads { first_ring: u32, queues: u32 },
 }
 
 impl Rule {
@@ -95,7 +87,7 @@ impl Rule {
             Delivery::Nowhere => (no_queue, no_ring),
             Delivery::AnySocket => (ANY_QUEUE, no_ring),
             Delivery::Socket { queue, ring } => (queue, ring),
-            Delivery::Heads { ring } | Delivery::HeadsByQueue { first_ring: ring, .. } => (no_queue, ring),
+            Delivery::Heads { first_ring, .. } => (no_queue, first_ring),
         };
         let mut bytes = vec![0; PACKETS_AT + QUEUES * COUNTER_BYTES];
         bytes[..4].copy_from_slice(&self.token.to_ne_bytes());
@@ -103,7 +95,7 @@ impl Rule {
         bytes[6..8].copy_from_slice(&[self.counted_kind, u8::from(self.vdif) * VDIF_LEAD_BYTES]);
         bytes[8..12].copy_from_slice(&queue.to_ne_bytes());
         bytes[12..CHECKED_QUEUE_AT].copy_from_slice(&ring.to_ne_bytes());
-        if let Delivery::HeadsByQueue { queues, .. } = delivery {
+        if let Delivery::Heads { queues, .. } = delivery {
             bytes[QUEUE_RINGS_AT..][..8].copy_from_slice(&u64::from(queues).to_ne_bytes());
         }
         bytes
@@ -158,14 +150,41 @@ pub struct StreamRule {
     pub destination: SocketAddr,
 }
 
+/// The ring buffers that take a stream's heads. Each source keeps to one worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamRings {
+    pub workers: u8,
+    /// The queues take a worker's rings in turn.
+    pub for_each_worker: u32,
+}
+
+impl StreamRings {
+    /// Bounds their memory, at 4 MiB each.
+    const MOST: u32 = 64;
+
+    /// One for each worker and queue, as far as the memory goes, so that no two queues share a ring's lock.
+    pub fn new(workers: u8, queues: u32) -> Self {
+        Self { workers, for_each_worker: queues.min(Self::MOST / u32::from(workers.max(1))).max(1) }
+    }
+
+    /// The indices of one worker's rings.
+    pub fn of_worker(self, worker: u32) -> Range<u32> {
+        worker * self.for_each_worker..(worker + 1) * self.for_each_worker
+    }
+}
+
 impl StreamRule {
-    /// The map's value. Heads are shared by source among the first so many `rings`; with none, whole frames go to sockets.
-    pub fn to_bytes(rule: Option<Self>, rings: u8) -> [u8; 20] {
-        let mut bytes = [0; 20];
+    /// The map's value. Without `rings`, whole frames go to sockets.
+    pub fn to_bytes(rule: Option<Self>, rings: Option<StreamRings>) -> [u8; 24] {
+        let mut bytes = [0; 24];
         let Some(Self { destination }) = rule else { return bytes };
         bytes[..16].copy_from_slice(&padded(destination.ip()));
         bytes[16..18].copy_from_slice(&destination.port().to_ne_bytes());
-        bytes[18..].copy_from_slice(&[destination.is_ipv6().into(), rings]);
+        bytes[18] = destination.is_ipv6().into();
+        if let Some(StreamRings { workers, for_each_worker }) = rings {
+            bytes[19] = workers;
+            bytes[20..].copy_from_slice(&for_each_worker.to_ne_bytes());
+        }
         bytes
     }
 

@@ -48,7 +48,8 @@ struct stream {
 	__u32 address[4]; /* all zeros for any */
 	__u16 port; /* 0 for no stream */
 	__u8 ipv6;
-	__u8 rings; /* how many share the sources' heads; 0 for whole frames to sockets */
+	__u8 workers; /* how many share the sources' heads; 0 for whole frames to sockets */
+	__u32 queue_rings; /* how many rings each worker has, which the queues take in turn */
 };
 
 /* An iperf3 client's stream has no token, and is told by where it comes from. */
@@ -288,36 +289,36 @@ static __always_inline int try_iperf3(struct xdp_md *ctx, struct note *note, str
 	return hand_over_probe(ctx, note, rule, rule->counted_kind);
 }
 
-/* A source keeps to one ring, so that one worker sees all its packets. Multiplying by 2^32 over the golden ratio
+/* A source keeps to one worker, which so sees all its packets. Multiplying by 2^32 over the golden ratio
  * spreads neighbouring addresses and ports evenly. */
-static __always_inline __u32 ring_of_source(__u32 address[4], struct udp *udp, __u32 rings)
+static __always_inline __u32 worker_of_source(__u32 address[4], struct udp *udp, __u32 workers)
 {
 	__u32 source = bpf_ntohl(address[0] ^ address[1] ^ address[2] ^ address[3]) + bpf_ntohs(udp->source);
 
-	return (__u64)(source * 0x9e3779b9u) * rings >> 32;
+	return (__u64)(source * 0x9e3779b9u) * workers >> 32;
 }
 
 /* The note covers the source address, which moves: IPv6's to the destination's place, and IPv4's over UDP's length
- * and checksum. */
+ * and checksum. Returns UNUSUAL, with the frame untouched, if it is not the stream's. */
 static __always_inline int try_stream(struct xdp_md *ctx, struct note *note, struct udp *udp, __u32 ip_at, __u8 ipv6)
 {
 	__u32 from[4] WORDS = {}, to[4] WORDS = {};
 	struct stream *rule = entry(&stream, 0);
 
 	if (!rule || !rule->port || rule->port != bpf_ntohs(udp->port) || rule->ipv6 != ipv6)
-		return XDP_PASS;
+		return UNUSUAL;
 	if (ipv6 ? bpf_xdp_load_bytes(ctx, ip_at + 8, from, 16) || bpf_xdp_load_bytes(ctx, ip_at + 24, to, 16) :
 		   bpf_xdp_load_bytes(ctx, ip_at + 12, from, 4) || bpf_xdp_load_bytes(ctx, ip_at + 16, to, 4))
-		return XDP_PASS;
+		return UNUSUAL;
 
 	__u32 *own = rule->address;
 
 	if ((own[0] | own[1] | own[2] | own[3]) &&
 	    ((own[0] ^ to[0]) | (own[1] ^ to[1]) | (own[2] ^ to[2]) | (own[3] ^ to[3])))
-		return XDP_PASS;
+		return UNUSUAL;
 	if (ipv6 ? bpf_xdp_store_bytes(ctx, note->payload_at - 24, from, 16) :
 		   bpf_xdp_store_bytes(ctx, note->payload_at - 4, from, 4))
-		return XDP_PASS;
+		return UNUSUAL;
 
 	struct counter *counter = entry(&stream_packets, ctx->rx_queue_index % QUEUES);
 
@@ -325,9 +326,12 @@ static __always_inline int try_stream(struct xdp_md *ctx, struct note *note, str
 		__sync_fetch_and_add(&counter->packets, 1);
 	if (write_note(ctx, note))
 		return XDP_DROP;
-	if (!rule->rings)
+	if (!rule->workers)
 		return to_socket(ctx);
-	return head_to_ring(ctx, ring_of_source(from, udp, rule->rings), note->frame_bytes);
+
+	__u32 first_ring = worker_of_source(from, udp, rule->workers) * rule->queue_rings;
+
+	return head_to_ring(ctx, first_ring + ctx->rx_queue_index % rule->queue_rings, note->frame_bytes);
 }
 
 /* Reads nothing through ctx->data: mlx5 leaves the linear part of a jumbo frame empty. */
@@ -381,7 +385,9 @@ static __always_inline int take_any(struct xdp_md *ctx)
 	note.payload_at = at + 8;
 	note.payload_bytes = bpf_ntohs(u.udp.length) - 8;
 
-	if (holds_probe && note.payload_bytes >= PROBE_BYTES) {
+	int may_be_probe = holds_probe && note.payload_bytes >= PROBE_BYTES;
+
+	if (may_be_probe) {
 		struct rule *rule;
 
 		/* VDIF comes first: in time, its sequence number passes through every other flow's token. */
@@ -397,13 +403,14 @@ static __always_inline int take_any(struct xdp_md *ctx)
 		}
 		if ((rule = rule_of(&u.udp, &u.probe, 0)))
 			return hand_over_probe(ctx, &note, rule, u.probe.kind);
-
-		int verdict = try_iperf3(ctx, &note, &u.udp, ip_at, h.type == bpf_htons(ETH_P_IPV6));
-
-		if (verdict != UNUSUAL)
-			return verdict;
 	}
-	return try_stream(ctx, &note, &u.udp, ip_at, h.type == bpf_htons(ETH_P_IPV6));
+
+	/* The stream's rule comes first, which spares its packets the lookup in iperf3's hash table. */
+	int verdict = try_stream(ctx, &note, &u.udp, ip_at, h.type == bpf_htons(ETH_P_IPV6));
+
+	if (verdict == UNUSUAL && may_be_probe)
+		verdict = try_iperf3(ctx, &note, &u.udp, ip_at, h.type == bpf_htons(ETH_P_IPV6));
+	return verdict == UNUSUAL ? XDP_PASS : verdict;
 }
 
 #ifdef IN_PLACE

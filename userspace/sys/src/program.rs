@@ -5,7 +5,9 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder, libbpf_sys};
-use wirepace_ebpf::{BARE_PROGRAMS, Delivery, Iperf3Stream, QUEUES, Reading, Rule, StreamRule, program, slot_of};
+use wirepace_ebpf::{
+    BARE_PROGRAMS, Delivery, Iperf3Stream, QUEUES, Reading, Rule, StreamRings, StreamRule, program, slot_of,
+};
 
 use crate::checked;
 use crate::head_ring::HeadRing;
@@ -161,13 +163,8 @@ impl Program {
         Ok(Rule::packets(&self.rule_value(token)?))
     }
 
-    /// The stream's frames go whole to the socket of whichever queue they arrive on.
-    pub fn set_stream(&self, rule: Option<StreamRule>) -> io::Result<()> {
-        self.set_stream_with(rule, 0)
-    }
-
-    /// With any `rings`, the stream's heads are shared by source among the first so many ring buffers.
-    pub fn set_stream_with(&self, rule: Option<StreamRule>, rings: u8) -> io::Result<()> {
+    /// Without `rings`, the stream's frames go whole to the socket of whichever queue they arrive on.
+    pub fn set_stream(&self, rule: Option<StreamRule>, rings: Option<StreamRings>) -> io::Result<()> {
         self.stream.update(&[0; 4], &StreamRule::to_bytes(rule, rings), MapFlags::ANY).map_err(io_error)
     }
 

@@ -6,7 +6,9 @@
 
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder, VlanId};
 use wirepace_sys::clock;
-use wirepace_sys::ebpf::{Delivery, HEAD_BYTES, Iperf3Stream, NOTE_BYTES, Note, Reading, Rule, SLOTS, StreamRule};
+use wirepace_sys::ebpf::{
+    Delivery, HEAD_BYTES, Iperf3Stream, NOTE_BYTES, Note, Reading, Rule, SLOTS, StreamRings, StreamRule,
+};
 use wirepace_sys::head_ring::HeadRing;
 use wirepace_sys::privileges::{self, Capability};
 use wirepace_sys::program::Program;
@@ -79,7 +81,7 @@ fn registered_flows_are_stamped_counted_and_left_whole() {
         let program = variant(reading);
         let mut ring = program.add_ring(3, 32).unwrap();
         if takes_heads {
-            program.set_rule(RULE, Delivery::Heads { ring: 3 }).unwrap();
+            program.set_rule(RULE, Delivery::Heads { first_ring: 3, queues: 1 }).unwrap();
         }
         let with_options = ipv4(|header| header.options = [1; 40].into());
         let mut frames = 0;
@@ -162,7 +164,7 @@ fn an_iperf3_clients_headers_become_probes_and_other_sources_pass() {
 fn a_head_that_finds_no_room_is_still_counted_and_the_ring_goes_on() {
     let program = program();
     let mut ring = program.add_ring(0, 32).unwrap();
-    program.set_rule(RULE, Delivery::Heads { ring: 0 }).unwrap();
+    program.set_rule(RULE, Delivery::Heads { first_ring: 0, queues: 1 }).unwrap();
     let (room, sent) = (ring.capacity(), frame(false, ipv4(|_| ()), PORT, &payload(TOKEN, 0, 1000)));
     assert!(room >= 32);
     for round in 1..=3 {
@@ -175,11 +177,12 @@ fn a_head_that_finds_no_room_is_still_counted_and_the_ring_goes_on() {
 }
 
 #[test]
-fn a_streams_sources_are_shared_among_the_rings_and_each_keeps_to_one() {
+fn a_streams_sources_are_shared_among_the_workers_and_each_keeps_to_one() {
     let program = Program::load(None).unwrap();
-    let mut rings = [0, 1].map(|index| program.add_ring(index, 64).unwrap());
+    // A test run's packets come on queue 0, which has the first of each worker's three rings.
+    let mut rings = [0, 3].map(|index| program.add_ring(index, 64).unwrap());
     let rule = StreamRule { destination: "198.18.0.2:2630".parse().unwrap() };
-    program.set_stream_with(Some(rule), 2).unwrap();
+    program.set_stream(Some(rule), Some(StreamRings::new(2, 3))).unwrap();
     for host in (10..18).cycle().take(24) {
         program.run_on(&frame(false, ipv4(|header| header.source[3] = host), 2630, &[0; 200])).unwrap();
     }
@@ -284,7 +287,7 @@ fn a_stream_is_told_by_its_port_and_address_and_keeps_its_source() {
         ("0.0.0.0:2630", v6, None),
     ] {
         let rule = StreamRule { destination: rule.parse().unwrap() };
-        program.set_stream(Some(rule)).unwrap();
+        program.set_stream(Some(rule), None).unwrap();
         for (vlan, bytes) in [(false, 1), (true, 8040)] {
             let sent = frame(vlan, ip.clone(), 2630, &payload(1, 2, bytes));
             let (verdict, out) = program.run_on(&sent).unwrap();
@@ -300,7 +303,7 @@ fn a_stream_is_told_by_its_port_and_address_and_keeps_its_source() {
             handed_over += 1;
         }
     }
-    program.set_stream(None).unwrap();
+    program.set_stream(None, None).unwrap();
     assert_eq!(program.run_on(&frame(false, ipv4(|_| ()), 2630, &[0; 100])).unwrap().0, PASS);
     assert_eq!(program.stream_packets().unwrap().iter().sum::<u64>(), handed_over);
 }

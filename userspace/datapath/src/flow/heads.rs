@@ -10,7 +10,7 @@ use wirepace_core::host::port_plan::Demand;
 use wirepace_core::results::result::EndSetup;
 use wirepace_core::trial::{Capture, EndChoice, Engine, Mode, Timestamp};
 use wirepace_core::{Context, Result};
-use wirepace_sys::ebpf::StreamRule;
+use wirepace_sys::ebpf::{StreamRings, StreamRule};
 use wirepace_sys::udp;
 
 use super::port_set::PortSet;
@@ -60,7 +60,10 @@ impl PortSet {
             check_usable(&need, notify)?;
             let (attached, mut input) = (Attached::new(&need, mode != Mode::Generic, notify)?, XdpInput::default());
             input.add_rings(open_rings(&need, &attached, 0..1)?);
-            attached.program.set_stream_with(Some(rule), 1).cannot("register the flow with the XDP program")?;
+            attached
+                .program
+                .set_stream(Some(rule), Some(StreamRings::new(1, 1)))
+                .cannot("register the flow with the XDP program")?;
             worker.add(ReceiveTask::new(input, sink));
             Ok((heads, Some(attached)))
         };

@@ -13,7 +13,7 @@ use wirepace_core::results::result::EndSetup;
 use wirepace_core::trial::{Capture, Engine, Limit, Mode, Timestamp};
 use wirepace_core::{Context, Failure, Result};
 use wirepace_sys::cpu;
-use wirepace_sys::ebpf::{HEAD_BYTES, StreamRule};
+use wirepace_sys::ebpf::{HEAD_BYTES, StreamRings, StreamRule};
 use wirepace_sys::link::Link;
 use wirepace_sys::udp::{self, Listening};
 use wirepace_sys::xsk;
@@ -39,8 +39,8 @@ const MOST_WORKERS: usize = 64;
 struct XdpStream {
     attached: Attached,
     rule: StreamRule,
-    /// How many ring buffers share the heads. 0 is whole frames to sockets.
-    rings: u8,
+    /// `None` for whole frames to sockets.
+    rings: Option<StreamRings>,
     zero_copy_sockets: Vec<xsk::Socket>,
     /// How often their fill rings had been found empty when the stream began.
     refills_before: u64,
@@ -264,9 +264,12 @@ impl PortSet {
 
         let mut zero_copy_sockets = Vec::new();
         let mut inputs: Vec<_> = workers.iter().map(|_| XdpInput::default()).collect();
-        for (index, input) in (0..).zip(&mut inputs) {
-            if takes_heads {
-                input.add_rings(open_rings(&need, &attached, index..index + 1)?);
+        let rings = takes_heads.then(|| StreamRings::new(workers.len() as u8, queues));
+        for (worker, input) in (0..).zip(&mut inputs) {
+            if let Some(rings) = rings {
+                // Each is made alone, at full size, since one queue may get the whole stream.
+                let each = rings.of_worker(worker).map(|index| open_rings(&need, &attached, index..index + 1));
+                input.add_rings(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
                 continue;
             }
             // A stream has no path check to show its queues, so whole frames need a socket on each.
@@ -284,7 +287,7 @@ impl PortSet {
         self.renew_nic_clock(nic, notify)?;
         let handles = self.start_stream_receivers(spec, Some(nic), workers, inputs);
         let rule = StreamRule { destination: spec.destination };
-        let (rings, capture) = if takes_heads { (workers.len() as u8, Capture::Head) } else { (0, Capture::Full) };
+        let capture = if takes_heads { Capture::Head } else { Capture::Full };
         let xdp = Some(XdpStream { attached, rule, rings, zero_copy_sockets, refills_before: 0 });
         Ok(Opened { handles, sockets, xdp, capture })
     }
@@ -325,7 +328,7 @@ impl Listener {
         xdp.refills_before = xdp.empty_refills()?;
         xdp.attached
             .program
-            .set_stream_with(Some(xdp.rule), xdp.rings)
+            .set_stream(Some(xdp.rule), xdp.rings)
             .cannot("register the stream with the XDP program")?;
         thread::sleep(RULE_CHANGE);
         self.empty_sockets();
@@ -339,7 +342,7 @@ impl Listener {
         self.at_socket = self.socket_drops()?.wrapping_sub(self.socket_drops_before).into();
         let Some(xdp) = &self.xdp else { return Ok(()) };
         self.at_socket += self.empty_sockets();
-        xdp.attached.program.set_stream(None).cannot("take the stream from the XDP program")?;
+        xdp.attached.program.set_stream(None, None).cannot("take the stream from the XDP program")?;
         thread::sleep(RULE_CHANGE);
         Ok(())
     }

@@ -39,7 +39,7 @@ pub(super) struct Rings {
 
 impl Rings {
     pub fn delivery(&self) -> Delivery {
-        Delivery::HeadsByQueue { first_ring: self.indices.start, queues: self.arrivals.rings() }
+        Delivery::Heads { first_ring: self.indices.start, queues: self.arrivals.rings() }
     }
 }
 
