@@ -6,6 +6,7 @@
 mod flows;
 pub mod heads;
 mod intervals;
+mod nap;
 mod nic_stamps;
 mod receiver;
 mod sink;

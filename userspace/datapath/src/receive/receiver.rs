@@ -11,9 +11,10 @@ use wirepace_core::packet::cycle::Cycle;
 use wirepace_core::packet::probe::{Kind, SEQUENCE_BITS, extend};
 use wirepace_core::results::record::TraceRow;
 use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND, Stamp};
-use wirepace_core::trial::{FlowSpec, Limit};
+use wirepace_core::trial::{FlowSpec, Limit, Pattern};
 
 use super::intervals::{Intervals, SharedOrigin};
+use super::nap::Nap;
 use super::nic_stamps;
 use super::sink::{Arrival, Sink, Times};
 use super::task::Measure;
@@ -21,7 +22,6 @@ use super::tracer::Tracer;
 
 /// Above any sender's reach.
 const GREATEST_PPS: f64 = 300e6;
-const LONGEST_NAP_NS: i64 = 2 * MILLISECOND;
 /// After the last packet, duplicates and latecomers are awaited until it has been this quiet.
 const QUIET_NS: i64 = 20 * MILLISECOND;
 const LONGEST_LINGER_NS: i64 = 2 * SECOND;
@@ -108,7 +108,7 @@ pub struct Receiver {
     sizes: Option<Cycle<(usize, usize)>>,
     spec: FlowSpec,
     round_trip_ns: i64,
-    nap_ns: i64,
+    nap: Nap,
     cpu: usize,
     clock: ClockMap,
     nic_clock: Option<ClockMap>,
@@ -142,9 +142,11 @@ impl Receiver {
         let (reports, report_in) = RingBuffer::new(16);
         let (rows, trace) = setup.trace_rows.map(RingBuffer::new).unzip();
         let wait_ns = spec.settings.wait_ns.unwrap_or(SECOND + round_trip_ns / 2);
-        // Arrivals are stamped in the kernel, so the worker can sleep for as long as the buffers allow.
-        let buffered_ns = (setup.buffered_packets as f64 * 1e9 / peak_pps) as i64;
-        let spins = spec.pattern.is_echo() || setup.busy_poll;
+        let nap = match spec.pattern {
+            pattern if pattern.is_echo() || setup.busy_poll => Nap::NONE,
+            Pattern::Max => Nap::flat_out(peak_pps, setup.buffered_packets),
+            _ => Nap::at_rate(peak_pps, setup.buffered_packets),
+        };
         let mut meter = Meter::new(wait_ns, gaps_for(peak_pps, wait_ns));
         meter.expect(&spec);
         let sizes = spec.settings.mix.and_then(|mix| {
@@ -159,7 +161,7 @@ impl Receiver {
             sizes,
             spec,
             round_trip_ns,
-            nap_ns: if spins { 0 } else { (buffered_ns / 32).min(LONGEST_NAP_NS) },
+            nap,
             cpu: 0,
             clock: ClockMap::default(),
             nic_clock: None,
@@ -204,7 +206,7 @@ impl Receiver {
 
     /// How long the worker may leave this flow's packets waiting.
     pub fn nap_ns(&self) -> i64 {
-        self.nap_ns
+        self.nap.ns()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -221,6 +223,7 @@ impl Receiver {
         match self.phase {
             Phase::Receiving => {
                 self.raise_ceiling(now);
+                self.nap.observe(now, self.totals.delivered);
                 if now >= self.intervals.end {
                     self.end_interval(now);
                 }
@@ -381,7 +384,7 @@ impl Measure for Receiver {
         if self.totals.delivered > self.ticked {
             self.totals.busy_ns += busy_ns;
         }
-        (self.tick(horizon), self.nap_ns)
+        (self.tick(horizon), self.nap.ns())
     }
 
     fn has_finished(&self) -> bool {

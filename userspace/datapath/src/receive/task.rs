@@ -39,7 +39,6 @@ impl<I, S> ReceiveTask<I, S> {
 }
 
 impl<I: Input + Send, S: Measure + Send> Task for ReceiveTask<I, S> {
-    /// Arrivals are stamped in the kernel, so the worker can nap for as long as the buffers allow.
     #[inline]
     fn poll(&mut self, wake: &mut Wake) -> u64 {
         let start = now();

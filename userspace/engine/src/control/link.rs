@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+use crossbeam_channel::{Receiver, Select, Sender, bounded, unbounded};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wirepace_core::findings::{Error, Notice};
@@ -71,11 +71,11 @@ impl<Out, In> Link<Out, In> {
 
     /// `None` at the timeout.
     pub fn receive(&self, timeout: Duration) -> Result<Option<In>> {
-        match self.inbox.recv_timeout(timeout) {
-            Ok(message) => Ok(Some(message)),
-            Err(RecvTimeoutError::Timeout) => Ok(None),
-            Err(RecvTimeoutError::Disconnected) => Err(self.closed()),
-        }
+        // `recv_timeout` yields the CPU several times before it sleeps, and each time interrupts a worker on that CPU.
+        let mut select = Select::new();
+        select.recv(&self.inbox);
+        let Ok(ready) = select.select_timeout(timeout) else { return Ok(None) };
+        ready.recv(&self.inbox).map(Some).map_err(|_| self.closed())
     }
 
     pub fn set_patience(&self, patience: Patience) {
