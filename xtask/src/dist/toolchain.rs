@@ -74,7 +74,7 @@ impl Toolchain {
         install_from_conda_forge(&prefix, &[format!("sysroot_linux-{conda}={GLIBC}")])?;
         let sysroot = prefix.join(format!("{name}-conda-linux-gnu/sysroot"));
         if name == ARCH {
-            return Self::native(sysroot);
+            return Self::native(sysroot, cache);
         }
 
         packages::ensure(CROSS)?;
@@ -91,7 +91,7 @@ impl Toolchain {
         Ok(Self { cargo_rustc, sysroot, elf_archives: vec![archive("elf")], zlib_archive: archive("z") })
     }
 
-    fn native(sysroot: PathBuf) -> Result<Self> {
+    fn native(sysroot: PathBuf, cache: &Path) -> Result<Self> {
         let needed = |name: &str, package: &str| {
             native_archive(name)?.with_context(|| format!("there is no static lib{name}.a; Debian has it in {package}"))
         };
@@ -99,7 +99,8 @@ impl Toolchain {
         let elf_archives =
             [Some(needed("elf", "libelf-dev")?), native_archive("zstd")?].into_iter().flatten().collect();
         let mut cargo_rustc = cargo();
-        cargo_rustc.arg("rustc");
+        // The profile's usual folder is target/dist, which is emptied for the packages.
+        cargo_rustc.args(["rustc", "--target-dir"]).arg(cache.join("native"));
         Ok(Self { cargo_rustc, sysroot, elf_archives, zlib_archive: needed("z", "zlib1g-dev")? })
     }
 }
