@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::Command;
 
+use serde_json::Value;
 use wirepace_sys::link::Link;
 use wirepace_sys::namespace::Namespace;
 
@@ -57,6 +58,12 @@ impl Host {
     #[track_caller]
     pub fn run(&self, arguments: &str) -> Finished {
         self.start(arguments).finish()
+    }
+
+    /// The summary of an experiment that must succeed.
+    #[track_caller]
+    pub fn summary(&self, arguments: &str) -> Value {
+        self.run(arguments).document(0)["summary"].take()
     }
 
     pub fn serve(&self, options: &str) -> Process {

@@ -20,6 +20,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   demo [OPTION...]       send 10 Gbit/s between two private namespaces; options go to `wirepace run --lab`
   dist [--native]        a .deb, an .rpm and a tarball in target/dist, for arm64 too unless --native
   test [FILTER]          formatting, lints and tests
+  timed-test [FILTER]    the tests of measured rates and times, which need a quiet machine
   vm-test [--kernel K]   real drivers on emulated NICs, under Linux 7, 6.12 and 6.1
   bench [OPTION...]      Wirepace's speed beside its peers'; --help lists the options";
 
@@ -69,6 +70,7 @@ fn dispatch(words: &[&str]) -> Result<()> {
         ["dist", "--native"] => dist::dist(true),
         ["test"] => test_all(),
         ["test", filter @ ..] => testing::run_tests(testing::lint_and_build()?, filter),
+        ["timed-test", filter @ ..] => testing::run_timed(filter),
         ["vm-test"] => vm::test(None, &[]),
         ["vm-test", "--kernel", series, filter @ ..] => vm::test(Some(series), filter),
         ["bench", options @ ..] => bench(options),

@@ -1,4 +1,4 @@
-//! `cargo xtask test`.
+//! `cargo xtask test` and `timed-test`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,6 +13,8 @@ use crate::shell::{as_root, cargo, messages, run, workspace};
 const PRIVILEGED: [&str; 2] = ["userspace/sys", "tests"];
 /// The test that runs inside the guests of `vm-test`.
 pub const GUEST_TEST: &str = "vm";
+/// The test whose results depend on the host keeping time.
+const TIMED_TEST: &str = "timed";
 
 pub struct Executable {
     pub name: String,
@@ -52,7 +54,7 @@ pub fn lint_and_build() -> Result<Vec<Executable>> {
     run(cargo().args(lint.split(' ')))?;
 
     let mut tests = build_all()?;
-    tests.retain(|executable| executable.is_test && executable.name != GUEST_TEST);
+    tests.retain(|executable| executable.is_test && ![GUEST_TEST, TIMED_TEST].contains(&executable.name.as_str()));
     tests.sort_by(|a, b| (a.needs_root, &a.name).cmp(&(b.needs_root, &b.name)));
     Ok(tests)
 }
@@ -66,4 +68,12 @@ pub fn run_tests(tests: Vec<Executable>, filter: &[&str]) -> Result<()> {
     }
     ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     Ok(())
+}
+
+/// One at a time, since each would disturb the others.
+pub fn run_timed(filter: &[&str]) -> Result<()> {
+    packages::ensure(&[BUILD, TESTS].concat())?;
+    let mut tests = build_all()?;
+    tests.retain(|executable| executable.name == TIMED_TEST);
+    run_tests(tests, &[&["--test-threads", "1"], filter].concat())
 }

@@ -2,92 +2,22 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use wirepace_tests::{B, DATA, Faults, Finished, Rig, Scratch, column, expect};
+use serde_json::json;
+use wirepace_tests::circuit::{DATA_SERVICE, TOP, VOICE, accept, run, unmet};
+use wirepace_tests::{DATA, Faults, Rig, Scratch, column, expect};
 
-const TOP: &str = "circuit = 'LAB-1'\nstep_time = '400ms'\nhold_time = '600ms'\nsteps = 1\n";
-const VOICE: &str = "[[service]]\nname = 'voice'\ndscp = 'EF'\nframe_size = 512\ncir = '1M'\n";
-const DATA_SERVICE: &str = "[[service]]\nname = 'data'\ncir = '4M'\n";
-
-fn run(rig: &Rig, text: &str, options: &str) -> Finished {
-    let scratch = Scratch::default();
-    std::fs::write(scratch.path("circuit.toml"), text).unwrap();
-    rig.a.run(&format!("accept {B} --circuit {} --wait 200ms {options}", scratch.path("circuit.toml")))
-}
-
-/// The summary. A machine that pauses three times in one step leaves it inconclusive, so a certain outcome gets three tries.
-#[track_caller]
-fn accept(rig: &Rig, rest: &str, outcome: &str) -> Value {
-    let mut summaries = Vec::new();
-    for _ in 0..3 {
-        let finished = run(rig, &format!("{TOP}{rest}"), "");
-        let summary = finished.document(finished.status.unwrap())["summary"].take();
-        if summary["outcome"] == outcome {
-            assert_eq!(finished.status, Some((outcome != "pass").into()));
-            return summary;
-        }
-        assert_eq!(summary["outcome"], "inconclusive", "{}", finished.out);
-        summaries.push(summary);
-    }
-    panic!("none is a {outcome}: {}", json!(summaries));
-}
-
-/// The subject and the figure of each limit that was not met.
-fn unmet(summary: &Value) -> Value {
-    let failed = summary["checks"].as_array().unwrap().iter().filter(|check| check["outcome"] == "fail");
-    failed
-        .map(|check| format!("{}: {}", check["subject"].as_str().unwrap(), check["figure"].as_str().unwrap()))
-        .collect()
-}
-
-/// From a to b, EF has a class of its own, and both share `total`.
-fn shape(rig: &Rig, total: &str) {
-    rig.middle.sh(&format!(
-        "tc qdisc replace dev mb root handle 1: htb default 20
-         tc class replace dev mb parent 1: classid 1:1 htb rate {total} burst 20k cburst 20k quantum 9100
-         tc class replace dev mb parent 1:1 classid 1:10 htb rate 2mbit ceil {total} burst 20k cburst 20k prio 0 quantum 9100
-         tc class replace dev mb parent 1:1 classid 1:20 htb rate 1mbit ceil {total} burst 20k cburst 20k prio 1 quantum 9100
-         tc qdisc replace dev mb parent 1:20 pfifo limit 10"
-    ));
-    rig.middle.filter("forward", "ip dscp ef meta priority set 1:10");
-}
-
-#[test]
-fn services_that_pass_alone_must_also_pass_together() {
-    let both = format!("{VOICE}{DATA_SERVICE}");
-    let rig = Rig::routed();
-    shape(&rig, "8mbit");
-    let summary = accept(&rig, &both, "pass");
-    assert_eq!(column(&summary["services"][1]["steps"], "step"), json!(["committed", "committed", "hold", "hold"]));
-
-    let rig = Rig::routed();
-    shape(&rig, "4100kbit");
-    let summary = accept(&rig, &both, "fail");
-    assert_eq!(column(&summary["services"], "outcome"), json!(["pass", "fail"]));
-    assert_eq!(column(&summary["services"][1]["steps"], "outcome"), json!(["pass", "pass", "fail", "pass"]));
-}
-
-#[test]
-fn a_policer_is_held_to_its_rate_and_its_bucket() {
-    let ordered =
-        |cbs: &str| format!("direction = 'forward'\n{DATA_SERVICE}eir = '1M'\npolicing = true\ncbs = '{cbs}'\n");
-    let rig = Rig::routed();
-    assert_eq!(unmet(&accept(&rig, &ordered("30K"), "fail")), json!(["data forward: greatest policed rate"]));
-    // 4.5 Mbit/s of these frames, and a bucket of 30 of them, which is 44 KiB.
-    rig.middle.filter("forward", &format!("{DATA} limit rate over 366/second burst 30 packets drop"));
-    accept(&rig, &ordered("30K"), "pass");
-    assert_eq!(unmet(&accept(&rig, &ordered("90K"), "fail")), json!(["data forward: loss in bursts"]));
-}
+use crate::PATIENT;
 
 #[test]
 fn a_rewritten_class_and_a_small_hop_each_fail_their_service() {
     let rig = Rig::routed();
     rig.middle.filter("forward", "iifname mb ip dscp ef ip dscp set 0");
-    assert_eq!(unmet(&accept(&rig, VOICE, "fail")), json!(["voice reverse: other DSCPs received"]));
-    accept(&rig, &format!("{VOICE}allow_remarking = true"), "pass");
+    assert_eq!(unmet(&accept(&rig, VOICE, PATIENT, "fail")), json!(["voice reverse: other DSCPs received"]));
+    accept(&rig, &format!("{VOICE}allow_remarking = true"), PATIENT, "pass");
 
     let narrow = Rig::faulty(Faults { mtu: Some(1400), ..Faults::default() });
-    let summary = accept(&narrow, &format!("direction = 'forward'\n{VOICE}mtu = 1400\n{DATA_SERVICE}"), "fail");
+    let summary =
+        accept(&narrow, &format!("direction = 'forward'\n{VOICE}mtu = 1400\n{DATA_SERVICE}"), PATIENT, "fail");
     assert_eq!(unmet(&summary), json!(["data forward: MTU"]));
     expect(&summary, json!({"checks.0.value": 1400.0}));
 }
@@ -96,7 +26,7 @@ fn a_rewritten_class_and_a_small_hop_each_fail_their_service() {
 fn a_limit_on_delay_fails_only_if_the_clocks_can_tell() {
     let rig = Rig::faulty(Faults { delay: Duration::from_millis(10), ..Faults::default() });
     let ordered = format!("direction = 'forward'\n{VOICE}max_delay = '8ms'\ndelay_percentile = 50\n");
-    assert_eq!(unmet(&accept(&rig, &ordered, "fail")), json!(["voice forward: delay of 50%"]));
+    assert_eq!(unmet(&accept(&rig, &ordered, PATIENT, "fail")), json!(["voice forward: delay of 50%"]));
     let summary = run(&rig, &format!("{TOP}{ordered}"), "--clock estimated").document(1)["summary"].take();
     expect(&summary, json!({"outcome": "inconclusive", "services.0.steps.2.step": "round-trip"}));
     assert!(

@@ -2,39 +2,8 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use wirepace_tests::{B, ENGINES, Faults, Host, Rig, Scratch, expect, number, wait_until};
-
-const SHAPER_BPS: f64 = 10e6;
-/// tbf counts 1514 bytes of a frame that takes 1538 on the wire.
-const SHAPER_WIRE_BPS: f64 = SHAPER_BPS * 1538.0 / 1514.0;
-
-/// The allowance covers 24 ms, so that a late timer doesn't slow the shaper.
-fn shaped(buffer_bytes: u32) -> Rig {
-    Rig::shaped(&format!("tbf rate 10mbit burst 30000 limit {buffer_bytes}"))
-}
-
-/// Measures until more tries were right than wrong, since a busy machine can spoil one. Three misses fail.
-#[track_caller]
-pub fn assert_measures(wanted: &[f64], tolerance: f64, measure: impl Fn() -> Vec<Option<f64>>) {
-    let is_right = |got: &Vec<Option<f64>>| {
-        got.iter().zip(wanted).all(|(got, wanted)| got.is_some_and(|got| (got / wanted - 1.0).abs() <= tolerance))
-    };
-    let mut misses = Vec::new();
-    let mut hits = 0;
-    while misses.len() < 3 {
-        match measure() {
-            got if !is_right(&got) => misses.push(got),
-            _ if hits == misses.len() => return,
-            _ => hits += 1,
-        }
-    }
-    panic!("{misses:?} are not within {tolerance} of {wanted:?}");
-}
-
-fn summary(host: &Host, arguments: &str) -> Value {
-    host.run(arguments).document(0)["summary"].take()
-}
 
 #[test]
 fn a_sweep_attaches_once_and_runs_every_point() {
@@ -90,17 +59,6 @@ fn an_interrupted_experiment_keeps_its_finished_points() {
 }
 
 #[test]
-fn the_latency_slope_is_the_delay_per_byte() {
-    let rig = Rig::faulty(Faults { delay_per_byte: Duration::from_micros(2), ..Faults::default() });
-    for (options, slope) in [("--engine xdp", 4000.0), ("--engine kernel --request-size 64 --reverse", 2000.0)] {
-        let measure = || {
-            vec![summary(&rig.a, &format!("latency {B} {options} --sizes 1000..7000:2000 --count 15"))["slope_ns_per_byte"].as_f64()]
-        };
-        assert_measures(&[slope], 0.05, measure);
-    }
-}
-
-#[test]
 fn a_lost_or_late_reply_is_counted_and_matched_to_no_other_request() {
     // Packet 5 takes 900 ms each way, and packets overtake it throughout.
     let faults = Faults {
@@ -122,15 +80,6 @@ fn a_lost_or_late_reply_is_counted_and_matched_to_no_other_request() {
 }
 
 #[test]
-fn the_search_finds_a_shapers_rate() {
-    let rig = shaped(30_000);
-    assert_measures(&[SHAPER_WIRE_BPS], 0.05, || {
-        let found = &summary(&rig.a, &format!("search {B} --size 1472 --rate 40M --time 1500ms"))["results"][0];
-        vec![found["lossless_wire_bps"].as_f64().filter(|_| found["limited_by"] == "path")]
-    });
-}
-
-#[test]
 fn the_rfc_2544_preset_warns_and_starts_from_line_rate() {
     let (host, scratch) = (Host::default(), Scratch::default());
     let client = host.start(&format!("search --lab --rfc2544 --output {}", scratch.path("run")));
@@ -142,16 +91,6 @@ fn the_rfc_2544_preset_warns_and_starts_from_line_rate() {
         &finished.document(130),
         json!({"trials.0.flows.0.frame_bytes": 64, "trials.0.flows.0.sender.requested_wire_bps": 1e10}),
     );
-}
-
-#[test]
-fn bursts_find_a_shapers_rate_and_buffer() {
-    let rig = shaped(120_000);
-    assert_measures(&[SHAPER_WIRE_BPS, 120e3 + 30e3], 0.1, || {
-        let found =
-            summary(&rig.a, &format!("burst {B} --engine kernel --size 1472 --rate 100M --time 200ms --wait 300ms"));
-        vec![found["bottleneck_wire_bps"].as_f64(), found["buffer_bytes"].as_f64()]
-    });
 }
 
 #[test]
@@ -167,36 +106,6 @@ fn run_sends_bursts_and_poisson_gaps() {
 }
 
 #[test]
-fn tcp_agrees_with_iperf3_and_blames_the_shaper() {
-    let rig = shaped(60_000);
-    [(&rig.a, "va"), (&rig.b, "vb")]
-        .iter()
-        .for_each(|(host, name)| drop(host.sh(&format!("ip link set dev {name} mtu 1500"))));
-    let mut iperf3 = rig.b.spawn(&format!("exec iperf3 -s -B {B} --forceflush"));
-    iperf3.await_text("listening");
-    assert_measures(&[1.0], 0.07, || {
-        let ours = summary(&rig.a, &format!("tcp {B} --time 2s --congestion reno"));
-        let theirs: Value = serde_json::from_str(&rig.a.sh(&format!("iperf3 -c {B} -t 2 -C reno -J"))).unwrap();
-        let is_explained = ours["limited_by"] == "path" && number(&ours, "retransmits") > 0.0;
-        vec![is_explained.then(|| number(&ours, "goodput_bps") / number(&theirs, "end.sum_received.bits_per_second"))]
-    });
-}
-
-#[test]
-fn a_window_sweep_shows_a_small_buffer() {
-    let rig = Rig::faulty(Faults { delay: Duration::from_millis(20), ..Faults::default() });
-    rig.a.sh("ip link set dev va mtu 1500");
-    assert_measures(&[4.0], 0.5, || {
-        let points =
-            &summary(&rig.a, &format!("tcp {B} --reverse --windows 16K,64K --time 1500ms --congestion reno"))["points"];
-        // The kernel doubles a buffer's size, and no more than that can be in flight in one round trip.
-        assert!(number(points, "0.goodput_bps") <= 2.0 * 16_384.0 * 8.0 / 0.04, "{points}");
-        vec![Some(number(points, "1.goodput_bps") / number(points, "0.goodput_bps"))]
-    });
-    rig.a.run(&format!("tcp {B} --congestion nonesuch")).assert_refused(3, &["nonesuch", "reno"]);
-}
-
-#[test]
 fn every_experiment_runs_on_a_loop_and_in_the_lab() {
     let host = Host::default();
     host.cable("out", &host, "in", 1);
@@ -206,13 +115,13 @@ fn every_experiment_runs_on_a_loop_and_in_the_lab() {
         assert!((0..4).all(|stream| number(&streams[stream], "bytes") > 0.0), "{streams}");
         for engine in ENGINES {
             let run =
-                |command: &str| summary(&host, &format!("{command} {target} --engine {engine} --size 1000 --count 20"));
+                |command: &str| host.summary(&format!("{command} {target} --engine {engine} --size 1000 --count 20"));
             expect(&run("sweep --rate 1000pps"), json!({"points.0.loss_ratio": 0.0}));
             expect(&run("latency"), json!({"points.0.round_trip_ns.count": 20, "slope_ns_per_byte": null}));
             expect(&run("burst --rate 1000pps"), json!({"longest_lossless_packets": 20, "buffer_bytes": null}));
             assert_ne!(run("search --rate 200pps")["results"][0]["limited_by"], "path");
         }
-        let compared = summary(&host, &format!("compare {target} --size 1000 --count 300 --repeats 1"));
+        let compared = host.summary(&format!("compare {target} --size 1000 --count 300 --repeats 1"));
         let modes: Vec<_> =
             compared["contenders"].as_array().unwrap().iter().map(|one| one["mode"].as_str().unwrap()).collect();
         assert_eq!(modes, ["plain", "batched", "offload", "generic", "generic", "native", "native"]);

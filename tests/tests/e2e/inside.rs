@@ -70,7 +70,8 @@ fn a_stopped_receiver_has_the_loss_of_its_full_ring() {
     let trial = client.finish().trial();
     let stall = stalls(&trial, "far", "stopped")[0];
     assert!(number(stall, "duration_ns") > 350e6 && number(stall, "start_ns") > 50e6, "{stall}");
-    assert!(number(stall, "lost_packets") > 200.0, "{trial}");
+    let dropped = number(&trial, "flows.0.lost.receiver");
+    assert!(dropped > 0.0 && number(stall, "lost_packets") >= 0.9 * dropped, "{trial}");
     assert!(fs::read_to_string(page).unwrap().contains("of the far host was stopped"));
 }
 

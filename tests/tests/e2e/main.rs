@@ -50,6 +50,8 @@ mod vdif;
 /// A second's worth of jumbo frames that any machine and the faulty link keep up with.
 const SLOW: &str = "--size 8972 --rate 1000pps --count 600";
 const BRIEF: &str = "--rate 1000pps --count 100";
+/// The sender makes up every stall of the machine, so that its trial stays valid.
+const PATIENT: &str = "--catch-up 10s";
 
 /// The most that the hosts and the faulty link add to the quickest of many packets.
 const LEAST_DELAY_SLACK_NS: f64 = 1.5e6;

@@ -1,63 +1,7 @@
 //! `profile` on limits that the test imposes, and the hosts' records that it rests on.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
-use std::time::Duration;
-
-use serde_json::{Value, json};
-use wirepace_tests::{B, DATA, Process, Rig, Scratch, expect, number, wait_until};
-
-use crate::experiments::assert_measures;
-
-/// The summary after the first `trials`, with `starved` stopped for 60 ms in every 100.
-fn profile(
-    rig: &Rig,
-    options: &str,
-    trials: usize,
-    starved: for<'a> fn(&'a Process, &'a Process) -> Option<&'a Process>,
-) -> Value {
-    let (scratch, done) = (Scratch::default(), AtomicBool::new(false));
-    let client = rig.a.start(&format!("profile {B} {options} --wait 300ms --output {}", scratch.path("run")));
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            while let Some(process) = starved(&client, rig.server()).filter(|_| !done.load(Ordering::Relaxed)) {
-                for (signal, ms) in [("STOP", 60), ("CONT", 40)] {
-                    process.signal(signal);
-                    thread::sleep(Duration::from_millis(ms));
-                }
-            }
-        });
-        wait_until("the trials have run", || {
-            scratch.records("run", "result").len() >= trials || client.printed().contains("error")
-        });
-        done.store(true, Ordering::Relaxed);
-    });
-    client.signal("INT");
-    client.finish().document(130)["summary"].take()
-}
-
-#[test]
-fn a_shaper_is_the_paths_limit_one_way_and_costs_its_time_per_byte() {
-    let rig = Rig::shaped("tbf rate 20mbit burst 30000 limit 30000");
-    assert_measures(&[400.0], 0.15, || {
-        let found =
-            rig.a.run(&format!("profile {B} --size 8972 --rate 60M --time 500ms --wait 200ms")).document(0)["summary"]
-                .take();
-        expect(&found, json!({"bottleneck": "path", "confidence": "high", "points.5.direction": "reverse"}));
-        assert_ne!(found["points"][5]["bottleneck"], "path");
-        vec![found["costs"][0]["ns_per_byte"].as_f64()]
-    });
-}
-
-#[test]
-fn a_starved_sender_is_named_and_its_rhythm_found() {
-    let rig = Rig::direct();
-    assert_measures(&[100e6, 60e6], 0.25, || {
-        let found = profile(&rig, "--rate 500M --time 1500ms", 2, |client, _| Some(client));
-        expect(&found, json!({"bottleneck": "sender-cpu", "pauses.at_sender": true}));
-        vec![found["pauses"]["period_ns"].as_f64(), found["pauses"]["pause_ns"].as_f64()]
-    });
-}
+use serde_json::json;
+use wirepace_tests::{B, DATA, Rig, expect, number, profile};
 
 #[test]
 fn a_starved_receiver_and_a_tiny_ring_are_told_apart() {

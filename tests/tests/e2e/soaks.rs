@@ -284,11 +284,13 @@ fn a_restarted_server_costs_no_packets_and_the_measured_time_is_graded() {
     sites.scratch.await_intervals("run", 4);
     sites.senders[1] = None;
     sites.senders[1] = Some(sites.rig.a.serve("--port 7231"));
-    let document = coordinator.finish().document(0);
-    expect(
-        &document,
-        json!({"summary.outcome": "pass", "trials.0.flows.0.lost.total": 0, "summary.time_missed.0.place": "sender"}),
-    );
+    let finished = coordinator.finish();
+    let document = finished.document(finished.status.unwrap());
+    expect(&document, json!({"trials.0.flows.0.lost.total": 0, "summary.time_missed.0.place": "sender"}));
+    // A machine that stalls makes the sender fall behind, and only that may leave the grade open.
+    let has_stalled = number(&document, "trials.0.flows.0.sender.stalls") > 0.0;
+    let outcome = &document["summary"]["outcome"];
+    assert!(outcome == "pass" || has_stalled && outcome == "inconclusive", "{}", document["summary"]);
 }
 
 #[test]

@@ -19,10 +19,11 @@ fn bound_sockets(process: &Process) -> usize {
 
 #[test]
 fn a_spread_flow_is_one_flow_and_only_the_paths_reordering_counts() {
-    let rig = Rig::faulty(Faults { drop: vec![7, 8], hold: vec![(30, 5)], ..Faults::default() });
+    // So many overtake each held packet that its own sub-flow has one among them, even if its worker stalls.
+    let rig = Rig::faulty(Faults { drop: vec![7, 8], hold: vec![(30, 90)], ..Faults::default() });
     for (engine, way) in ENGINES.into_iter().flat_map(|engine| [(engine, ""), (engine, "--reverse")]) {
         let scratch = Scratch::default();
-        let options = format!("--engine {engine} {way} --size 1000 --rate 1000pps --count 302 --spread 3 --wait 300ms");
+        let options = format!("--engine {engine} {way} --size 1000 --rate 1000pps --count 302 --spread 3 --wait 600ms");
         let trial = rig.run(&format!("{options} --interval 50ms --output {}", scratch.path("run"))).trial();
         let [flow] = &trial["flows"].as_array().unwrap()[..] else { panic!("{trial}") };
         expect(

@@ -26,14 +26,17 @@ fn delay_loss_and_a_small_hop_are_measured_to_a_reflector() {
     let rig = answering(Rig::faulty(faults), "--protocol stamp");
     drop_a_tenth(&rig.b, 301);
     let scratch = Scratch::default();
-    let options = format!("--protocol stamp --count 20 --output {}", scratch.path("r"));
+    let options = format!("--protocol stamp --count 100 --output {}", scratch.path("r"));
     let document = rig.a.run(&format!("latency {B} {options} --sizes 44,301,1472")).document(0);
-    for (index, lost) in [0, 2, 0].into_iter().enumerate() {
+    for (index, lost) in [0, 10, 0].into_iter().enumerate() {
         let flow = &document["trials"][index]["flows"][0];
-        expect(flow, json!({"sender.packets": 20, "lost.unattributed": lost, "lost.path": 0, "loss_periods": lost}));
+        expect(flow, json!({"sender.packets": 100, "lost.unattributed": lost, "lost.path": 0, "loss_periods": lost}));
         crate::assert_least_delay(number(flow, "delay_ns.min"), 4e6);
     }
-    assert_eq!(scratch.records("r", "interval").iter().map(|interval| number(interval, "received")).sum::<f64>(), 58.0);
+    assert_eq!(
+        scratch.records("r", "interval").iter().map(|interval| number(interval, "received")).sum::<f64>(),
+        290.0
+    );
     rig.a.run(&format!("latency {B6} --protocol stamp --size 1453")).assert_refused(3, &["--size 1452"]);
 }
 

@@ -56,6 +56,7 @@ fn a_paused_server_or_unanswered_probes_leave_the_delay_undecided() {
 #[test]
 fn a_congestion_control_that_is_not_allowed_says_so() {
     let rig = Rig::direct();
+    rig.a.run(&format!("tcp {B} --congestion nonesuch")).assert_refused(3, &["nonesuch", "reno"]);
     let list = |which| rig.a.sh(&format!("cat /proc/sys/net/ipv4/tcp_{which}_congestion_control"));
     let (available, allowed) = (list("available"), list("allowed"));
     let Some(name) = available.split_whitespace().find(|name| !allowed.contains(name)) else {

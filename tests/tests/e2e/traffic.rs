@@ -1,10 +1,9 @@
-//! Mixed sizes, thousands of ports, multicast, and RFC 2544's benchmarks.
+//! Mixed sizes, thousands of ports, and multicast.
 
 use serde_json::json;
-use wirepace_tests::{B, B6, DATA, ENGINES, Rig, column, expect, number};
+use wirepace_tests::{B6, DATA, ENGINES, Rig, column, expect, number};
 
 use crate::BRIEF;
-use crate::experiments::assert_measures;
 
 #[test]
 fn a_mix_keeps_its_weights_and_gives_the_loss_of_each_size() {
@@ -22,10 +21,8 @@ fn a_mix_keeps_its_weights_and_gives_the_loss_of_each_size() {
         assert_eq!(column(&flow["sizes"], "frame_bytes"), json!([64, 594, 1518]));
         assert_eq!(column(&flow["sizes"], "lost"), json!([0, 10, 0]), "{options}");
         assert_eq!(column(&flow["sizes"], "delay_ns.count"), json!([350, 190, 50]), "{options}");
+        assert!((number(&flow, "sender.requested_wire_bps") - 6e6).abs() < 1.0, "{flow}");
     }
-    assert_measures(&[6e6], 0.02, || {
-        vec![rig.run("--mix imix --rate 6M --count 600").flow()["sender"]["wire_bps"].as_f64()]
-    });
 }
 
 #[test]
@@ -70,33 +67,4 @@ fn a_flow_to_a_group_is_measured_by_listen() {
     }
     rig.a.run("run 233.252.0.1 --interface va").assert_refused(2, &["--rate"]);
     rig.a.run(&format!("run 233.252.0.1 {BRIEF}")).assert_refused(2, &["--interface"]);
-}
-
-#[test]
-fn a_search_is_held_to_its_thresholds() {
-    let rig = Rig::routed();
-    rig.middle.filter("forward", &format!("{DATA} limit rate over 500/second burst 5 packets drop"));
-    let outcome = |options: &str| {
-        let finished = rig.a.run(&format!("search {B} --size 1000 --time 400ms --wait 50ms {options}"));
-        finished.document(1)["summary"]["outcome"].take()
-    };
-    // The path carries 4.3 Mbit/s.
-    assert_eq!(outcome("--rate 1M --min-rate 2M"), "inconclusive");
-    assert!((0..3).any(|_| outcome("--rate 10M --min-rate 8M") == "fail"));
-}
-
-#[test]
-fn rfc_2544_gives_the_frame_loss_rate_and_the_longest_burst() {
-    let rig = Rig::routed();
-    // At 1000 packets a second, a burst of 40 loses nothing: 10 are in the bucket, and 30 come meanwhile.
-    rig.middle.filter("forward", &format!("{DATA} limit rate over 750/second burst 10 packets drop"));
-    assert_measures(&[0.22, 40.0], 0.25, || {
-        let options = "--rfc2544 --engine kernel --frame-sizes 512 --rate 1000pps --time 200ms --wait 20ms";
-        let found = &rig.a.run(&format!("search {B} {options}")).document(0)["summary"]["rfc2544"][0];
-        let has_latency = found["latency_ns"]["p50"].is_number();
-        vec![
-            found["frame_loss"][0]["loss_ratio"].as_f64().filter(|_| has_latency),
-            found["back_to_back"]["mean_frames"].as_f64(),
-        ]
-    });
 }

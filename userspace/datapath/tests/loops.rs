@@ -92,6 +92,29 @@ fn each_frame_leaves_when_due() {
 }
 
 #[test]
+fn each_frame_of_a_mix_takes_its_own_time_on_the_wire() {
+    let settings = FlowSettings { mix: Some("imix".parse().unwrap()), ..FlowSettings::default() };
+    // 7 frames of 64 bytes, 4 of 594 and 1 of 1518, each with 20 more on the wire, at 1 µs a byte.
+    let cycle_ns = (7 * 84 + 4 * 614 + 1538) * 1000;
+    let pattern = Pattern::Paced { gap_ns: cycle_ns as f64 / 12.0 };
+    let spec = FlowSpec::new(Direction::Forward, 1472, pattern, Limit::Count(25), settings);
+    let (mut sender, mut handle) = Sender::new(spec.clone(), ClockMap::default(), Trigger::Schedule);
+    assert!(handle.orders.push(sender::Order::Start(Mono(0))).is_ok());
+    let (mut queue, frames) = (queue(), &mut FlowFrames::of_flow(&spec, &addressing(), &[40000], 7).unwrap());
+    // Each poll comes just after a whole microsecond, so that none has to spin for a deadline.
+    for time in (10..3 * cycle_ns).step_by(1000) {
+        sender.poll(&mut QueueOut { shared: &mut queue, frames }, || Mono(time), &mut Wake::default());
+    }
+    let wire = queue.queue.kernel.state().wire.clone();
+    assert_eq!(wire.len(), 25);
+    let mut due_ns = 0;
+    for frame in wire {
+        assert_eq!(Probe::parse(&frame[42..]).unwrap().sent, Stamp(due_ns + 10));
+        due_ns += (frame.len() as i64 + 24) * 1000;
+    }
+}
+
+#[test]
 fn a_dropped_frame_is_booked_to_its_own_flow() {
     let mut queue = queue();
     let [stuck, dropping] = [libc::EAGAIN, libc::EBUSY].map(|errno| Outcome { frames: 0, errno: Some(errno) });

@@ -1,0 +1,29 @@
+//! `profile`.
+
+use serde_json::json;
+use wirepace_tests::{B, Rig, expect, profile};
+
+use crate::assert_measures;
+
+#[test]
+fn a_shaper_is_the_paths_limit_one_way_and_costs_its_time_per_byte() {
+    let rig = Rig::shaped("tbf rate 20mbit burst 30000 limit 30000");
+    assert_measures(&[400.0], 0.15, || {
+        let found =
+            rig.a.run(&format!("profile {B} --size 8972 --rate 60M --time 500ms --wait 200ms")).document(0)["summary"]
+                .take();
+        expect(&found, json!({"bottleneck": "path", "confidence": "high", "points.5.direction": "reverse"}));
+        assert_ne!(found["points"][5]["bottleneck"], "path");
+        vec![found["costs"][0]["ns_per_byte"].as_f64()]
+    });
+}
+
+#[test]
+fn a_starved_sender_is_named_and_its_rhythm_found() {
+    let rig = Rig::direct();
+    assert_measures(&[100e6, 60e6], 0.25, || {
+        let found = profile(&rig, "--rate 500M --time 1500ms", 2, |client, _| Some(client));
+        expect(&found, json!({"bottleneck": "sender-cpu", "pauses.at_sender": true}));
+        vec![found["pauses"]["period_ns"].as_f64(), found["pauses"]["pause_ns"].as_f64()]
+    });
+}
