@@ -519,7 +519,7 @@ fn cards_a_frozen_receiver_is_neither_the_nics_loss_nor_the_paths() {
             cable.b.sh("sleep 1.8");
             server.signal("CONT");
             let flow = client.finish().flow();
-            let mode = if has_zero_copy() { "zero-copy" } else { "native" };
+            let mode = if has_zero_copy() && ports == IGB { "zero-copy" } else { "native" };
             expect(&flow, json!({"receiver.mode": mode, "lost.nic": 0, "lost.path": 0}));
             // In zero-copy mode, QEMU may hold the packets until there are buffers again.
             assert!(number(&flow, "lost.total") > 0.0 || number(&flow, "delay_ns.max") > 0.5e9, "{flow}");
@@ -534,7 +534,10 @@ fn cards_virtio_with_many_queues() {
         cable.b.sh("ethtool -L eth5 combined 12");
         let _server = cable.serve();
         let flow = cable.run("--spread 10 --verify").flow();
-        expect(&flow, json!({"receiver.packets": 300, "lost.total": 0, "receiver.engine": "xdp"}));
+        assert_clean(&flow, "copy", "native");
+        if has_zero_copy() {
+            cable.run("--xdp-mode zero-copy").assert_refused(3, &["can crash the host"]);
+        }
         // The host's tap device can move a sub-flow to another queue, where only its heads are read.
         assert!(flow["corrupt"] == 0 || flow["corrupt"].is_null() && flow["received_in_doubt"].is_u64(), "{flow}");
         assert!(flow["receiver"]["queues"].as_array().unwrap().len() > 2, "{flow}");

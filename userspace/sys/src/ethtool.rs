@@ -121,6 +121,11 @@ pub fn queues(interface: &str) -> Option<(u32, u32)> {
     (receive > 0 && send > 0).then_some((receive, send))
 }
 
+/// The most queue pairs that the device could have.
+pub fn most_queue_pairs(interface: &str) -> Option<u32> {
+    ask(interface).map(|channels: uapi::Channels| channels.max_combined)
+}
+
 /// The receive queues in use, which a driver without channels, such as sfc, still tells.
 pub fn receive_queues(interface: &str) -> Option<u32> {
     let rings: uapi::ReceiveFlows = ask(interface)?;

@@ -253,6 +253,9 @@ catalog! {
         UnmendedDriver { driver: String, fault: String } = DriverFault => (
             "{driver} {fault}, and this kernel is not known to be mended")
             hint("use --xdp-mode auto, or Linux 7.3.7 or later");
+        AddedQueueFault { driver: String, interface: String } = DriverFault => (
+            "{driver} may add queues to {interface} for XDP, and zero-copy on one of those can crash the host")
+            hint("use --xdp-mode auto, or give the device no more queues than the machine has CPUs");
         JumboFramesUnsafe { interface: String } = DriverFault => (
             "zero-copy can't share {interface} with jumbo frames for kernel sockets, which could crash this kernel")
             hint("wait for the other flows to finish, or use --xdp-mode auto");

@@ -67,6 +67,13 @@ pub fn wakes_wrong_vector(driver: &str, possible_cpus: u32, online_cpus: u32) ->
     driver == "ixgbe" && possible_cpus.min(64) > online_cpus.min(63)
 }
 
+/// Whether an XDP program may bring queues with it, which `virtnet_xdp_set` adds one of for each CPU where there is room.
+/// A zero-copy socket is released after they have gone, so `virtnet_xsk_pool_disable` refuses, and keeps freed buffers.
+/// The queues in use don't come into this, since they rise while a program is attached.
+pub fn adds_queues_for_xdp(driver: &str, most_queue_pairs: u32, possible_cpus: u32) -> bool {
+    driver == "virtio_net" && most_queue_pairs > possible_cpus
+}
+
 /// Whether a zero-copy wake-up only raises an interrupt, which moderation holds back: `ixgbe_xsk_wakeup`,
 /// `igc_xsk_wakeup`.
 pub fn sends_by_interrupt(driver: &str) -> bool {

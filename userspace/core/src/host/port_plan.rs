@@ -36,6 +36,7 @@ pub struct PortFacts {
     pub mtu: u32,
     pub rx_queues: u32,
     pub tx_queues: u32,
+    pub most_queue_pairs: Option<u32>,
     /// The descriptors of each of the NIC's receive rings.
     pub rx_ring: Option<u32>,
     pub xdp: Option<XdpAbilities>,
@@ -220,6 +221,10 @@ impl PortFacts {
             return Err(Error::ZeroCopyNotOffered { driver, interface, mtu });
         }
         self.check_native(demand)?;
+        let cpus = self.cpus.map_or(1, |(possible, _)| possible);
+        if self.most_queue_pairs.is_some_and(|most| driver::adds_queues_for_xdp(&driver, most, cpus)) {
+            return Err(Error::AddedQueueFault { driver, interface });
+        }
         let least_buffers = self.least_fill_ring();
         if demand.ring.is_some_and(|ring| ring.checked_next_power_of_two().unwrap_or(ring) < least_buffers) {
             return Err(Error::FillRingTooSmall { interface, least_buffers });

@@ -110,6 +110,7 @@ impl Nic {
             mtu: self.port.mtu,
             rx_queues: self.queues.0,
             tx_queues: self.queues.1,
+            most_queue_pairs: ethtool::most_queue_pairs(&self.port.name),
             rx_ring: ethtool::rings(&self.port.name).map(|[(size, _), _]| size).filter(|size| *size > 0),
             xdp: self.xdp_abilities(),
             coalescing_offloads: offloads,

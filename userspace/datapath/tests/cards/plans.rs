@@ -187,6 +187,24 @@ fn ixgbe_on_many_cpus_receives_without_zero_copy() {
 }
 
 #[test]
+fn virtio_has_no_zero_copy_where_xdp_could_add_queues() {
+    let facts = |most, rx_queues| PortFacts {
+        driver: "virtio_net".into(),
+        most_queue_pairs: Some(most),
+        rx_queues,
+        cpus: Some((4, 4)),
+        ..IXGBE.facts(1500)
+    };
+    assert_eq!(modes(&facts(4, 4), true), (ZeroCopy, ZeroCopy));
+    // Before a program is attached, and with its four queues.
+    for facts in [facts(8, 4), facts(8, 8)] {
+        assert_eq!(modes(&facts, true), (Copy, Native));
+        let insisted = facts.check(ZeroCopy, &Demand { insists: true, ..named() });
+        assert!(matches!(insisted, Err(Error::AddedQueueFault { .. })), "{insisted:?}");
+    }
+}
+
+#[test]
 fn workers_avoid_their_queues_interrupts_where_every_cpu_has_one() {
     // Queue n interrupts `cpumask_local_spread(n, node)`, and the NIC's node has CPUs 64 to 127.
     let interrupts: Vec<_> = (0..128).map(|queue| (Some(queue), (queue as usize + 64) % 128)).collect();

@@ -158,6 +158,7 @@ impl Profile {
             mtu,
             rx_queues: 16,
             tx_queues: 16,
+            most_queue_pairs: Some(64),
             rx_ring: Some(self.rx_ring as u32),
             xdp: Some(XdpAbilities {
                 native: true,
