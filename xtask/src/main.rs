@@ -6,8 +6,9 @@ mod shell;
 mod testing;
 mod vm;
 
-use std::env;
+use std::panic::resume_unwind;
 use std::process::{Command, ExitCode, Stdio};
+use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
 
@@ -49,16 +50,22 @@ fn bench(options: &[&str]) -> Result<()> {
 
 fn test_all() -> Result<()> {
     // The end-to-end tests read the CPUs' load, so nothing runs beside them.
-    let (end_to_end, others) = testing::lint_and_build()?.into_iter().partition(|test| test.name == "e2e");
+    let (end_to_end, others): (_, Vec<_>) = testing::lint_and_build()?.into_iter().partition(|test| test.name == "e2e");
     let first = testing::run_tests(end_to_end, &[]);
-    // The others mostly wait, which leaves time to compile the benchmark. If that fails, `bench` shows why.
+    // Most others wait much, which leaves time for those that only compute, and to compile the benchmark. If that
+    // fails, `bench` shows why.
+    let (computing, waiting) = others.into_iter().partition(testing::Executable::only_computes);
     let mut head_start = idle_cargo()
         .args(["build", "--locked"])
         .args(BUILD_BENCH)
         .stderr(Stdio::null())
         .spawn()
         .context("cannot run chrt, which is in util-linux")?;
-    let tested = first.and(testing::run_tests(others, &[]));
+    let tested = thread::scope(|scope| {
+        let beside = scope.spawn(|| testing::run_tests(computing, &[]));
+        let waited = testing::run_tests(waiting, &[]);
+        first.and(waited).and(beside.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    });
     head_start.wait()?;
     tested.and_then(|()| bench(&["instructions"]))
 }

@@ -40,10 +40,14 @@ pub fn cargo() -> Command {
 }
 
 /// Takes only the CPU time that nothing else wants.
-pub fn idle_cargo() -> Command {
+pub fn when_idle(program: impl AsRef<OsStr>) -> Command {
     let mut chrt = Command::new("chrt");
-    chrt.args(["--idle", "0"]).arg(cargo_program());
-    in_workspace(chrt)
+    chrt.args(["--idle", "0"]).arg(program);
+    chrt
+}
+
+pub fn idle_cargo() -> Command {
+    in_workspace(when_idle(cargo_program()))
 }
 
 fn cargo_program() -> OsString {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::packages::{self, BUILD, TESTS};
-use crate::shell::{as_root, cargo, messages, run, workspace};
+use crate::shell::{as_root, cargo, messages, run, when_idle, workspace};
 
 /// Loading BPF and making namespaces need root, but building doesn't.
 const PRIVILEGED: [&str; 2] = ["userspace/sys", "tests"];
@@ -15,12 +15,20 @@ const PRIVILEGED: [&str; 2] = ["userspace/sys", "tests"];
 pub const GUEST_TEST: &str = "vm";
 /// The test whose results depend on the host keeping time.
 const TIMED_TEST: &str = "timed";
+/// Long tests that run on virtual time, and so can have what CPU time the others leave.
+const COMPUTING: [&str; 3] = ["core", "mutations", "report"];
 
 pub struct Executable {
     pub name: String,
     path: PathBuf,
     is_test: bool,
     needs_root: bool,
+}
+
+impl Executable {
+    pub fn only_computes(&self) -> bool {
+        COMPUTING.contains(&self.name.as_str())
+    }
 }
 
 /// The binary and every test. One build has one set of features, so nothing is compiled twice.
@@ -61,10 +69,14 @@ pub fn lint_and_build() -> Result<Vec<Executable>> {
 
 pub fn run_tests(tests: Vec<Executable>, filter: &[&str]) -> Result<()> {
     let mut failed = Vec::new();
-    for Executable { name, path, needs_root, .. } in tests {
-        eprintln!("Running {name}");
-        let mut command = if needs_root { as_root(path) } else { Command::new(path) };
-        failed.extend(run(command.args(filter).current_dir(workspace())).is_err().then_some(name));
+    for test in tests {
+        eprintln!("Running {}", test.name);
+        let mut command = match &test.path {
+            path if test.needs_root => as_root(path),
+            path if test.only_computes() => when_idle(path),
+            path => Command::new(path),
+        };
+        failed.extend(run(command.args(filter).current_dir(workspace())).is_err().then_some(test.name));
     }
     ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     Ok(())

@@ -1,6 +1,6 @@
 //! A job that runs unattended: a baseline, silence on a pass, and a file for node_exporter.
 
-use wirepace_tests::{B, Rig, Scratch};
+use wirepace_tests::{B, Finished, Rig, Scratch};
 
 #[test]
 fn a_run_is_held_to_its_baseline_in_few_words() {
@@ -8,7 +8,13 @@ fn a_run_is_held_to_its_baseline_in_few_words() {
     let wirepace = |words: &str| rig.a.spawn(&format!("cd {}; exec \"$WIREPACE\" {words}", scratch.path(""))).finish();
     // So few packets leave a busy machine time to send each.
     let command = format!("run {B} --size 1000 --rate 500pps --count 200 --catch-up 1s --wait 300ms --quiet");
-    let first = wirepace(&format!("{command} --output base.jsonl"));
+    // A stall of the machine in a run's last milliseconds leaves its trial invalid, so that run is repeated.
+    let valid_run = |options: &str, file: &str| {
+        let is_valid = |_: &Finished| scratch.records(file, "result")[0]["result"]["verdict"] == "valid";
+        let run = |_| wirepace(&format!("{command} {options} --output '{file}' --force"));
+        (0..10).map(run).find(is_valid).expect("no trial was valid")
+    };
+    let first = valid_run("", "base.jsonl");
     assert_eq!((first.status, &*first.out, &*first.err), (Some(0), "", ""));
 
     for (change, word) in
@@ -21,7 +27,7 @@ fn a_run_is_held_to_its_baseline_in_few_words() {
     assert!(elsewhere.status == Some(2) && elsewhere.err.contains("target"), "{elsewhere:?}");
 
     rig.middle.filter("forward", "udp dport 7230 @th,96,8 0 numgen inc mod 4 == 1 drop");
-    let worse = wirepace(&format!("{command} --baseline base.jsonl --output 'to\"night.jsonl'"));
+    let worse = valid_run("--baseline base.jsonl", "to\"night.jsonl");
     assert!(worse.status == Some(1) && worse.out.starts_with("FAIL") && worse.out.contains("loss"), "{worse:?}");
     assert!(worse.out.lines().count() <= 10 && worse.err.is_empty(), "{worse:?}");
 

@@ -45,11 +45,3 @@ fn every_trial_records_both_hosts() {
     );
     expect(&rig.a.run(&format!("tcp {B} --rate 10M --time 100ms")).trial(), json!({"hosts.far.facts.nic.name": "vb"}));
 }
-
-#[test]
-fn a_profile_that_reaches_no_limit_says_so_and_what_to_ask_for() {
-    let rig = Rig::direct();
-    let text = rig.a.sh(&format!("\"$WIREPACE\" profile {B} --rate 200pps --count 40 --catch-up 1s"));
-    assert!(text.contains("No forward limit was reached") && text.contains("--rate max"), "{text}");
-    assert!(!text.contains("high confidence"), "{text}");
-}

@@ -27,3 +27,11 @@ fn a_starved_sender_is_named_and_its_rhythm_found() {
         vec![found["pauses"]["period_ns"].as_f64(), found["pauses"]["pause_ns"].as_f64()]
     });
 }
+
+#[test]
+fn a_profile_that_reaches_no_limit_says_so_and_what_to_ask_for() {
+    let rig = Rig::direct();
+    let text = rig.a.sh(&format!("\"$WIREPACE\" profile {B} --rate 200pps --count 40 --catch-up 1s"));
+    assert!(text.contains("No forward limit was reached") && text.contains("--rate max"), "{text}");
+    assert!(!text.contains("high confidence"), "{text}");
+}
