@@ -2,7 +2,7 @@
 
 mod discarded;
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use crate::host::{HostRecord, Nic};
 use crate::named::named;
 use crate::results::result::{EndSetup, FlowResult, ratio};
 use crate::show::{self, bps, counted, percent};
+use crate::time::MILLISECOND;
 use crate::trial::Engine;
 
 /// The model ignores latency, so real cards stop a little short of it.
@@ -27,7 +28,13 @@ pub(crate) const SLIGHT_LOSS: Range<f64> = SIGNIFICANT_LOSS..0.05;
 /// A sender that waits for its interface for this share of the time is held back by it.
 const HELD_SHARE: f64 = 0.3;
 /// A sender that is too slow, or is throttled, stalls more often.
-const FEW_STALLS: RangeInclusive<u64> = 1..=3;
+const FEW_STALLS: u64 = 3;
+/// A CPU that is busy for this share of the time is full.
+const FULL_CPU: f64 = 0.8;
+/// A worker can't be short of speed on a CPU that is less busy than this.
+const IDLE_CPU: f64 = 0.5;
+/// A host's CPU times move in steps of 10 ms.
+const SHORTEST_FOR_CPU_NS: i64 = 100 * MILLISECOND;
 
 const PAUSES_SENT: [&str; 5] =
     ["tx_flow_control_xoff", "port.link_xoff_tx", "link_xoff_tx.nic", "tx_pause_ctrl_phy", "tx_pause_frames"];
@@ -123,6 +130,8 @@ struct Endpoint<'a> {
     host: &'a HostRecord,
     setup: Option<&'a EndSetup>,
     discarded: u64,
+    /// How long the load lasted, or 0 if that was too short for the host's CPU times to tell of.
+    load_ns: i64,
     /// What its slot allows this way at this size.
     ceiling_bps: Option<f64>,
 }
@@ -140,6 +149,12 @@ impl Endpoint<'_> {
 
     fn cpu(&self) -> Option<usize> {
         self.setup?.cpu
+    }
+
+    /// The worker's CPU, and the share of the time for which it was busy.
+    fn cpu_load(&self) -> Option<(usize, f64)> {
+        let cpu = self.cpu()?;
+        Some((cpu, self.host.counters.busy(cpu, self.load_ns)?))
     }
 
     /// The fix of the first of these findings that the NIC has.
@@ -181,8 +196,11 @@ impl Endpoint<'_> {
     }
 
     fn by_interrupts(&self, bottleneck: Bottleneck) -> Option<Diagnosis> {
-        let evidence =
-            format!("The {}'s CPU {} did little but handle interrupts.", self.role, self.host.counters.swamped_cpu()?);
+        let evidence = format!(
+            "The {}'s CPU {} did little but handle interrupts.",
+            self.role,
+            self.host.counters.swamped_cpu(self.load_ns)?
+        );
         let suggestion = self.far_node().or_else(|| self.fix(&["far-interrupts", "small-mtu"]));
         Some(diagnosis(
             bottleneck,
@@ -290,8 +308,7 @@ impl Endpoint<'_> {
             .and_then(|setup| setup.buffer_packets)
             .zip(sent_pps)
             .map(|(packets, pps)| (packets, packets as f64 * 1e9 / pps));
-        let busy = self.cpu().and_then(|cpu| Some((cpu, self.host.counters.busy(cpu)?)));
-        let (confidence, detail, suggestion) = match (buffer.filter(|(_, ns)| *ns < 2e6), busy) {
+        let (confidence, detail, suggestion) = match (buffer.filter(|(_, ns)| *ns < 2e6), self.cpu_load()) {
             (Some((packets, ns)), _) => {
                 let detail = format!("Its buffer holds {}, or {}.", counted(packets, "packet"), show::ns(ns));
                 (
@@ -300,12 +317,17 @@ impl Endpoint<'_> {
                     "Give the receiver a larger ring: --ring for AF_XDP, net.core.rmem_max for sockets.".into(),
                 )
             }
-            (_, Some((cpu, busy @ 0.8..))) => {
+            (_, Some((cpu, busy @ FULL_CPU..))) => {
                 let suggestion = self
                     .far_node()
                     .unwrap_or_else(|| "Give the receiver's worker a core of its own, with --cpus.".into());
                 (Confidence::High, format!("Its CPU {cpu} was {} busy.", percent(busy)), suggestion)
             }
+            (_, None) => (
+                Confidence::Medium,
+                "How busy its CPU was is not known.".into(),
+                "Repeat this with a longer --time.".into(),
+            ),
             _ => (
                 Confidence::Medium,
                 "Its CPU was not busy throughout, so it was held up at times.".into(),
@@ -337,12 +359,31 @@ impl Endpoint<'_> {
                 .unwrap_or_else(|| format!("Run `wirepace inspect {}` on the sender.", shell_word(&self.nic().name)));
             return diagnosis(Bottleneck::Nic, Confidence::Medium, evidence, suggestion);
         }
+        self.by_sending_worker(flow, &held)
+    }
+
+    /// The sender fell short, and waited for its interface only for the share `held` of the time.
+    fn by_sending_worker(&self, flow: &FlowResult, held: &str) -> Diagnosis {
         let is_paced = flow.sender.requested_wire_bps.is_some();
-        if let Some(late) = flow.sender.lateness.filter(|late| is_paced && FEW_STALLS.contains(&late.stalls)) {
-            let times = counted(late.stalls, "time");
-            let lost = show::ns(late.stalled_ns as f64);
-            let evidence = format!("The sender stalled {times}, for {lost} in all, which may be chance.");
+        if let Some(late) = flow.sender.lateness.filter(|late| is_paced && late.stalls <= FEW_STALLS) {
+            let symptom = match late.stalls {
+                0 => format!("fell behind by at most {}", show::ns(late.max_late_ns as f64)),
+                _ => {
+                    format!("stalled {}, for {} in all", counted(late.stalls, "time"), show::ns(late.stalled_ns as f64))
+                }
+            };
+            let evidence = format!("The sender {symptom}, which may be chance.");
             return diagnosis(Bottleneck::Unknown, Confidence::Low, evidence, "Repeat this with a longer --time.");
+        }
+        if let Some((cpu, busy)) = self.cpu_load().filter(|(_, busy)| *busy < IDLE_CPU) {
+            let idle = format!("The sender's CPU {cpu} was only {} busy", percent(busy));
+            let suggestion = "Look for what stops or throttles the sender's process.";
+            let Some(late) = flow.sender.lateness.filter(|late| late.stalls > FEW_STALLS) else {
+                let evidence = format!("{idle}, and it waited for its interface only {held} of the time.");
+                return diagnosis(Bottleneck::Unknown, Confidence::Low, evidence, suggestion);
+            };
+            let evidence = format!("{idle}, but its worker was held up {}.", counted(late.stalls, "time"));
+            return diagnosis(Bottleneck::SenderCpu, Confidence::Medium, evidence, suggestion);
         }
         let cost = flow
             .sender
@@ -452,11 +493,13 @@ fn name_limit(flow: &FlowResult, sender: &Endpoint<'_>, receiver: &Endpoint<'_>)
 /// `hosts` are the flow's sender and receiver.
 pub fn diagnose(flow: &FlowResult, hosts: [&HostRecord; 2], discarded: Discarded) -> Diagnosis {
     let ceilings = flow.frame_bytes.map_or([None; 2], |frame_bytes| ceilings(frame_bytes, hosts));
+    let load_ns = flow.sender.span_ns.filter(|ns| *ns >= SHORTEST_FOR_CPU_NS).unwrap_or(0);
     let sender = Endpoint {
         role: "sender",
         host: hosts[0],
         setup: flow.sender.setup.as_ref(),
         discarded: discarded.sender,
+        load_ns,
         ceiling_bps: ceilings[0],
     };
     let receiver = Endpoint {
@@ -464,6 +507,7 @@ pub fn diagnose(flow: &FlowResult, hosts: [&HostRecord; 2], discarded: Discarded
         host: hosts[1],
         setup: flow.receiver.setup.as_ref(),
         discarded: discarded.receiver,
+        load_ns,
         ceiling_bps: ceilings[1],
     };
     let Some(mut found) = name_limit(flow, &sender, &receiver) else {

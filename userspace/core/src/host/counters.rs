@@ -118,16 +118,16 @@ impl Counters {
         names.iter().find_map(|name| Some((*name, *self.nic.as_ref()?.get(*name)?)))
     }
 
-    /// The share of the time for which a CPU had work.
-    pub fn busy(&self, cpu: usize) -> Option<f64> {
-        let time = self.cpus.as_ref()?.iter().find(|time| time.cpu == cpu).filter(|_| self.elapsed_ns > 0)?;
-        Some((1.0 - time.idle_ns as f64 / self.elapsed_ns as f64).clamp(0.0, 1.0))
+    /// The share of a load of `load_ns` for which the CPU was busy. The counters also cover the idle wait after it.
+    pub fn busy(&self, cpu: usize, load_ns: i64) -> Option<f64> {
+        let time = self.cpus.as_ref()?.iter().find(|time| time.cpu == cpu).filter(|_| load_ns > 0)?;
+        Some(((self.elapsed_ns as f64 - time.idle_ns as f64) / load_ns as f64).clamp(0.0, 1.0))
     }
 
-    /// A CPU that did little but handle interrupts.
-    pub fn swamped_cpu(&self) -> Option<usize> {
+    /// A CPU that did little but handle interrupts during a load of `load_ns`.
+    pub fn swamped_cpu(&self, load_ns: i64) -> Option<usize> {
         let is_swamped =
-            |time: &&CpuTime| time.softirq_ns as f64 + time.irq_ns as f64 > 0.85 * self.elapsed_ns.max(1) as f64;
+            |time: &&CpuTime| load_ns > 0 && time.softirq_ns as f64 + time.irq_ns as f64 > 0.85 * load_ns as f64;
         self.cpus.as_ref()?.iter().find(is_swamped).map(|time| time.cpu)
     }
 }

@@ -101,6 +101,15 @@ fn each_constructed_limit_is_named_with_its_remedy() {
     let nominal = || host(|host| host.facts.nic.speed_bps = Some(1e9));
     let at_x2 = || host(|host| host.facts.nic.pci = slot(5.0, 2, 256));
     let far = || host(|host| host.facts.nic.near_cpus = Some(vec![8, 9]));
+    let idle = || {
+        let time = CpuTime { cpu: 2, user_ns: SECOND / 10, idle_ns: SECOND / 10 * 9, ..CpuTime::default() };
+        host(|host| host.counters.cpus = Some(vec![time]))
+    };
+    // The load's second, and a second's wait for the lost packets.
+    let full_and_then_idle = host(|host| {
+        host.counters.elapsed_ns = 2 * SECOND;
+        host.counters.cpus = Some(vec![CpuTime { cpu: 2, user_ns: SECOND, idle_ns: SECOND, ..CpuTime::default() }]);
+    });
     let swamped =
         host(|host| host.counters.cpus = Some(vec![CpuTime { cpu: 1, softirq_ns: SECOND, ..CpuTime::default() }]));
     let stalled = host(|host| host.counters.nic_gauges = [("outbound_pci_stalled_wr".into(), 70)].into());
@@ -134,6 +143,9 @@ fn each_constructed_limit_is_named_with_its_remedy() {
         (held(6.0), counted("rx_pause_ctrl_phy"), counted("tx_pause_ctrl_phy"), Nic, "inspect eth2"),
         (held(6.0), healthy(), healthy(), Nic, "inspect eth2"),
         (slow(), healthy(), healthy(), SenderCpu, "more cores"),
+        (stalled_at(9.5, 0), healthy(), healthy(), Unknown, "longer --time"),
+        (stalled_at(6.0, 40), idle(), healthy(), SenderCpu, "throttles"),
+        (slow(), idle(), healthy(), Unknown, "throttles"),
         (stalled_at(9.5, 1), healthy(), healthy(), Unknown, "longer --time"),
         (stalled_at(6.0, 40), healthy(), healthy(), SenderCpu, "more cores"),
         (at_1g(Lost { sender: 1, ..Lost::default() }), healthy(), healthy(), Unknown, "--rate max"),
@@ -141,10 +153,11 @@ fn each_constructed_limit_is_named_with_its_remedy() {
         (at_1g(Lost { path: 70, ..Lost::default() }), healthy(), healthy(), Path, "lower rate"),
         (in_nic(6.5), healthy(), unread(8), Unknown, "as root"),
         (in_nic(6.5), healthy(), unread(2), Unknown, "trained at 5 GT/s x2"),
-        (flow(10.0, 5.0, |flow, lost| flow.lost.receiver = lost), nominal(), nominal(), ReceiverCpu, "throttles"),
+        (flow(10.0, 5.0, |flow, lost| flow.lost.receiver = lost), nominal(), nominal(), ReceiverCpu, "longer --time"),
         (slow(), far(), healthy(), SenderCpu, "--cpus from 8-9"),
         (flow(2.0, 2.0, |_, _| ()), at_x2(), healthy(), SenderCpu, "more cores"),
-        (flow(10.0, 5.0, |flow, lost| flow.lost.receiver = lost), healthy(), healthy(), ReceiverCpu, "throttles"),
+        (flow(10.0, 5.0, |flow, lost| flow.lost.receiver = lost), healthy(), idle(), ReceiverCpu, "throttles"),
+        (flow(10.0, 5.0, |flow, lost| flow.lost.receiver = lost), healthy(), full_and_then_idle, ReceiverCpu, "own"),
         (flow(10.0, 5.0, |flow, lost| flow.lost.unattributed = lost), healthy(), healthy(), Unknown, "nothing else"),
         (
             flow(1.0, 1.0, |flow, _| flow.sender.requested_wire_bps = Some(1e9)),
