@@ -94,8 +94,10 @@ fn the_wait_for_a_queues_release_lasts_as_long_as_its_socket() {
         busy_poll: false,
     };
     let queue = host.inside(|| xsk::Queue::open(&options, &[]).unwrap());
+    // veth has no zero-copy, but a socket in copy mode holds its queue in the same way.
+    let probe = xsk::Options { zero_copy: true, ..options }.release_probe().unwrap();
     std::thread::scope(|scope| {
-        let waiter = scope.spawn(|| host.inside(|| xsk::Queue::await_release(&options)));
+        let waiter = scope.spawn(|| host.inside(|| xsk::Queue::open(&probe, &[]).map(drop)));
         std::thread::sleep(std::time::Duration::from_millis(100));
         assert!(!waiter.is_finished());
         drop(queue);

@@ -344,9 +344,9 @@ impl Port {
 
     /// Returns when the driver has done with them, so that it can't drop the link after a later path check.
     fn close_queues(&mut self, is_unwanted: impl FnMut(&BoundQueue) -> bool) {
-        for options in self.unbind(is_unwanted).iter().filter(|options| options.zero_copy) {
+        for probe in self.unbind(is_unwanted).iter().filter_map(Options::release_probe) {
             // If this fails and the link does drop, the trial's own watch on the link says so.
-            let _ = xsk::Queue::await_release(options);
+            let _ = xsk::Queue::open(&probe, &[]);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::time::Duration;
 
 use wirepace_core::host::port_plan::Demand;
 use wirepace_core::measure::ledger::{Lost, OwnDrops, attribute};
@@ -15,6 +16,7 @@ use wirepace_datapath::send::{self, Backlog, Sender, Trigger};
 use wirepace_datapath::xdp::{FlowFrames, QueueOut};
 use wirepace_datapath::{Attribution, Missed};
 use wirepace_sys::ebpf::{NOTE_BYTES, Note};
+use wirepace_sys::xsk::{Options, bind_when_free};
 
 use crate::card::{Card, WIRE_OVERHEAD};
 use crate::profiles::Profile;
@@ -75,6 +77,30 @@ impl Cable {
         self.wire_bits() / 10.0
     }
 
+    /// Closes an idle queue of the far card. Returns its socket's options.
+    pub fn close_idle_queue(&mut self) -> Options {
+        let socket = Options {
+            interface: 2,
+            queue: 1,
+            zero_copy: self.far.zero_copy,
+            multi_buffer: false,
+            receive_chunks: 4096,
+            send_chunks: 0,
+            busy_poll: false,
+        };
+        self.far.close_socket(&socket, self.now);
+        socket
+    }
+
+    /// Opens a socket on that queue, and closes it again.
+    pub fn open_and_close(&mut self, socket: &Options) {
+        let now = Cell::new(self.now);
+        let sleep = |time: Duration| now.set(now.get() + time.as_nanos() as i64);
+        bind_when_free(|| self.far.bind_socket(now.get()), sleep).unwrap();
+        self.now = now.get();
+        self.far.close_socket(socket, self.now);
+    }
+
     /// Sends at 10 Gbit/s.
     pub fn trial(&mut self, packets: u64, faults: &Faults) -> Outcome {
         let start = self.now;
@@ -120,7 +146,7 @@ impl Cable {
                 last_delay_ns = at - i64::from_be_bytes(frame[52..60].try_into().unwrap());
                 if faults.nic_drops.contains(&left) {
                     self.far.drop_for_want_of_buffer(at);
-                } else if !faults.path_drops.contains(&left) {
+                } else if !faults.path_drops.contains(&left) && !self.far.no_carrier.contains(&at) {
                     write_note(&mut frame, at);
                     seen_by_xdp += u64::from(self.far.receive(&frame, at));
                 }

@@ -2,14 +2,17 @@
 //! that drains at line rate, and counters that lag.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::ops::Range;
 
 use wirepace_core::host::port_plan::QueuePlan;
 use wirepace_core::packet::probe::pattern;
+use wirepace_core::time::MILLISECOND;
 use wirepace_datapath::xdp::SharedQueue;
 use wirepace_datapath::{NicDrops, PortCounters};
 use wirepace_sys::link::LinkCounters;
-use wirepace_sys::xsk::Queue;
 use wirepace_sys::xsk::model::{Model, Shape};
+use wirepace_sys::xsk::{Options, Queue};
 
 use crate::profiles::Profile;
 
@@ -19,6 +22,9 @@ pub const WIRE_OVERHEAD: usize = 24;
 const BUFFER_BYTES: usize = 3456;
 /// A byte queue limit, in jumbo frames. It shrinks to about nothing on a queue that is never starved.
 const LIMIT_FRAMES: usize = 1;
+
+/// When the kernel's work queue releases a socket, from its closing. This is a choice, within a trial of the tests.
+const RELEASE_NS: Range<i64> = 2 * MILLISECOND..5 * MILLISECOND;
 
 pub struct Card {
     pub shared: SharedQueue<Model>,
@@ -42,6 +48,9 @@ pub struct Card {
     /// Since when it has been under that limit, after being over it.
     under_limit_since: Option<i64>,
     is_over_limit: bool,
+    /// Until when a closed socket holds its queue.
+    held_until: i64,
+    pub no_carrier: Range<i64>,
 }
 
 impl Card {
@@ -64,9 +73,24 @@ impl Card {
             turns_of_the_stack: 0,
             under_limit_since: None,
             is_over_limit: false,
+            held_until: 0,
+            no_carrier: 0..0,
         };
         card.refill();
         card
+    }
+
+    /// Closes a socket on another queue than that of the trials.
+    pub fn close_socket(&mut self, socket: &Options, now: i64) {
+        self.held_until = now + RELEASE_NS.end;
+        if socket.zero_copy && self.profile.release_drops_carrier {
+            self.no_carrier = now + RELEASE_NS.start..self.held_until;
+        }
+    }
+
+    /// Binds a socket to that queue.
+    pub fn bind_socket(&self, now: i64) -> io::Result<()> {
+        if now < self.held_until { Err(io::Error::from_raw_os_error(libc::EBUSY)) } else { Ok(()) }
     }
 
     /// Runs the driver's sending side. Returns the frames that have left by `now`, each with its time.

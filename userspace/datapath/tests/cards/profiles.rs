@@ -31,6 +31,8 @@ pub struct Profile {
     /// How old the counters of `ethtool -S`, and the link's, can be.
     pub lag_ns: (i64, i64),
     pub offloads: &'static [&'static str],
+    /// It drops the carrier while it takes a zero-copy socket's buffers from a queue.
+    pub release_drops_carrier: bool,
 }
 
 pub const IXGBE: Profile = Profile {
@@ -49,6 +51,7 @@ pub const IXGBE: Profile = Profile {
     xdp_drop_counter: None,
     lag_ns: (0, 2 * SECOND), // ixgbe_get_ethtool_stats, ixgbe_service_timer
     offloads: &[],
+    release_drops_carrier: false, // ixgbe_xsk_pool_disable
 };
 
 pub const I40E: Profile = Profile {
@@ -69,6 +72,7 @@ pub const ICE: Profile = Profile {
     completes_all_or_nothing: true,        // ice_clean_xdp_irq_zc
     no_buffer_counter: Some("rx_dropped"), // ice_update_eth_stats
     link_counts: (false, true),            // ice_update_vsi_stats, ice_get_stats64
+    release_drops_carrier: true,           // ice_qp_dis
     // As i40e's, by ice_set_ops, ICE_DFLT_TX_ITR and ice_watchdog_subtask.
     ..I40E
 };

@@ -82,6 +82,21 @@ fn a_flood_in_copy_mode_lets_the_hosts_own_packets_through() {
 }
 
 #[test]
+fn a_closed_queue_takes_no_carrier_from_the_next_trial() {
+    for (profile, mtu) in every_card() {
+        let lost = |waits: bool| {
+            let mut cable = Cable::new(profile, mtu);
+            if let Some(probe) = cable.close_idle_queue().release_probe().filter(|_| waits) {
+                cable.open_and_close(&probe);
+            }
+            let packets = 3e6 / cable.frame_ns();
+            cable.trial(packets as u64, &Faults::default()).lost.total
+        };
+        assert_eq!((lost(false) > 0, lost(true)), (profile.driver == "ice", 0), "{} {mtu}", profile.driver);
+    }
+}
+
+#[test]
 fn drops_that_older_mlx5_counts_twice_are_booked_once() {
     let faults = Faults { path_drops: 100..105, nic_drops: 970..990, ..Faults::default() };
     let lost = Cable::new(OLDER_MLX5, 1500).trial(1000, &faults).lost;

@@ -2,7 +2,6 @@
 
 use super::stamps::METADATA_BYTES;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::time::Duration;
 use std::{io, ptr, thread};
 
 use libc::{SOL_SOCKET, SOL_XDP, c_int};
@@ -11,6 +10,7 @@ use socket2::{Domain, Type};
 use super::inbox::Inbox;
 use super::kick::Kick;
 use super::outbox::Outbox;
+use super::release::bind_when_free;
 use super::ring::{Consumer, Producer, Ring};
 use super::umem::{CHUNK, Umem};
 use crate::checked;
@@ -72,21 +72,6 @@ impl Queue {
     /// of up to 3814.
     pub fn open_stamping(options: &Options, filler: &[u8]) -> Result<Self, (Stage, io::Error)> {
         Self::open_with(options, filler, true)
-    }
-
-    /// Waits until the kernel has let go of the socket that was opened with `options`, and has since been closed. It
-    /// does so on a work queue, and a zero-copy driver then restarts the queue: `ice_qp_dis` drops the carrier.
-    pub fn await_release(options: &Options) -> io::Result<()> {
-        // Binding waits for the queue. In copy mode it doesn't touch the driver.
-        let least = Options {
-            zero_copy: false,
-            multi_buffer: false,
-            receive_chunks: 1,
-            send_chunks: 0,
-            busy_poll: false,
-            ..*options
-        };
-        Self::open(&least, &[]).map(drop).map_err(|(_, error)| error)
     }
 
     fn open_with(options: &Options, filler: &[u8], stamps: bool) -> Result<Self, (Stage, io::Error)> {
@@ -177,16 +162,8 @@ impl Socket {
         };
         let (fd, length) = (self.0.as_raw_fd(), size_of_val(&address) as u32);
         // SAFETY: the pointer and length describe `address`.
-        let bind = || checked(unsafe { libc::bind(fd, (&raw const address).cast(), length) });
-        // A socket that was just closed holds its queue until a work queue gets round to it.
-        let mut tries_left = 300;
-        while let Err(error) = bind() {
-            if error.raw_os_error() != Some(libc::EBUSY) || tries_left == 0 {
-                return Err(error);
-            }
-            tries_left -= 1;
-            thread::sleep(Duration::from_millis(10));
-        }
+        let bind = || checked(unsafe { libc::bind(fd, (&raw const address).cast(), length) }).map(drop);
+        bind_when_free(bind, thread::sleep)?;
         let granted: libc::xdp_options = sockopt::get(self, SOL_XDP, libc::XDP_OPTIONS)?;
         if (granted.flags & libc::XDP_OPTIONS_ZEROCOPY != 0) != options.zero_copy {
             return Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP));
