@@ -51,6 +51,10 @@ catalog! {
         /// Some bursts left more slowly than asked.
         SlowBursts { slow: u64, bursts: u64 } = "slow-bursts" => (
             "The sender took over a tenth longer than asked for {} of {}.", count(slow), counted(bursts, "burst"));
+        /// A CPU-bound sender kept its rate with large batches, whose packets share a send time.
+        LargeBatches { packets: u64 } = "large-batches" => (
+            "The sender's CPU was nearly full, so it sent {} in large batches. Their wait within a batch is part of \
+             their delay, and is not the path's.", counted(packets, "packet"));
         /// Packets waited in the sender's driver.
         DriverHeldPackets { held_ns: i64 } = "driver-held-packets" => (
             "The sender's driver left packets waiting for {}, which is part of their delay.", ns(held_ns));

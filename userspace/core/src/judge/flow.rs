@@ -168,8 +168,10 @@ impl<'a> Measured<'a> {
     fn wait_in_sender_ns(&self, percentile: Percentile) -> Option<i64> {
         let sender = &self.flow.sender;
         let is_of_the_tail = !matches!(percentile, Percentile::Median | Percentile::P90);
-        let waits_ns = [sender.held_ns, sender.backlog_ns, sender.longest_send_ns.filter(|_| is_of_the_tail)];
-        let long_waits_ns = waits_ns.into_iter().flatten().filter(|ns| *ns > LEAST_HOST_WAIT_NS);
+        let is_long = |ns: &i64| *ns > LEAST_HOST_WAIT_NS;
+        let sending_ns =
+            sender.longest_send_ns.filter(|ns| sender.large_batch_packets.is_some() || is_of_the_tail && is_long(ns));
+        let long_waits_ns = [sender.held_ns, sender.backlog_ns].into_iter().flatten().filter(is_long).chain(sending_ns);
         let was_full = self.flow.pattern == Some(Pattern::Max) || sender.blocked_ns > Some(LEAST_HOST_WAIT_NS);
         (!was_full).then(|| long_waits_ns.fold(0, i64::saturating_add))
     }

@@ -278,6 +278,7 @@ impl FlowAccumulator {
         sender.paused_ns = positive(sent.paused_ns);
         sender.held_ns = self.sender.as_ref().filter(|setup| setup.engine == Engine::Xdp).map(|_| sent.held_ns);
         sender.longest_send_ns = positive(sent.longest_send_ns);
+        sender.large_batch_packets = sent.notable_large_batch_packets();
         sender.backlog_ns = positive(sent.backlog_ns);
         if self.ends == Ends::Sender {
             (sender.packets, sender.span_ns) = (sent.packets, Some(sent.span_ns));

@@ -36,6 +36,8 @@ pub struct Sent {
     pub paused_ns: i64,
     /// The longest time from a batch's send time until the kernel had taken it. A flow with no set rate has none.
     pub longest_send_ns: i64,
+    /// Those that left in batches over the usual size, because the sender was CPU-bound.
+    pub large_batch_packets: u64,
     /// The longest backlog in the host's transmit queue, if it was long enough to show in the delay.
     pub backlog_ns: i64,
 }
@@ -44,6 +46,11 @@ impl Sent {
     /// How long the sender took. A stall that ran into the flow's end counts, though no packet followed it.
     pub fn sending_ns(&self) -> i64 {
         if self.lateness.stalls > 0 { self.span_ns.max(self.elapsed_ns) } else { self.span_ns }
+    }
+
+    /// `large_batch_packets`, if they can reach the 99.9th percentile of delay.
+    pub fn notable_large_batch_packets(&self) -> Option<u64> {
+        Some(self.large_batch_packets).filter(|packets| *packets > self.packets / 1000)
     }
 
     /// Takes in how well the schedule has been kept so far.

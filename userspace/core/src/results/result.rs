@@ -256,6 +256,9 @@ pub struct SenderResult {
     /// The longest that the sender took to hand stamped packets to the kernel. Their delay may include it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub longest_send_ns: Option<i64>,
+    /// Packets that left in large batches because the sender was CPU-bound, if they were enough to show in the delay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub large_batch_packets: Option<u64>,
     /// The longest backlog in the sender's own transmit queue, if it was long enough to show in the delay.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backlog_ns: Option<i64>,

@@ -151,6 +151,9 @@ fn sender_warnings(flow: &FlowAccumulator) -> Vec<Warning> {
     if bursts.slow > 0 && bursts.sent > 1 && share_in_most_bursts(flow).is_none() {
         warnings.push(Warning::SlowBursts { slow: bursts.slow, bursts: bursts.sent });
     }
+    if let Some(packets) = flow.sent.notable_large_batch_packets() {
+        warnings.push(Warning::LargeBatches { packets });
+    }
     if flow.sent.held_ns > LEAST_HOLD_NS {
         warnings.push(Warning::DriverHeldPackets { held_ns: flow.sent.held_ns });
     }

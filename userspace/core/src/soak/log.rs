@@ -130,6 +130,10 @@ impl Totals {
             sender.blocked_ns = sender.blocked_ns.max(earlier.blocked_ns);
             sender.backlog_ns = sender.backlog_ns.max(earlier.backlog_ns);
             sender.longest_send_ns = sender.longest_send_ns.max(earlier.longest_send_ns);
+            sender.large_batch_packets = [sender.large_batch_packets, earlier.large_batch_packets]
+                .into_iter()
+                .flatten()
+                .reduce(u64::saturating_add);
         }
         self.latest = Some(result);
     }
@@ -145,6 +149,7 @@ impl Totals {
         sender.catch_up_loss = Some(self.catch_up_loss).filter(|packets| *packets > 0);
         (sender.held_ns, sender.blocked_ns) = (latest.sender.held_ns, latest.sender.blocked_ns);
         (sender.backlog_ns, sender.longest_send_ns) = (latest.sender.backlog_ns, latest.sender.longest_send_ns);
+        sender.large_batch_packets = latest.sender.large_batch_packets;
         result.lost = self.lost;
         // Each trial has its own ports and its own origin of time.
         if trials == 1 {

@@ -42,6 +42,7 @@ pub fn merge_sent(flow: &FlowSpec, parts: &[Sent]) -> Sent {
     let mut merged = Sent {
         packets: sum(|part| part.packets),
         dropped: sum(|part| part.dropped),
+        large_batch_packets: sum(|part| part.large_batch_packets),
         span_ns: from_first_packet(|part| part.span_ns),
         elapsed_ns: from_first_packet(|part| part.elapsed_ns),
         blocked_ns: most(|part| part.blocked_ns),

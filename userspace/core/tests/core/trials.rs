@@ -1,5 +1,7 @@
 //! Whole trials on the simulated link.
 
+use wirepace_core::judge::{Measured, ThresholdOutcome};
+use wirepace_core::plan::circuit::Percentile;
 use wirepace_core::results::result::ClockBasis;
 use wirepace_core::results::verdict::Verdict;
 use wirepace_core::time::{MILLISECOND, SECOND};
@@ -138,4 +140,21 @@ fn thresholds_are_inclusive_and_met_only_by_valid_trials() {
     let mut unrelated = CLEAN.outcome(&spec);
     unrelated.flows[0].drained.as_mut().unwrap().basis = ClockBasis::UNKNOWN;
     assert_eq!(unmet("100%", SECOND, &unrelated.result()), 1, "a delay with no bound");
+}
+
+#[test]
+fn a_wait_within_large_batches_is_warned_of_and_fails_no_path() {
+    // Each batch of 10 leaves over 45 µs, so the median is 20 µs over the path's 1 ms.
+    let batched = Link { extra_delay_ns: |sequence| Some(sequence as i64 % 10 * 5000), ..CLEAN };
+    let judged = |large_batch_packets, limit_ns| {
+        let mut outcome = batched.outcome(&jumbo(Rate::PacketsPerSecond(1e4), Limit::Count(2000)));
+        outcome.flows[0].sent.large_batch_packets = large_batch_packets;
+        outcome.flows[0].sent.longest_send_ns = 50_000;
+        let trial = outcome.result();
+        let check = Measured::of(&trial, &trial.flows[0]).delay(Percentile::Median, limit_ns);
+        (check.outcome, trial.notices.iter().any(|notice| notice.code == "large-batches"))
+    };
+    assert_eq!(judged(2, 1_010_000), (ThresholdOutcome::Fail, false));
+    assert_eq!(judged(2000, 1_010_000), (ThresholdOutcome::Inconclusive, true));
+    assert_eq!(judged(2000, 990_000), (ThresholdOutcome::Fail, true));
 }

@@ -22,6 +22,10 @@ use super::transmit::Transmit;
 use crate::worker::Wake;
 
 pub const MOST_IN_BATCH: usize = 64;
+/// A batch's packets share a send time, so it is kept short.
+const BATCH_BYTES: usize = 20 << 10;
+/// For a flow that runs flat out, or that would otherwise fall short of its rate.
+const LARGE_BATCH_BYTES: usize = 128 << 10;
 const CHECKS: u32 = 3;
 /// Nearer to a deadline than this, the worker does nothing else.
 const FINAL_APPROACH_NS: i64 = 600;
@@ -93,8 +97,9 @@ pub struct Sender {
     framer: Option<Framer>,
     /// For a paced mix, until its pacer takes them.
     gaps: Option<Gaps>,
-    /// The most packets in a batch. They share a send time, so a batch is kept short.
+    /// The most packets in a batch.
     batch: usize,
+    large_batch: usize,
     orders: Consumer<Order>,
     reports: Producer<Report>,
     phase: Phase,
@@ -123,11 +128,12 @@ impl Sender {
     pub fn new(spec: FlowSpec, clock: ClockMap, trigger: Trigger) -> (Self, Handle) {
         let (order_out, orders) = RingBuffer::new(64);
         let (reports, report_in) = RingBuffer::new(8);
-        let batch_bytes = if spec.pattern == Pattern::Max { 128 << 10 } else { 20 << 10 };
+        let packet_bytes = spec.settings.mix.map_or(spec.payload_bytes as usize, |mix| mix.mean_frame_bytes() as usize);
+        let [batch, large_batch] =
+            [BATCH_BYTES, LARGE_BATCH_BYTES].map(|bytes| (bytes / packet_bytes.max(1)).clamp(1, MOST_IN_BATCH));
         let sender = Self {
-            batch: (batch_bytes
-                / spec.settings.mix.map_or(spec.payload_bytes as usize, |mix| mix.mean_frame_bytes() as usize).max(1))
-            .clamp(1, MOST_IN_BATCH),
+            batch: if spec.pattern == Pattern::Max { large_batch } else { batch },
+            large_batch,
             kind: spec.kind(),
             framer: Framer::new(&spec),
             gaps: Gaps::of_mix(&spec),
@@ -197,9 +203,7 @@ impl Sender {
                 let before = self.sent.packets;
                 self.send_due(link, now, wake)?;
                 if self.sent.packets > before && (self.spec.settings.warm_up || self.spec.pattern != Pattern::Max) {
-                    let took_ns = clock() - now;
-                    self.sent.longest_send_ns = self.sent.longest_send_ns.max(took_ns);
-                    self.sent.busy_ns += if self.spec.settings.warm_up { took_ns } else { 0 };
+                    self.note_send(self.sent.packets - before, clock() - now);
                 }
             }
             Phase::Paused { pacer, .. } if now < pacer.end() => wake.around(pacer.end().min(now + SECOND)),
@@ -294,7 +298,9 @@ impl Sender {
         let Phase::Sending(pacer) = &mut self.phase else { return Ok(()) };
         let (mut first, mut stamp) = (self.sent.packets, self.clock.stamp(now));
         match &mut self.trigger {
-            Trigger::Schedule if self.owed == 0 => self.owed = pacer.claim(now, self.batch),
+            Trigger::Schedule if self.owed == 0 => {
+                self.owed = pacer.claim(now, if pacer.needs_large_batches() { self.large_batch } else { self.batch });
+            }
             Trigger::Schedule => pacer.wait_for_room(now),
             Trigger::Answered(answered, patience_ns) if self.owed == 0 => {
                 let is_time = answered.load(Ordering::Relaxed) >= first || now - self.latest > *patience_ns;
@@ -353,6 +359,16 @@ impl Sender {
             self.report_progress(now);
         }
         Ok(())
+    }
+
+    #[inline]
+    fn note_send(&mut self, packets: u64, took_ns: i64) {
+        self.sent.longest_send_ns = self.sent.longest_send_ns.max(took_ns);
+        self.sent.busy_ns += if self.spec.settings.warm_up { took_ns } else { 0 };
+        self.sent.large_batch_packets += if packets > self.batch as u64 { packets } else { 0 };
+        if let Phase::Sending(pacer) = &mut self.phase {
+            pacer.note_send(packets, took_ns);
+        }
     }
 
     #[inline]
