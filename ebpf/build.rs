@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::{env, process};
 
-const OBJECTS: [(&str, &str, &[&str]); 8] = [
+const OBJECTS: [(&str, &str, &[&str]); 9] = [
     ("src/redirect.bpf.c", "plain.o", &[]),
     ("src/redirect.bpf.c", "in-place.o", &["-DIN_PLACE"]),
     ("src/redirect.bpf.c", "nic-stamps.o", &["-DNIC_STAMPS"]),
     ("src/redirect.bpf.c", "nic-stamps-in-place.o", &["-DNIC_STAMPS", "-DIN_PLACE"]),
     ("src/bare.bpf.c", "bare.o", &[]),
     ("src/bare.bpf.c", "bare-trim.o", &["-DTRIM"]),
+    ("src/bare.bpf.c", "bare-drop.o", &["-DDROP"]),
     ("src/tap.bpf.c", "tap.o", &[]),
     ("src/tracepoints.bpf.c", "tracepoints.o", &[]),
 ];

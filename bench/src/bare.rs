@@ -12,6 +12,7 @@ use wirepace_core::packet::probe::{Kind, pattern};
 use wirepace_core::time::Stamp;
 use wirepace_core::trial::{Capture, XdpMode};
 use wirepace_sys::clock::monotonic;
+use wirepace_sys::ebpf::Bare;
 use wirepace_sys::program::Redirector;
 use wirepace_sys::xsk::{Layout, Options, Queue};
 use wirepace_sys::{cpu, ethtool, kernel};
@@ -95,16 +96,33 @@ pub fn rate(link: &Link, cores: Cores, setup: Setup, payload_bytes: u32, time: D
     run(time)?.per_second()
 }
 
+/// Packets a second from one core, flat out, that the XDP program only stamps and drops. No capture can be faster.
+pub fn dropping_rate(link: &Link, mode: XdpMode, payload_bytes: u32, time: Duration) -> Result<f64> {
+    let send = || send(link, Cores::One, mode, payload_bytes, 0, time);
+    Ok(receive_by(Bare::Drop, link, Cores::One, mode, send)?.per_second()? * f64::from(Bare::SAMPLE))
+}
+
 /// What arrives while `send` runs.
 pub fn receive(link: &Link, cores: Cores, setup: Setup, send: impl FnOnce() -> Result<()>) -> Result<Arrivals> {
+    let program = if setup.capture == Capture::Head { Bare::Trim } else { Bare::Redirect };
+    receive_by(program, link, cores, setup.mode, send)
+}
+
+fn receive_by(
+    program: Bare,
+    link: &Link,
+    cores: Cores,
+    mode: XdpMode,
+    send: impl FnOnce() -> Result<()>,
+) -> Result<Arrivals> {
     let (end, is_over) = (&link.receiver, AtomicBool::new(false));
-    let (program, interface) = (Redirector::bare(setup.capture == Capture::Head)?, end.interface()?.index);
-    let _attachment = end.host.inside(|| program.attach(interface, setup.mode != XdpMode::Generic))?;
+    let (program, interface) = (Redirector::bare(program)?, end.interface()?.index);
+    let _attachment = end.host.inside(|| program.attach(interface, mode != XdpMode::Generic))?;
     let (workers, (ready, readiness)) = (end.cpus(cores).len(), std::sync::mpsc::channel());
     let open_queues = |place: usize| {
         let numbers = (place as u32..ethtool::queues(&end.port).map_or(1, |(receiving, _)| receiving)).step_by(workers);
         let open_one = |number| {
-            let queue = open(end, number, setup.mode, 0)?;
+            let queue = open(end, number, mode, 0)?;
             program.serve_queue(number, queue.kernel.as_fd())?;
             Ok(queue)
         };
@@ -166,7 +184,7 @@ pub fn send(link: &Link, cores: Cores, mode: XdpMode, payload_bytes: u32, gap_ns
     let (end, interface) = (&link.sender, link.sender.interface()?);
     let [source_mac, next_hop_mac] = [interface.mac, link.receiver.interface()?.mac].map(Option::unwrap_or_default);
     // Zero-copy needs a program even to send.
-    let program = (mode == XdpMode::ZeroCopy).then(|| Redirector::bare(false)).transpose()?;
+    let program = (mode == XdpMode::ZeroCopy).then(|| Redirector::bare(Bare::Redirect)).transpose()?;
     let _attachment =
         end.host.inside(|| program.as_ref().map(|program| program.attach(interface.index, true)).transpose())?;
     let send_on = |place: usize| {

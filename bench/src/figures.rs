@@ -47,9 +47,13 @@ impl Rounds {
         sorted.get((sorted.len().saturating_sub(1) * quarters + 2) / 4).copied()
     }
 
+    pub fn middle(&self) -> Option<f64> {
+        self.quartile(2)
+    }
+
     /// The median, times `scale`.
     pub fn median(&self, scale: f64, decimals: usize) -> String {
-        self.quartile(2).map_or("-".into(), |median| format!("{:.decimals$}", median * scale))
+        self.middle().map_or("-".into(), |median| format!("{:.decimals$}", median * scale))
     }
 
     /// The median, and the quartiles on either side.

@@ -23,7 +23,7 @@ use link::Link;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
-    /// How often the demo reaches 10 Gbit/s
+    /// How often the demo reaches 10 Gbit/s, and 80% of the flat-out rate
     Demo,
     /// Packets received a second, flat out
     Rates,

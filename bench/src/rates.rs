@@ -18,6 +18,8 @@ struct Case {
     setup: Setup,
     ours: Rounds,
     bare: Rounds,
+    /// For heads on one core.
+    dropping: Rounds,
 }
 
 /// All contenders at one frame size, on the same cores.
@@ -39,8 +41,12 @@ impl Field {
         let copy_modes =
             if cores == Cores::One { &[XdpMode::Native, XdpMode::Generic][..] } else { &[XdpMode::Native] };
         let copying = copy_modes.iter().flat_map(|mode| [(*mode, Capture::Full), (*mode, Capture::Head)]);
-        let case =
-            |(mode, capture)| Case { setup: Setup { mode, capture }, ours: Rounds::default(), bare: Rounds::default() };
+        let case = |(mode, capture)| Case {
+            setup: Setup { mode, capture },
+            ours: Rounds::default(),
+            bare: Rounds::default(),
+            dropping: Rounds::default(),
+        };
         let cases = zero_copy.into_iter().chain(copying).map(case).collect();
         Self {
             frame_bytes,
@@ -64,30 +70,36 @@ impl Field {
             ours::figure(&ours::flow_of(binary, link, cores, &command)?, "/receiver/packets_per_second")
         };
         let options = |setup: Setup| format!("--xdp-mode {} --capture {}", setup.mode, setup.capture);
+        // The machine's speed wanders, so testpmd runs just before the case that it is held against. Its AF_XDP driver
+        // has no jumbo frames.
+        if let Some(setup) = self.best_whole().map(|case| case.setup).filter(|_| frame_bytes <= 1518) {
+            self.testpmd.measure("testpmd", || {
+                bare::receive(link, cores, setup, || peers::testpmd(link, cores, frame_bytes, SECONDS))?.per_second()
+            });
+        }
         if let Some((binary, case)) = baseline.zip(self.best_whole()).filter(|_| cores == Cores::One) {
             let options = options(case.setup);
             self.baseline.measure("the baseline", || rate_of(binary, &options));
         }
-        for Case { setup, ours, bare } in &mut self.cases {
+        let time = Duration::from_secs(SECONDS);
+        for Case { setup, ours, bare, dropping } in &mut self.cases {
             let name = format!("{frame_bytes} B, {}, {}", setup.mode, setup.capture);
             ours.measure(&name, || rate_of(ours::BINARY, &options(*setup)));
             // On two cores the yardstick is the loop that takes whole frames.
             if cores == Cores::One || setup.capture == Capture::Full {
-                let time = Duration::from_secs(SECONDS);
                 bare.measure(&format!("the bare loop at {name}"), || {
                     bare::rate(link, cores, *setup, payload_bytes, time)
+                });
+            }
+            if cores == Cores::One && setup.capture == Capture::Head {
+                dropping.measure(&format!("dropping at {name}"), || {
+                    bare::dropping_rate(link, setup.mode, payload_bytes, time)
                 });
             }
         }
         self.kernel.measure("the kernel engine", || rate_of(ours::BINARY, "--engine kernel"));
         self.iperf3.measure("iperf3", || peers::iperf3(link, cores, payload_bytes, SECONDS));
         self.iperf2.measure("iperf 2", || peers::iperf2(link, cores, payload_bytes, SECONDS));
-        // testpmd's AF_XDP driver has no jumbo frames.
-        if let Some(setup) = self.best_whole().map(|case| case.setup).filter(|_| frame_bytes <= 1518) {
-            self.testpmd.measure("testpmd", || {
-                bare::receive(link, cores, setup, || peers::testpmd(link, cores, frame_bytes, SECONDS))?.per_second()
-            });
-        }
         Ok(())
     }
 
@@ -101,7 +113,7 @@ impl Field {
 
     /// The cells that every table of AF_XDP has, and then those that `more` gives.
     fn xdp_rows(&self, more: impl Fn(&Case) -> Rounds) -> Vec<Vec<String>> {
-        let row = |case @ Case { setup, ours, bare }: &Case| {
+        let row = |case @ Case { setup, ours, bare, .. }: &Case| {
             let is_testpmds_mode = self.best_whole().is_some_and(|best| best.setup.mode == setup.mode);
             let testpmd = if is_testpmds_mode { self.testpmd.clone() } else { Rounds::default() };
             let ratios =
@@ -123,6 +135,14 @@ impl Field {
         self.xdp_rows(|case| alike(case).map(|other| other.bare.clone()).unwrap_or_default())
     }
 
+    fn dropping_rows(&self) -> Vec<Vec<String>> {
+        let row = |Case { setup, ours, bare, dropping }: &Case| {
+            let ratios = [dropping.over(bare), ours.over(dropping)].map(|ratio| ratio.spread(1.0, 2));
+            [&[self.frame_bytes.to_string(), setup.mode.to_string(), dropping.spread(1e-3, 0)][..], &ratios].concat()
+        };
+        self.cases.iter().filter(|case| case.setup.capture == Capture::Head).map(row).collect()
+    }
+
     fn kernel_row(&self) -> Vec<String> {
         let rates = [&self.kernel, &self.iperf3, &self.iperf2].map(|rounds| rounds.spread(1e-3, 0));
         let place = [self.frame_bytes.to_string(), if self.cores == Cores::One { "1" } else { "2" }.into()];
@@ -141,6 +161,11 @@ pub fn compare(link: &Link, frames: &[u32], rounds: usize, baseline: Option<&str
         &format!("AF_XDP on one core, flat out: the median of {rounds} rounds, and the quartiles"),
         &["Frame", "Mode, capture", "kpps", "÷ bare loop", "÷ baseline", "÷ better iperf", "÷ testpmd"],
         sizes.iter().flat_map(|[one, _]| one.one_core_rows()),
+    );
+    print_table(
+        "The limit for heads on one core: an XDP program that only stamps each frame and drops it",
+        &["Frame", "Mode", "kpps", "÷ bare loop", "Wirepace's heads ÷ this"],
+        sizes.iter().flat_map(|[one, _]| one.dropping_rows()),
     );
     print_table(
         "AF_XDP spread over two cores, beside the others on the same two",

@@ -6,6 +6,7 @@
 #define PORT 7231
 #define PORT_AT 36
 #define HEAD_BYTES 128
+#define SAMPLE 1024
 
 struct {
 	__uint(type, BPF_MAP_TYPE_XSKMAP);
@@ -33,6 +34,13 @@ int bare(struct xdp_md *ctx)
 
 		bpf_xdp_store_bytes(ctx, 0, &arrived, sizeof arrived);
 	}
+#ifdef DROP
+	/* One sender feeds this variant, so the count needs no lock. */
+	static __u32 frames;
+
+	if (++frames % SAMPLE)
+		return XDP_DROP;
+#endif
 #ifdef TRIM
 	int excess = bpf_xdp_get_buff_len(ctx) - HEAD_BYTES;
 

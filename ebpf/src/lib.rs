@@ -30,8 +30,27 @@ pub fn program(reading: Reading, nic_stamps: bool) -> &'static [u8] {
     }
 }
 
-/// The benchmark's yardsticks: one for whole frames, and one that trims them. The product loads neither.
-pub const BARE_PROGRAMS: [&[u8]; 2] = [object!("bare"), object!("bare-trim")];
+/// The benchmark's yardsticks, by what they do with a frame once it is stamped. The product loads none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bare {
+    Redirect,
+    /// Cuts it down to a head, and redirects that.
+    Trim,
+    /// Redirects only one in [`Bare::SAMPLE`], by which the rate is told.
+    Drop,
+}
+
+impl Bare {
+    pub const SAMPLE: u32 = 1024;
+
+    pub fn program(self) -> &'static [u8] {
+        match self {
+            Self::Redirect => object!("bare"),
+            Self::Trim => object!("bare-trim"),
+            Self::Drop => object!("bare-drop"),
+        }
+    }
+}
 
 /// Flows that one interface can receive at once.
 pub const SLOTS: usize = 256;
@@ -277,5 +296,16 @@ impl Note {
         note[24..28].copy_from_slice(&[self.payload_at, self.traffic_class, self.ttl, self.probe_at]);
         note[28..30].copy_from_slice(&self.payload_bytes.to_ne_bytes());
         note
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_streams_queues_share_rings_only_beyond_64_in_all() {
+        let rings = |workers, queues| StreamRings::new(workers, queues).of_worker(u32::from(workers) - 1);
+        assert_eq!([rings(4, 16), rings(4, 17), rings(3, 128), rings(64, 64)], [48..64, 48..64, 42..63, 63..64]);
     }
 }

@@ -5,9 +5,7 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder, libbpf_sys};
-use wirepace_ebpf::{
-    BARE_PROGRAMS, Delivery, Iperf3Stream, QUEUES, Reading, Rule, StreamRings, StreamRule, program, slot_of,
-};
+use wirepace_ebpf::{Bare, Delivery, Iperf3Stream, QUEUES, Reading, Rule, StreamRings, StreamRule, program, slot_of};
 
 use crate::checked;
 use crate::head_ring::HeadRing;
@@ -66,8 +64,8 @@ impl Redirector {
     }
 
     /// The benchmark's, which takes all that comes to one port and counts nothing.
-    pub fn bare(trim: bool) -> io::Result<Self> {
-        Self::of(&load(BARE_PROGRAMS[usize::from(trim)], None)?)
+    pub fn bare(kind: Bare) -> io::Result<Self> {
+        Self::of(&load(kind.program(), None)?)
     }
 
     /// Never replaces another program.
