@@ -9,7 +9,7 @@ fn a_hosts_shaper_is_named_within_the_servers_limit() {
     rig.restart_server("", "--max-rate 40M");
     rig.a.sh("ip link set dev va mtu 1500; tc qdisc add dev va root tbf rate 10mbit burst 10000 limit 60000");
     let page = scratch.path("page.html");
-    let summary = rig.a.run(&format!("diagnose {B} --time 300ms --html {page}")).document(0)["summary"].take();
+    let summary = rig.a.summary(&format!("diagnose {B} --time 300ms --html {page}"));
     let shaper = summary["causes"].as_array().unwrap().iter().find(|cause| cause["code"] == "host-shaper");
     expect(shaper.unwrap_or(&summary), json!({"where": "near", "directions": ["forward"], "allows_wire_bps": 10e6}));
     assert!(summary["causes"].as_array().unwrap().iter().all(|cause| cause["where"] != "path"), "{summary}");

@@ -46,7 +46,7 @@ impl Config {
 fn inspect(dump: impl AsRef<[u8]>, options: &str) -> Value {
     let scratch = Scratch::default();
     std::fs::write(scratch.path("dump"), dump).unwrap();
-    Host::default().run(&format!("inspect --pci-dump {} {options}", scratch.path("dump"))).document(0)["summary"].take()
+    Host::default().summary(&format!("inspect --pci-dump {} {options}", scratch.path("dump")))
 }
 
 fn lspci(dump: &str, options: &str) -> String {
@@ -340,7 +340,7 @@ fn an_excerpt_gives_what_it_holds_and_says_what_it_lacks() {
 fn an_interface_is_shown_as_ethtool_shows_it_and_left_alone() {
     let rig = Rig::with_queues(3);
     rig.a.sh("ethtool -K va gro on tso off");
-    let found = rig.a.run("inspect va").document(0)["summary"].take();
+    let found = rig.a.summary("inspect va");
     let nic = &found["interfaces"][0];
     expect(
         nic,

@@ -56,8 +56,7 @@ fn a_diagnosis_against_iperf3_names_this_hosts_shaper_and_what_it_could_not_test
     let rig = Rig::direct();
     let _server = iperf3_server(&rig.b);
     rig.a.sh("ip link set dev va mtu 1500; tc qdisc add dev va root tbf rate 10mbit burst 10000 limit 60000");
-    let summary =
-        rig.a.run(&format!("diagnose {B} --protocol iperf3 --rate 40M --time 500ms")).document(0)["summary"].take();
+    let summary = rig.a.summary(&format!("diagnose {B} --protocol iperf3 --rate 40M --time 500ms"));
     expect(&summary, json!({"causes.0.code": "host-shaper", "causes.0.where": "near", "is_finished": true}));
     assert!(summary["causes"].as_array().unwrap().iter().all(|cause| cause["where"] == "near"), "{summary}");
     let untested = summary["ways"][0]["untested"].as_array().unwrap();

@@ -55,7 +55,7 @@ impl Parallel {
     }
 
     fn locate(&self, options: &str) -> Value {
-        self.rig.a.run(&format!("locate {FAR} {LOAD} {options}")).document(0)["summary"].take()
+        self.rig.a.summary(&format!("locate {FAR} {LOAD} {options}"))
     }
 }
 
@@ -121,7 +121,7 @@ fn a_silent_router_loses_nothing_and_a_dead_one_is_found() {
 fn a_member_of_a_lag_is_a_group_of_ports_and_one_path_is_not_narrowed_down() {
     let rig = Rig::routed();
     rig.middle.sh("echo 0 > /proc/sys/net/ipv4/icmp_ratemask");
-    let locate = || rig.a.run(&format!("locate {B} {LOAD}")).document(0)["summary"].take();
+    let locate = || rig.a.summary(&format!("locate {B} {LOAD}"));
     rig.middle.filter("forward", &format!("{DATA} udp sport {{ 40003, 40008, 40010 }} numgen inc mod 11 7 drop"));
     expect(
         &locate(),
@@ -144,7 +144,7 @@ fn hops_are_not_trusted_where_a_router_hashes_the_socket() {
             "cd /proc/sys/net/ipv4; echo {policy} > fib_multipath_hash_policy; echo 55 > fib_multipath_hash_fields"
         ));
         let load = "--size 200 --rate 8000pps --count 9600 --spread 64 --wait 200ms";
-        network.rig.a.run(&format!("locate {FAR} {load}")).document(0)["summary"].take()
+        network.rig.a.summary(&format!("locate {FAR} {load}"))
     };
     expect(&locate(1), json!({"finding": "routes-in-doubt", "suspects": []}));
     expect(&locate(3), json!({"finding": "hops", "suspects": ["198.18.11.2", "198.18.21.2"]}));

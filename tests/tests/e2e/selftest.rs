@@ -13,7 +13,7 @@ fn each_mode_of_veth_passes_and_the_report_names_nothing() {
     let (host, scratch) = (Host::default(), Scratch::default());
     host.cable("secretout", &host, "secretin", 1);
     let command = format!("selftest --loop secretout,secretin --count 20 --output {}", scratch.path("report"));
-    let report = host.run(&command).document(0)["summary"].take();
+    let report = host.summary(&command);
     assert_eq!(outcomes(&report, "zero-copy"), ["unavailable"; 3]);
     assert_eq!(["native", "generic", "batched"].map(|mode| outcomes(&report, mode)).concat(), ["pass"; 15], "{report}");
     expect(&report, json!({"is_complete": true, "in_card.driver": "veth", "cases.5.payload_bytes": 8972}));

@@ -56,7 +56,7 @@ fn larger_replies_are_for_the_allow_list() {
     let latency = format!("latency {B}:15000 --protocol udpmon --request-size 64 --sizes 1000,8972 --count 100");
     rig.a.run(&latency).assert_refused(3, &["64 bytes, not 1000", "--allow"]);
     rig.restart_server("", &format!("--protocol udpmon --udpmon-port 15000 --allow {A}"));
-    let point = &rig.a.run(&latency).document(0)["summary"]["points"][1];
+    let point = &rig.a.summary(&latency)["points"][1];
     expect(point, json!({"request_bytes": 64, "reply_bytes": 8972, "requests": 100, "lost": 0}));
     assert_least_delay(number(point, "round_trip_ns.min"), 4e6);
 }

@@ -46,7 +46,7 @@ fn rfc_2544_gives_the_frame_loss_rate_and_the_longest_burst() {
     rig.middle.filter("forward", &format!("{DATA} limit rate over 750/second burst 10 packets drop"));
     assert_measures(&[0.22, 40.0], 0.25, || {
         let options = "--rfc2544 --engine kernel --frame-sizes 512 --rate 1000pps --time 200ms --wait 20ms";
-        let found = &rig.a.run(&format!("search {B} {options}")).document(0)["summary"]["rfc2544"][0];
+        let found = &rig.a.summary(&format!("search {B} {options}"))["rfc2544"][0];
         let has_latency = found["latency_ns"]["p50"].is_number();
         vec![
             found["frame_loss"][0]["loss_ratio"].as_f64().filter(|_| has_latency),
@@ -72,7 +72,7 @@ fn a_policer_is_told_from_a_queue() {
     rig.middle.filter("forward", &format!("{DATA} limit rate over 1000/second burst 100 packets drop"));
     assert_measures(&[1000.0 * 8.0 * 1066.0, 100.0 * 1046.0], 0.15, || {
         let options = "--engine kernel --size 1000 --rate 5000pps --time 100ms --wait 50ms";
-        let found = &rig.a.run(&format!("burst {B} {options}")).document(0)["summary"];
+        let found = &rig.a.summary(&format!("burst {B} {options}"));
         let is_policer = found["limiter"] == "policer" && found["buffer_ns"].is_null();
         vec![found["bottleneck_wire_bps"].as_f64(), found["bucket_bytes"].as_f64().filter(|_| is_policer)]
     });

@@ -9,9 +9,7 @@ use crate::assert_measures;
 fn a_shaper_is_the_paths_limit_one_way_and_costs_its_time_per_byte() {
     let rig = Rig::shaped("tbf rate 20mbit burst 30000 limit 30000");
     assert_measures(&[400.0], 0.15, || {
-        let found =
-            rig.a.run(&format!("profile {B} --size 8972 --rate 60M --time 500ms --wait 200ms")).document(0)["summary"]
-                .take();
+        let found = rig.a.summary(&format!("profile {B} --size 8972 --rate 60M --time 500ms --wait 200ms"));
         expect(&found, json!({"bottleneck": "path", "confidence": "high", "points.5.direction": "reverse"}));
         assert_ne!(found["points"][5]["bottleneck"], "path");
         vec![found["costs"][0]["ns_per_byte"].as_f64()]

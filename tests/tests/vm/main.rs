@@ -183,7 +183,7 @@ fn selftest_passes_each_mode_that_a_card_has() {
         let _lent = ports.map(|port| Lent::new(&host, port, 1500));
         ports.iter().for_each(|port| await_carrier(&host, port));
         let command = format!("selftest --loop {} --count 100 --output {}", ports.join(","), scratch.path("report"));
-        let report = host.run(&command).document(0)["summary"].take();
+        let report = host.summary(&command);
         for case in report["cases"].as_array().unwrap() {
             if case["mode"] == "zero-copy" && !has_zero_copy() {
                 expect(case, json!({"outcome": "unavailable"}));
@@ -397,7 +397,7 @@ fn virtio_wall_clock_step_is_reported_and_changes_no_delay() {
 #[test]
 fn igb_inspect_reads_the_real_sysfs() {
     with_cable(IGB, 1500, |cable| {
-        let found = cable.a.run("inspect eth0").document(0)["summary"].take();
+        let found = cable.a.summary("inspect eth0");
         let address = found["devices"][0]["address"].as_str().unwrap();
         let sysfs = |file: &str| cable.a.sh(&format!("cat /sys/bus/pci/devices/{address}/{file}")).trim().to_owned();
         assert_eq!((sysfs("current_link_speed"), sysfs("current_link_width")), ("2.5 GT/s PCIe".into(), "1".into()));
@@ -486,7 +486,7 @@ fn cards_igb_with_8_queues_and_4096_descriptors() {
         await_carrier(cable.b, IGB[1]);
         let settings = || cable.b.sh("ethtool -k eth1; ethtool -g eth1; ethtool -l eth1");
         let (before, mut server) = (settings(), cable.serve());
-        let plans = cable.b.run("inspect eth1").document(0)["summary"]["plans"].take();
+        let plans = cable.b.summary("inspect eth1")["plans"].take();
         let flows = [cable.run("--verify").flow(), cable.run("--verify").flow()];
         let status = cable.b.sh(&format!("cat /proc/{}/status", server.id()));
         assert!(server.is_running());

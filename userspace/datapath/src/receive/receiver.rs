@@ -204,11 +204,6 @@ impl Receiver {
         self.origin = origin;
     }
 
-    /// How long the worker may leave this flow's packets waiting.
-    pub fn nap_ns(&self) -> i64 {
-        self.nap.ns()
-    }
-
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Finished)
     }
