@@ -11,10 +11,6 @@ const GAIN: i64 = 21;
 const LATE_END: i64 = 200;
 /// Every path is expected to take a burst of this many packets: it is TCP's initial window (RFC 6928).
 const ORDINARY_BURST: u64 = 10;
-/// A sender is CPU-bound after so many slow sends in a row. One alone may have been interrupted.
-const SLOW_SENDS: u32 = 8;
-/// A CPU-bound sender may add one part in this many of the deferred time to a batch.
-const BATCH_PARTS: i64 = 32;
 
 /// A time in which a sender was ahead of its rate by more than an ordinary burst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,8 +39,6 @@ pub(super) struct CatchUp {
     late_end_ns: i64,
     /// How far the deadlines have been put off.
     pub deferred_ns: i64,
-    /// How many sends in a row have taken most of their packets' time.
-    slow_sends: u32,
     /// The schedule that has been sent and has yet to earn a whole nanosecond.
     unearned_ns: i64,
     /// The level of a leaky bucket that drains at the flow's rate, as time.
@@ -65,7 +59,6 @@ impl CatchUp {
             limit_ns,
             late_end_ns: length_ns / LATE_END,
             deferred_ns: 0,
-            slow_sends: 0,
             unearned_ns: 0,
             level_ns: 0,
             filled: Mono::default(),
@@ -73,25 +66,11 @@ impl CatchUp {
         }
     }
 
-    /// Handing `packets` to the kernel took `took_ns`.
-    #[inline]
-    pub fn note_send(&mut self, packets: u64, took_ns: i64) {
-        let is_slow = took_ns as f64 >= 0.75 * self.gap_ns * packets as f64;
-        self.slow_sends = if is_slow { self.slow_sends.saturating_add(1) } else { 0 };
-    }
-
-    #[inline]
-    pub fn is_cpu_bound(&self) -> bool {
-        self.slow_sends >= SLOW_SENDS
-    }
-
     /// Puts off as much of the lateness as can be made up in the schedule that is left, and returns the change to the
     /// deadlines. What can't be put off leaves at once.
     pub fn defer(&mut self, late_ns: i64, left_ns: i64, stalled_ns: i64) -> i64 {
         let most_ns = self.limit_ns.min((self.late_end_ns - stalled_ns).max(0) + left_ns.max(0) / GAIN);
-        // Larger batches save system calls. They make no burst, since this sender can hardly outrun its rate.
-        let at_once_ns = self.batch_ns + if self.is_cpu_bound() { self.deferred_ns / BATCH_PARTS } else { 0 };
-        let deferred_ns = self.deferred_ns.saturating_add((late_ns - at_once_ns).max(0)).min(most_ns);
+        let deferred_ns = self.deferred_ns.saturating_add((late_ns - self.batch_ns).max(0)).min(most_ns);
         deferred_ns - std::mem::replace(&mut self.deferred_ns, deferred_ns)
     }
 

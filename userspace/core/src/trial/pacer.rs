@@ -243,20 +243,6 @@ impl Pacer {
         claimed
     }
 
-    /// Handing `packets` to the kernel took `took_ns`.
-    #[inline]
-    pub fn note_send(&mut self, packets: u64, took_ns: i64) {
-        if let Some(gradual) = &mut self.gradual {
-            gradual.note_send(packets, took_ns);
-        }
-    }
-
-    /// Whether the flow is behind, and sending takes nearly all of its time.
-    #[inline]
-    pub fn needs_large_batches(&self) -> bool {
-        self.gradual.as_ref().is_some_and(|gradual| gradual.is_cpu_bound() && gradual.deferred_ns > 0)
-    }
-
     /// The engine has yet to take what was claimed. Flat out, waiting for it is no stall.
     #[inline]
     pub fn wait_for_room(&mut self, now: Mono) {

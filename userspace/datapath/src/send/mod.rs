@@ -2,6 +2,7 @@
 
 mod backlog;
 mod backlog_gauge;
+mod batch;
 mod sender;
 mod socket_backlog;
 mod stamped_backlog;
@@ -9,7 +10,8 @@ mod transmit;
 
 pub use backlog::Backlog;
 pub use backlog_gauge::BacklogGauge;
-pub use sender::{Handle, LONGEST_BLOCKAGE_NS, MOST_IN_BATCH, Order, Report, Sender, Trigger, sending_failure};
+pub use batch::MOST_IN_BATCH;
+pub use sender::{Handle, LONGEST_BLOCKAGE_NS, Order, Report, Sender, Trigger, sending_failure};
 pub(crate) use socket_backlog::SocketBacklog;
 pub(crate) use stamped_backlog::StampedBacklog;
 pub use transmit::Transmit;

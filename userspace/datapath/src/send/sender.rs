@@ -18,14 +18,10 @@ use wirepace_core::trial::{CatchUpPeriod, FlowSpec, Pattern};
 
 use super::backlog::Backlog;
 use super::backlog_gauge::BacklogGauge;
+use super::batch::BatchSize;
 use super::transmit::Transmit;
 use crate::worker::Wake;
 
-pub const MOST_IN_BATCH: usize = 64;
-/// A batch's packets share a send time, so it is kept short.
-const BATCH_BYTES: usize = 20 << 10;
-/// For a flow that runs flat out, or that would otherwise fall short of its rate.
-const LARGE_BATCH_BYTES: usize = 128 << 10;
 const CHECKS: u32 = 3;
 /// Nearer to a deadline than this, the worker does nothing else.
 const FINAL_APPROACH_NS: i64 = 600;
@@ -97,9 +93,7 @@ pub struct Sender {
     framer: Option<Framer>,
     /// For a paced mix, until its pacer takes them.
     gaps: Option<Gaps>,
-    /// The most packets in a batch.
-    batch: usize,
-    large_batch: usize,
+    batch: BatchSize,
     orders: Consumer<Order>,
     reports: Producer<Report>,
     phase: Phase,
@@ -128,12 +122,8 @@ impl Sender {
     pub fn new(spec: FlowSpec, clock: ClockMap, trigger: Trigger) -> (Self, Handle) {
         let (order_out, orders) = RingBuffer::new(64);
         let (reports, report_in) = RingBuffer::new(8);
-        let packet_bytes = spec.settings.mix.map_or(spec.payload_bytes as usize, |mix| mix.mean_frame_bytes() as usize);
-        let [batch, large_batch] =
-            [BATCH_BYTES, LARGE_BATCH_BYTES].map(|bytes| (bytes / packet_bytes.max(1)).clamp(1, MOST_IN_BATCH));
         let sender = Self {
-            batch: if spec.pattern == Pattern::Max { large_batch } else { batch },
-            large_batch,
+            batch: BatchSize::new(&spec),
             kind: spec.kind(),
             framer: Framer::new(&spec),
             gaps: Gaps::of_mix(&spec),
@@ -247,7 +237,7 @@ impl Sender {
                     let (spec, seed) = (&self.spec, self.clock.stamp(at).0 as u64);
                     let pacer = Pacer::new(spec.pattern, spec.limit, spec.settings.catch_up_ns, at, seed);
                     self.phase = Phase::Sending(
-                        pacer.catching_up_gradually(self.batch, spec.subflows()).in_cycle(self.gaps.take()),
+                        pacer.catching_up_gradually(self.batch.usual, spec.subflows()).in_cycle(self.gaps.take()),
                     );
                     // Only path checks have been dropped or held so far.
                     self.sent = Sent::default();
@@ -298,9 +288,7 @@ impl Sender {
         let Phase::Sending(pacer) = &mut self.phase else { return Ok(()) };
         let (mut first, mut stamp) = (self.sent.packets, self.clock.stamp(now));
         match &mut self.trigger {
-            Trigger::Schedule if self.owed == 0 => {
-                self.owed = pacer.claim(now, if pacer.needs_large_batches() { self.large_batch } else { self.batch });
-            }
+            Trigger::Schedule if self.owed == 0 => self.owed = pacer.claim(now, self.batch.most()),
             Trigger::Schedule => pacer.wait_for_room(now),
             Trigger::Answered(answered, patience_ns) if self.owed == 0 => {
                 let is_time = answered.load(Ordering::Relaxed) >= first || now - self.latest > *patience_ns;
@@ -365,10 +353,8 @@ impl Sender {
     fn note_send(&mut self, packets: u64, took_ns: i64) {
         self.sent.longest_send_ns = self.sent.longest_send_ns.max(took_ns);
         self.sent.busy_ns += if self.spec.settings.warm_up { took_ns } else { 0 };
-        self.sent.large_batch_packets += if packets > self.batch as u64 { packets } else { 0 };
-        if let Phase::Sending(pacer) = &mut self.phase {
-            pacer.note_send(packets, took_ns);
-        }
+        self.sent.large_batch_packets += if packets as usize > self.batch.usual { packets } else { 0 };
+        self.batch.note_send(packets as usize, took_ns);
     }
 
     #[inline]
