@@ -78,6 +78,11 @@ struct note {
 	__u16 unused_too;
 };
 
+/* A frame's first bytes, with the note. */
+struct head {
+	__u64 words[HEAD_BYTES / 8];
+};
+
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, SLOTS);
@@ -204,19 +209,34 @@ static __always_inline int to_socket(struct xdp_md *ctx)
 	return bpf_redirect_map(&sockets, ctx->rx_queue_index, XDP_DROP);
 }
 
+/* Returns 0 if that worked. */
+static __always_inline int copy_head(struct xdp_md *ctx, struct head *head, __u64 frame_bytes)
+{
+#ifdef IN_PLACE
+	struct head *start = (void *)(long)ctx->data;
+
+	if ((void *)(start + 1) <= (void *)(long)ctx->data_end) {
+		*head = *start;
+		return 0;
+	}
+#endif
+	__u64 bytes = frame_bytes < HEAD_BYTES ? frame_bytes : HEAD_BYTES;
+
+	/* Keeps the compiler from testing a copy, whose bounds the verifier would not carry over. */
+	asm volatile("" : "+r"(bytes));
+	return bytes < sizeof(struct note) || bytes > HEAD_BYTES || bpf_xdp_load_bytes(ctx, 0, head, bytes);
+}
+
 /* The frame is dropped whole. Trimming it for a socket would leak pages on some kernels, and corrupt mlx5's counts. */
 static __always_inline int head_to_ring(struct xdp_md *ctx, __u32 index, __u64 frame_bytes)
 {
 	void *ring = entry(&rings, index);
-	void *head = ring ? bpf_ringbuf_reserve(ring, HEAD_BYTES, 0) : 0;
-	__u64 bytes = frame_bytes < HEAD_BYTES ? frame_bytes : HEAD_BYTES;
+	struct head *head = ring ? bpf_ringbuf_reserve(ring, sizeof *head, 0) : 0;
 
 	if (!head)
 		return XDP_DROP;
-	/* Keeps the compiler from testing a copy, whose bounds the verifier would not carry over. */
-	asm volatile("" : "+r"(bytes));
 	/* The worker polls, so nothing need be woken. */
-	if (bytes < sizeof(struct note) || bytes > HEAD_BYTES || bpf_xdp_load_bytes(ctx, 0, head, bytes))
+	if (copy_head(ctx, head, frame_bytes))
 		bpf_ringbuf_discard(head, BPF_RB_NO_WAKEUP);
 	else
 		bpf_ringbuf_submit(head, BPF_RB_NO_WAKEUP);
