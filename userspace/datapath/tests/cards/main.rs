@@ -6,4 +6,5 @@ mod cable;
 mod card;
 mod plans;
 mod profiles;
+mod queues;
 mod trials;

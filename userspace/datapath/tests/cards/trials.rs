@@ -2,7 +2,7 @@
 
 use wirepace_core::host::port_plan::QueuePlan;
 use wirepace_core::measure::ledger::{Lost, OwnDrops, attribute};
-use wirepace_core::time::{MICROSECOND, MILLISECOND};
+use wirepace_core::time::{MICROSECOND, MILLISECOND, SECOND};
 use wirepace_datapath::{Attribution, Missed, NicDrops, PortCounters, counts_ring_overflows};
 
 use crate::cable::{Cable, Faults};
@@ -111,6 +111,22 @@ fn a_virtual_functions_overflows_are_booked_to_it_or_known_to_be_uncounted() {
         assert_eq!((lost.total, lost.nic), (20, counted), "{}", profile.driver);
         assert_eq!(counts_ring_overflows(profile.driver), counted > 0, "{}", profile.driver);
     }
+}
+
+#[test]
+fn the_drops_of_a_bonds_members_are_not_the_paths() {
+    let mut members = [IXGBE, MLX5].map(|profile| Cable::new(profile, 1500).far);
+    let bond = |members: &[Card; 2]| {
+        let nic = members.iter().map(|card| card.counters(SECOND).nic).fold(NicDrops::default(), NicDrops::plus);
+        PortCounters { nic, ..PortCounters::default() }
+    };
+    let mut attribution = Attribution::new("bonding", bond(&members));
+    for card in &mut members {
+        (0..10).for_each(|_| card.drop_for_want_of_buffer(0));
+    }
+    attribution.add_received(975, &Missed { lost: Some(25), ..Missed::default() }, &bond(&members));
+    let lost = attribute(&[OwnDrops { lost: 25, sender: 0, receiver: 0 }], attribution.shared(&bond(&members)))[0];
+    assert_eq!(lost, Lost { total: 25, nic: 20, path: 5, ..Lost::default() });
 }
 
 #[test]
