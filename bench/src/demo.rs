@@ -60,11 +60,19 @@ fn row(asked_bps: f64, least_share: f64) -> Result<Vec<String>> {
 }
 
 pub fn run() -> Result<()> {
-    let rows = [row(1e10, 0.995)?, row(NEAR_LIMIT * flat_out_bps()?, 0.99)?];
+    let at_10g = row(1e10, 0.995)?;
+    let before_bps = flat_out_bps()?;
+    let rows = [at_10g, row(NEAR_LIMIT * before_bps, 0.99)?];
+    let after_bps = flat_out_bps()?;
     print_table(
         "The demo: 9018-byte frames for 5 s, at 10 Gbit/s and at 80% of the flat-out rate",
         &["Gbit/s asked", "Least share", "Valid, lossless and whole", "Gbit/s", "Sub-flows", "Peak MiB, both ends"],
         rows,
+    );
+    println!(
+        "\nFlat out: {:.1} Gbit/s before the second row, and {:.1} after it.",
+        before_bps * 1e-9,
+        after_bps * 1e-9
     );
     Ok(())
 }
