@@ -2,67 +2,41 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::cell::Cell;
-use std::io;
+mod engine;
 
-use wirepace_core::packet::probe::Kind;
-use wirepace_core::packet::vdif::Framer;
+use std::cell::Cell;
+
 use wirepace_core::results::outcome::Sent;
-use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND, Stamp};
+use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND};
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
 use wirepace_datapath::Wake;
-use wirepace_datapath::send::{Order, Report, Sender, Transmit, Trigger};
-use wirepace_sys::xsk::Flushed;
+use wirepace_datapath::send::{Order, Report, Sender, Trigger};
+
+use crate::engine::Engine;
 
 const GAP_NS: i64 = 5000;
 const CALL_NS: i64 = 1000;
 const CLOCK_NS: i64 = 20;
 
-struct Costly<'a> {
-    now_ns: &'a Cell<i64>,
-    packet_ns: i64,
-    /// The host takes the CPU for so long, within the send of packet 1000.
-    pause_ns: i64,
-    largest_batch: usize,
-}
-
-impl Transmit for Costly<'_> {
-    fn send(&mut self, _: Kind, first: u64, packets: usize, _: Stamp) -> io::Result<usize> {
-        let pause_ns = if first >= 1000 { std::mem::take(&mut self.pause_ns) } else { 0 };
-        self.now_ns.update(|now_ns| now_ns + CALL_NS + self.packet_ns * packets as i64 + pause_ns);
-        self.largest_batch = self.largest_batch.max(packets);
-        Ok(packets)
-    }
-
-    fn send_vdif(&mut self, _: Framer, kind: Kind, first: u64, packets: usize, sent: Stamp) -> io::Result<usize> {
-        self.send(kind, first, packets, sent)
-    }
-
-    fn flush(&mut self) -> io::Result<Flushed> {
-        Ok(Flushed { dropped: 0, drained: true })
-    }
-
-    fn progress(&self) -> u32 {
-        0
-    }
-
-    fn abandon(&mut self) -> u64 {
-        0
-    }
-}
-
-/// Sends 200,000 jumbo frames in a second. Returns the totals, and the packets of the largest batch.
-fn send(packet_ns: i64, pause_ns: i64) -> (Sent, usize) {
+/// Sends 200,000 jumbo frames in a second. The host takes the CPU for `pause_ns` within the send of packet 1000.
+/// Returns the totals, and the packets of the largest batch.
+fn send(packet_ns: i64, mut pause_ns: i64) -> (Sent, usize) {
     let pattern = Pattern::Paced { gap_ns: GAP_NS as f64 };
     let spec = FlowSpec::new(Direction::Forward, 8972, pattern, Limit::TimeNs(SECOND), FlowSettings::default());
     let (mut sender, mut handle) = Sender::new(spec, ClockMap::IDENTITY, Trigger::Schedule);
     assert!(handle.orders.push(Order::Start(Mono(0))).is_ok());
     let now_ns = Cell::new(0);
-    let mut engine = Costly { now_ns: &now_ns, packet_ns, pause_ns, largest_batch: 0 };
+    let largest_batch = Cell::new(0);
+    let mut engine = Engine(|first, packets: usize, _| {
+        let paused_ns = if first >= 1000 { std::mem::take(&mut pause_ns) } else { 0 };
+        now_ns.update(|now_ns| now_ns + CALL_NS + packet_ns * packets as i64 + paused_ns);
+        largest_batch.update(|largest: usize| largest.max(packets));
+        packets
+    });
     loop {
         sender.poll(&mut engine, || Mono(now_ns.replace(now_ns.get() + CLOCK_NS)), &mut Wake::default());
         if let Ok(Report::Finished(sent, _)) = handle.reports.pop() {
-            return (sent, engine.largest_batch);
+            return (sent, largest_batch.get());
         }
     }
 }

@@ -2,42 +2,22 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod engine;
+
 use std::cell::Cell;
-use std::io;
 
 use wirepace_core::findings::ErrorCode;
-use wirepace_core::packet::probe::Kind;
-use wirepace_core::packet::vdif::Framer;
 use wirepace_core::results::outcome::Sent;
 use wirepace_core::time::{ClockMap, MILLISECOND, Mono, SECOND, Stamp};
 use wirepace_core::trial::{Direction, FlowSettings, FlowSpec, Limit, Pattern};
 use wirepace_datapath::Wake;
 use wirepace_datapath::send::{Order, Report, Sender, Transmit, Trigger, sending_failure};
-use wirepace_sys::xsk::Flushed;
+
+use crate::engine::Engine;
 
 /// It takes nothing from the first second until this time.
-struct Blocked(Stamp);
-
-impl Transmit for Blocked {
-    fn send(&mut self, _: Kind, _: u64, packets: usize, sent: Stamp) -> io::Result<usize> {
-        Ok(if (Stamp(SECOND)..self.0).contains(&sent) { 0 } else { packets })
-    }
-
-    fn send_vdif(&mut self, _: Framer, kind: Kind, first: u64, packets: usize, sent: Stamp) -> io::Result<usize> {
-        self.send(kind, first, packets, sent)
-    }
-
-    fn flush(&mut self) -> io::Result<Flushed> {
-        Ok(Flushed { dropped: 0, drained: true })
-    }
-
-    fn progress(&self) -> u32 {
-        0
-    }
-
-    fn abandon(&mut self) -> u64 {
-        0
-    }
+fn blocked(until: Stamp) -> impl Transmit {
+    Engine(move |_, packets, sent| if (Stamp(SECOND)..until).contains(&sent) { 0 } else { packets })
 }
 
 /// Sends 1000 packets a second. Returns the totals, the error, and the time taken in milliseconds.
@@ -45,7 +25,7 @@ fn send(limit: Limit, blocked_s: i64) -> (Sent, Option<ErrorCode>, i64) {
     let spec = FlowSpec::new(Direction::Forward, 1000, Pattern::Paced { gap_ns: 1e6 }, limit, FlowSettings::default());
     let (mut sender, mut handle) = Sender::new(spec, ClockMap::IDENTITY, Trigger::Schedule);
     assert!(handle.orders.push(Order::Start(Mono(0))).is_ok());
-    let mut engine = Blocked(Stamp((1 + blocked_s) * SECOND));
+    let mut engine = blocked(Stamp((1 + blocked_s) * SECOND));
     for millisecond in 0..1_000_000 {
         sender.poll(&mut engine, || Mono(millisecond * MILLISECOND), &mut Wake::default());
         while let Ok(report) = handle.reports.pop() {
@@ -86,7 +66,7 @@ fn the_time_that_a_stamped_packet_waits_for_the_kernel_is_measured() {
     let now_ns = Cell::new(0);
     let slow_clock = || Mono(now_ns.replace(now_ns.get() + 3 * MILLISECOND));
     while !sender.is_finished() {
-        sender.poll(&mut Blocked(Stamp(0)), slow_clock, &mut Wake::default());
+        sender.poll(&mut blocked(Stamp(0)), slow_clock, &mut Wake::default());
     }
     let last = std::iter::from_fn(|| handle.reports.pop().ok()).last();
     assert!(

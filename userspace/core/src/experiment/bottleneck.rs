@@ -367,7 +367,7 @@ impl Endpoint<'_> {
         let is_paced = flow.sender.requested_wire_bps.is_some();
         if let Some(late) = flow.sender.lateness.filter(|late| is_paced && late.stalls <= FEW_STALLS) {
             let symptom = match late.stalls {
-                0 => format!("fell behind by at most {}", show::ns(late.max_late_ns as f64)),
+                0 => format!("fell behind by up to {} at a time", show::ns(late.max_late_ns as f64)),
                 _ => {
                     format!("stalled {}, for {} in all", counted(late.stalls, "time"), show::ns(late.stalled_ns as f64))
                 }

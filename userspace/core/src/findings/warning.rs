@@ -51,7 +51,7 @@ catalog! {
         /// Some bursts left more slowly than asked.
         SlowBursts { slow: u64, bursts: u64 } = "slow-bursts" => (
             "The sender took over a tenth longer than asked for {} of {}.", count(slow), counted(bursts, "burst"));
-        /// A CPU-bound sender kept its rate with large batches, whose packets share a send time.
+        /// A CPU-bound sender used large batches, whose packets share a send time.
         LargeBatches { packets: u64 } = "large-batches" => (
             "The sender's CPU was nearly full, so it sent {} in large batches. Their wait within a batch is part of \
              their delay, and is not the path's.", counted(packets, "packet"));
