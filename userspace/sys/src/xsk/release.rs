@@ -3,8 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use super::socket::Options;
-
 const PAUSE: Duration = Duration::from_millis(10);
 const MOST_PAUSES: u32 = 300;
 
@@ -17,19 +15,4 @@ pub fn bind_when_free(mut bind: impl FnMut() -> io::Result<()>, mut sleep: impl 
         }
     }
     bind()
-}
-
-impl Options {
-    /// A socket that can be bound only once the driver has done with this one, after it was closed. A zero-copy driver
-    /// restarts the queue then, and ice drops the carrier (`ice_qp_dis`). `None` in copy mode, which no driver notices.
-    pub fn release_probe(&self) -> Option<Self> {
-        self.zero_copy.then_some(Self {
-            zero_copy: false,
-            multi_buffer: false,
-            receive_chunks: 1,
-            send_chunks: 0,
-            busy_poll: false,
-            ..*self
-        })
-    }
 }

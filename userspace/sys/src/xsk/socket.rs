@@ -40,6 +40,19 @@ impl Options {
     pub fn locked_bytes(&self) -> usize {
         (self.send_chunks + self.receive_chunks.next_power_of_two()) as usize * CHUNK
     }
+
+    /// A socket that can be bound only once the driver has done with this one, after it was closed. A zero-copy driver
+    /// restarts the queue then, and ice drops the carrier (`ice_qp_dis`). `None` in copy mode, which no driver notices.
+    pub fn release_probe(&self) -> Option<Self> {
+        self.zero_copy.then_some(Self {
+            zero_copy: false,
+            multi_buffer: false,
+            receive_chunks: 1,
+            send_chunks: 0,
+            busy_poll: false,
+            ..*self
+        })
+    }
 }
 
 /// The step that failed. Each has its own remedies.
